@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.25)
+project(Jumar VERSION 0.1.0 LANGUAGES C CXX)
+
+option(JUMAR_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(JUMAR_WERROR "Treat warnings as errors" OFF)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(JumarDependencies)
+include(JumarTargets)
+
+add_subdirectory(messages)
+add_subdirectory(hal)
+add_subdirectory(runtime)
+add_subdirectory(actors)
+add_subdirectory(apps)
+
+if(JUMAR_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,13 @@
+find_package(Threads REQUIRED)
+find_package(CAF REQUIRED)
+find_package(flatbuffers CONFIG REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED) # before ONNX, which would otherwise find it in module mode
+find_package(ONNX CONFIG REQUIRED)
+find_package(dnnl CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(yaml-cpp CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(Boost CONFIG REQUIRED)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)

@@ -1,0 +1,35 @@
+name: jumar
+channels:
+  - conda-forge
+dependencies:
+  # Toolchain
+  - gxx=15
+  - sysroot_linux-64=2.34
+  - cmake
+  - ninja
+  - ccache
+  - mold
+  # Libraries
+  - flatbuffers=25
+  - fmt=12
+  - catch2=3
+  - libonnx=1.22
+  - onnx=1.22
+  - onednn=3.13=*threadpool*
+  - libhwy=1.4
+  - cli11
+  - nlohmann_json
+  - yaml-cpp
+  - xxhash
+  - libboost-headers
+  - openssl
+  # Python module
+  - python=3.11
+  - nanobind
+  - numpy
+  - pytest
+  # Checks
+  - clang-tools
+  - ruff
+  - mypy
+  - shellcheck
