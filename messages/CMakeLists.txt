@@ -1,0 +1,13 @@
+jumar_layer(messages)
+target_link_libraries(jumar_messages PUBLIC fmt::fmt flatbuffers::flatbuffers Boost::headers PRIVATE ${XXHASH_LIBRARY})
+
+file(GLOB schemas CONFIGURE_DEPENDS *.fbs)
+set(generated ${PROJECT_BINARY_DIR}/generated/messages)
+foreach(schema ${schemas})
+  cmake_path(GET schema STEM stem)
+  add_custom_command(OUTPUT ${generated}/${stem}_generated.h
+    COMMAND flatbuffers::flatc --cpp --cpp-std c++17 --scoped-enums --reflect-names -o ${generated} ${schema}
+    DEPENDS ${schemas} COMMENT "Generating ${stem}_generated.h")
+  target_sources(jumar_messages PRIVATE ${generated}/${stem}_generated.h)
+endforeach()
+target_include_directories(jumar_messages SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)

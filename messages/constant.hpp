@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include <jumar/tensor.hpp>
+
+#include "messages/digest.hpp"
+
+namespace jumar {
+
+class Constant;
+using ConstantPtr = std::shared_ptr<const Constant>;
+
+/// A weight, or a tensor derived from weights, computed when it is first read. A derived constant's key is made from
+/// its recipe and its sources' keys, so one that is already in a ConstantStore or on disk never reads its sources.
+/// Thread-safe.
+class Constant {
+ public:
+  using Recipe = std::function<Tensor()>;
+
+  /// Keyed by content. With `reload`, release() may drop the bytes; `reload` must give the same ones again or throw.
+  static ConstantPtr of(Tensor tensor, Recipe reload = {});
+  static ConstantPtr derived(Digest key, DType dtype, Dims shape, Recipe recipe);
+
+  Constant(Digest key, DType dtype, Dims shape, Recipe recipe, Tensor held);
+
+  Digest key() const { return key_; }
+  DType dtype() const { return dtype_; }
+  const Dims& shape() const { return shape_; }
+
+  /// The bytes, computed if nobody holds them. They stay until release(), and as long as the result lives.
+  Tensor tensor() const;
+  /// Lets go of bytes that can be had again. A recipe that makes a large tensor calls it on its sources.
+  void release() const;
+
+ private:
+  Digest key_;
+  DType dtype_;
+  Dims shape_;
+  Recipe recipe_;
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<void> held_;
+  mutable std::weak_ptr<void> shared_;
+};
+
+/// Makes equal constants one object, across the variants, instances and graphs of a session. It keeps none alive.
+/// Thread-safe.
+class ConstantStore {
+ public:
+  /// The living constant with `constant`'s key, or else `constant`.
+  ConstantPtr intern(ConstantPtr constant);
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<Digest, std::weak_ptr<const Constant>, DigestHash> constants_;
+  size_t sweep_at_ = 1024;
+};
+
+}  // namespace jumar

@@ -1,0 +1,6 @@
+jumar_layer(runtime)
+target_link_libraries(jumar_runtime PUBLIC jumar_hal PRIVATE ONNX::onnx ONNX::onnx_proto nlohmann_json::nlohmann_json)
+
+# Lowerings are many and run once per node, so they are built for size, which also compiles sooner.
+file(GLOB lowerings CONFIGURE_DEPENDS onnx/ops/*.cpp)
+set_source_files_properties(${lowerings} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)

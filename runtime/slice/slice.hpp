@@ -1,0 +1,75 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/ir/builder.hpp"
+#include "runtime/onnx/source.hpp"
+
+// A model runs as a tree of regions. Compiling a region for given inputs yields one slice, which holds all the nodes
+// whose shapes could be known, and a further region for each connected group of the rest. Those are independent of each
+// other. A Loop whose shapes change leads back to a region with the same key.
+
+namespace jumar {
+
+struct Region {
+  std::shared_ptr<const frontend::SourceGraph> graph;
+  Digest key;  // of its content, weights included
+};
+
+/// A whole model. `given` says for each of its inputs whether requests bring it; the others take their defaults, and
+/// are not inputs of the region.
+Region root_region(const std::shared_ptr<const frontend::SourceGraph>& model, const std::vector<bool>& given);
+
+/// Throws ErrorCode::InvalidArgument if `value` is not of the declared type and shape.
+void check_input(const frontend::SourceValue& declared, const Value& value);
+
+/// The inputs that a slice serves.
+struct Signature {
+  struct Input {
+    std::string name;
+    Type type;                     // each size is a constant or one symbol
+    std::vector<Size> elements;    // where they decide shapes: one symbol each
+    std::optional<Tensor> pinned;  // where the plan holds for these contents only
+    bool filled = false;           // whether an optional holds a value; `type` is then that value's
+  };
+  std::vector<Input> inputs;
+  std::vector<Guard> guards;
+  std::vector<std::string> symbols;
+
+  /// Whether the slice serves `values`. If so, `bound` holds the symbols' values; if not, `miss`, where given, says
+  /// which guard failed. Without `miss` it allocates nothing, once `bound` has grown.
+  bool match(std::span<const Value> values, std::vector<int64_t>& bound, std::string* miss = nullptr) const;
+};
+
+// A slot numbers a value at hand once a slice has run: first the region's inputs, then the plan's outputs.
+
+/// A region that runs after a slice.
+struct Continuation {
+  Region region;
+  std::vector<int> inputs;   // slots
+  std::vector<int> outputs;  // for each of its outputs, which output of the slice's own region it is
+  std::string reason;        // why it could not be part of the slice
+};
+
+/// Where the values go once a slice has run.
+struct Routing {
+  struct Result {
+    int output = 0;  // of the region
+    int slot = 0;    // always a plan's output, so that no result shares bytes with an input
+  };
+  std::vector<Result> results;
+  std::vector<Continuation> next;
+};
+
+/// A slice in primitives. The graph's inputs are all of the region's, in order.
+struct TracedSlice {
+  Graph graph;
+  std::vector<Signature::Input> inputs;
+  Routing routing;
+};
+
+/// Lowers as much of `region` as `inputs` decide. A tensor may lack data, when compiling ahead; a node that needs its
+/// contents then moves to a later slice.
+TracedSlice trace(const Region& region, std::span<const Value> inputs, const PassContext& context);
+
+}  // namespace jumar

@@ -1,0 +1,35 @@
+find_package(Catch2 3 CONFIG REQUIRED)
+
+# One program per folder, so that an edit relinks and reruns little: tests/hal/tile gives test_hal_tile.
+# A folder with a CMakeLists.txt of its own is left to it. Headers in support/ serve them all.
+function(jumar_test name)
+  add_executable(${name} ${ARGN})
+  string(REGEX MATCH "^test_(messages|hal|runtime)" lower_layer ${name})
+  if(lower_layer)
+    target_link_libraries(${name} PRIVATE jumar_${CMAKE_MATCH_1})
+  else()
+    target_link_libraries(${name} PRIVATE jumar_actors)
+  endif()
+  target_link_libraries(${name} PRIVATE Catch2::Catch2WithMain nlohmann_json::nlohmann_json)
+  target_compile_options(${name} PRIVATE -O0) # Catch2's macros are slow to optimise
+  target_compile_definitions(${name} PRIVATE JUMAR_TESTS_DIR="tests")
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
+function(jumar_tests_below folder name)
+  file(GLOB entries CONFIGURE_DEPENDS ${folder}/*)
+  foreach(entry ${entries})
+    cmake_path(GET entry FILENAME leaf)
+    if(EXISTS ${entry}/CMakeLists.txt)
+      add_subdirectory(${entry})
+    elseif(IS_DIRECTORY ${entry} AND NOT leaf MATCHES "^(cases|__pycache__)$")
+      file(GLOB sources CONFIGURE_DEPENDS ${entry}/*.cpp)
+      if(sources)
+        jumar_test(${name}_${leaf} ${sources})
+      endif()
+      jumar_tests_below(${entry} ${name}_${leaf})
+    endif()
+  endforeach()
+endfunction()
+
+jumar_tests_below(${CMAKE_CURRENT_SOURCE_DIR} test)
