@@ -1,0 +1,1 @@
+"""Real models, with the outputs that ONNX Runtime gives for them."""

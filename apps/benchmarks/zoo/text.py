@@ -1,0 +1,124 @@
+"""Text encoders and decoders."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import transformers
+from onnxruntime.transformers.optimizer import optimize_model
+
+from case_files import Arrays
+from zoo.recipe import Recipe, Run
+from zoo.sources import Adapter, download, dynamo, torchscript
+
+MINILM = "Xenova/all-MiniLM-L6-v2"
+BERT = "google-bert/bert-base-uncased"
+GPT2 = "openai-community/gpt2"
+T5 = "google-t5/t5-small"
+
+SENTENCES = [
+    "A compiler turns a graph of operators into a plan that a device can run.",
+    "The ferry left the harbour at dawn, carrying timber, wool and forty passengers.",
+    "Bake the loaf for half an hour, then let it cool on a rack before you cut it.",
+    "Nobody had expected the river to freeze so early in the year.",
+]
+TOKENS = {0: "batch", 1: "sequence"}
+
+
+def tokens(repository: str, batch: int, length: int) -> Arrays:
+    """The first row is full, and each later row has more padding."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
+    texts = [" ".join((SENTENCES[row:] + SENTENCES[:row]) * 10) for row in range(batch)]
+    rows = [tokenizer(text, truncation=True, max_length=length - 3 * row) for row, text in enumerate(texts)]
+    padded = tokenizer.pad(rows, return_tensors="np")
+    ids = padded["input_ids"].astype(np.int64)
+    mask = padded["attention_mask"].astype(np.int64)
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+def minilm_inputs(_: Run) -> Iterator[Arrays]:
+    return (tokens(MINILM, *size) for size in [(1, 16), (1, 128), (1, 512), (4, 37), (4, 128), (1, 7)])
+
+
+def save_optimized_minilm(path: Path) -> None:
+    download(MINILM, "onnx/model.onnx")(path)
+    optimize_model(str(path), "bert", num_heads=12, hidden_size=384, opt_level=0).save_model_to_file(str(path))
+
+
+def save_bert(path: Path) -> None:
+    def call(model: Any, ids: Any, mask: Any, types: Any) -> Any:
+        return model(input_ids=ids, attention_mask=mask, token_type_ids=types).to_tuple()
+
+    example = tokens(BERT, 2, 16)
+    axes = dict.fromkeys([*example, "last_hidden_state"], TOKENS) | {"pooler_output": {0: "batch"}}
+    model = Adapter(transformers.AutoModel.from_pretrained(BERT), call)
+    torchscript(model, example, ["last_hidden_state", "pooler_output"], axes, path)
+
+
+GPT2_CACHE = [f"{layer}.{part}" for layer in range(12) for part in ("key", "value")]
+
+
+def gpt2_step(ids: Any, cache: list[Any]) -> Arrays:
+    (batch, length), past = ids.shape, cache[0].shape[2]
+    return {
+        "input_ids": ids,
+        "attention_mask": np.ones((batch, past + length), np.int64),
+        "position_ids": np.tile(np.arange(past, past + length), (batch, 1)),
+        **{f"past_key_values.{name}": array for name, array in zip(GPT2_CACHE, cache, strict=True)},
+    }
+
+
+def gpt2_cache(batch: int, length: int) -> list[Any]:
+    return [np.zeros((batch, 12, length, 64), np.float32) for _ in GPT2_CACHE]
+
+
+def save_gpt2(path: Path) -> None:
+    def call(model: Any, ids: Any, mask: Any, positions: Any, *past: Any) -> Any:
+        cache = transformers.DynamicCache(zip(past[::2], past[1::2], strict=True))
+        logits = model(input_ids=ids, attention_mask=mask, position_ids=positions, past_key_values=cache).logits
+        return logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
+
+    axes = {"input_ids": TOKENS, "attention_mask": {0: "batch", 1: "total"}, "position_ids": TOKENS, "logits": TOKENS}
+    for name in GPT2_CACHE:
+        axes[f"past_key_values.{name}"] = {0: "batch", 2: "past"}
+        axes[f"present.{name}"] = {0: "batch", 2: "total"}
+    model = Adapter(transformers.AutoModelForCausalLM.from_pretrained(GPT2, attn_implementation="eager"), call)
+    example = gpt2_step(np.ones((2, 3), np.int64), gpt2_cache(2, 5))
+    torchscript(model, example, ["logits", *(f"present.{name}" for name in GPT2_CACHE)], axes, path)
+
+
+def gpt2_inputs(run: Run) -> Iterator[Arrays]:
+    """Greedy generation of 32 tokens: the prompt with an empty cache, then a token at a time."""
+    ids = transformers.AutoTokenizer.from_pretrained(GPT2)(SENTENCES[1], return_tensors="np")["input_ids"]
+    inputs = gpt2_step(ids.astype(np.int64), gpt2_cache(1, 0))
+    for _ in range(32):
+        yield inputs
+        logits, *cache = run(inputs).values()
+        inputs = gpt2_step(logits[:, -1:].argmax(-1), cache)
+
+
+def t5_inputs(batch: int, source: int, target: int) -> Arrays:
+    inputs = tokens(T5, batch, source)
+    del inputs["token_type_ids"]
+    return inputs | {"decoder_input_ids": np.pad(inputs["input_ids"][:, : target - 1], [(0, 0), (1, 0)])}
+
+
+def save_t5(path: Path) -> None:
+    def call(model: Any, ids: Any, mask: Any, target: Any) -> Any:
+        return model(input_ids=ids, attention_mask=mask, decoder_input_ids=target, use_cache=False).logits
+
+    axes = {"input_ids": TOKENS, "attention_mask": TOKENS, "decoder_input_ids": {0: "batch", 1: "target"}}
+    model = Adapter(transformers.AutoModelForSeq2SeqLM.from_pretrained(T5), call)
+    dynamo(model, t5_inputs(2, 16, 5), ["logits"], axes, path)
+
+
+RECIPES = {
+    "minilm": Recipe(download(MINILM, "onnx/model.onnx"), minilm_inputs),
+    # A last-bit difference moves a value to the next of 256 levels, so ONNX Runtime differs from itself by up to 0.46.
+    "minilm-quantized": Recipe(download(MINILM, "onnx/model_quantized.onnx"), minilm_inputs, atol=0.6),
+    "minilm-optimized": Recipe(save_optimized_minilm, minilm_inputs),
+    "bert": Recipe(save_bert, lambda _: (tokens(BERT, *size) for size in [(1, 128), (4, 23), (1, 9)])),
+    "gpt2": Recipe(save_gpt2, gpt2_inputs),
+    "t5": Recipe(save_t5, lambda _: (t5_inputs(*size) for size in [(1, 64, 16), (2, 21, 7), (1, 12, 2)])),
+}

@@ -1,0 +1,78 @@
+"""Image models."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import transformers
+from PIL import Image
+from sklearn.datasets import load_sample_images
+
+from case_files import Arrays
+from zoo.recipe import Recipe
+from zoo.sources import Adapter, Exporter, dynamo, torchscript
+
+Size = tuple[int, int, int]  # batch, height, width
+
+
+def photos(batch: int, height: int, width: int) -> Arrays:
+    """scikit-learn's two sample photographs and their mirror images, normalised as for ImageNet."""
+    originals = load_sample_images().images
+    images = [*originals, *(image[:, ::-1] for image in originals)][:batch]
+    pixels = np.stack([np.asarray(Image.fromarray(image).resize((width, height))) for image in images]) / 255
+    pixels = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    return {"pixel_values": np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32)}
+
+
+def image_model(load: Callable[[], Adapter], outputs: list[str], export: Exporter, sizes: list[Size]) -> Recipe:
+    any_size = len({size[1:] for size in sizes}) > 1
+    axes = {name: {0: "batch"} for name in outputs}
+    axes["pixel_values"] = {0: "batch", 2: "height", 3: "width"} if any_size else {0: "batch"}
+
+    def save(path: Path) -> None:
+        export(load(), photos(2, *sizes[0][1:]), outputs, axes, path)
+
+    return Recipe(save, lambda _: (photos(*size) for size in sizes))
+
+
+def from_timm(name: str, export: Exporter, side: int = 224) -> Recipe:
+    def load() -> Adapter:
+        return Adapter(timm.create_model(name, pretrained=True), lambda model, pixels: model(pixels))
+
+    return image_model(load, ["logits"], export, [(1, side, side), (4, side, side)])
+
+
+def from_transformers(kind: str, name: str, outputs: list[str], export: Exporter, sizes: list[Size]) -> Recipe:
+    def call(model: Any, pixels: Any) -> tuple[Any, ...]:
+        result = model(pixel_values=pixels)
+        return tuple(result[output] for output in outputs)
+
+    return image_model(lambda: Adapter(getattr(transformers, kind).from_pretrained(name), call), outputs, export, sizes)
+
+
+def classifier(name: str, export: Exporter) -> Recipe:
+    sizes = [(1, 224, 224), (4, 224, 224)]
+    return from_transformers("AutoModelForImageClassification", name, ["logits"], export, sizes)
+
+
+RECIPES = {
+    "resnet50": classifier("microsoft/resnet-50", torchscript),
+    "resnet18": from_timm("resnet18.a1_in1k", dynamo),
+    "mobilenetv3": from_timm("mobilenetv3_small_100.lamb_in1k", dynamo),
+    "efficientnet-b0": from_timm("efficientnet_b0.ra_in1k", torchscript),
+    "convnext-tiny": from_timm("convnext_tiny.fb_in1k", dynamo),
+    "inception-v3": from_timm("inception_v3.tv_in1k", torchscript, side=299),
+    "vit": classifier("google/vit-base-patch16-224", dynamo),
+    "dinov2": from_transformers(
+        "AutoModel", "facebook/dinov2-small", ["last_hidden_state"], torchscript, [(1, 224, 224), (2, 140, 182)]
+    ),
+    "detr": from_transformers(
+        "AutoModelForObjectDetection",
+        "facebook/detr-resnet-50",
+        ["logits", "pred_boxes"],
+        torchscript,
+        [(1, 320, 480), (2, 256, 224)],
+    ),
+}

@@ -1,0 +1,81 @@
+# shellcheck shell=bash
+# Sourced by the other scripts. Installs what is missing under .deps, and puts that toolchain on the path.
+set -euo pipefail
+
+root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+deps=$(realpath -m "$root/.deps")
+mkdir -p "$deps"
+
+progress() { echo "== $*" >&2; }
+
+# once STAMP SOURCE COMMAND...: runs the command unless it has already succeeded for this version of SOURCE.
+once() {
+  local stamp=$1 source=$2
+  shift 2
+  if ! cmp -s "$source" "$stamp"; then
+    "$@" >&2
+    cp "$source" "$stamp"
+  fi
+}
+
+download_micromamba() {
+  progress "Downloading micromamba"
+  local platform=linux-64
+  [[ $(uname -m) == aarch64 ]] && platform=linux-aarch64
+  local url=https://github.com/mamba-org/micromamba-releases/releases/latest/download/micromamba-$platform
+  local file=$deps/bin/micromamba
+  mkdir -p "$deps/bin"
+  if command -v curl >/dev/null; then
+    curl --fail --location --retry 3 --output "$file" "$url"
+  else
+    wget --output-document "$file" "$url"
+  fi
+  chmod +x "$file"
+}
+
+install_environment() {
+  local PATH=$PATH:$deps/bin manager
+  if ! manager=$(type -P micromamba || type -P mamba || type -P conda); then
+    download_micromamba
+    manager=micromamba
+  fi
+  progress "Installing the toolchain and libraries into $deps/env"
+  local packages action=create
+  mapfile -t packages < <(sed -n '/^dependencies:/,$ s/^  - //p' "$root/environment.yml")
+  [[ -d $deps/env/conda-meta ]] && action=install
+  "$manager" "$action" --yes --prefix "$deps/env" --override-channels --channel conda-forge "${packages[@]}"
+}
+
+# apt works on private lists here, so this needs no root and leaves the system's packages alone.
+unpack_caf() (
+  progress "Unpacking Debian's CAF into $deps/caf"
+  work=$(mktemp -d)
+  trap 'rm -rf "$work"' EXIT
+  cd "$work"
+  mkdir -p lists/partial cache unpacked
+  apt=(apt-get -q -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o Acquire::Retries=3
+    -o "APT::Sandbox::User=$(id -un)")
+  # A broken third-party source fails the update; the download below says whether that matters.
+  "${apt[@]}" update || true
+  "${apt[@]}" download libcaf-dev libcaf-core0.17 libcaf-io0.17 libcaf-openssl0.17
+  for package in ./*.deb; do dpkg-deb --extract "$package" unpacked; done
+  mv unpacked "$deps/caf"
+)
+
+once "$deps/env/environment.yml" "$root/environment.yml" install_environment
+[[ -d $deps/caf ]] || unpack_caf >&2
+
+export PATH=$deps/env/bin:$PATH
+export CC=gcc CXX=g++ LDFLAGS=-fuse-ld=mold CMAKE_CXX_COMPILER_LAUNCHER=ccache
+export CMAKE_PREFIX_PATH=$deps/env:$deps/caf/usr
+
+# build [TARGET...]: silent when there is nothing to do. A compiler takes up to 1.5 GiB, so memory also limits the jobs.
+build() {
+  local jobs
+  jobs=$(awk -v cores="$(nproc)" '/^MemTotal/ { n = int($2 / 1500000); print n < 1 ? 1 : n < cores ? n : cores }' /proc/meminfo)
+  if [[ ! -f $root/build/release/build.ninja ]]; then
+    progress "Configuring"
+    cmake -S "$root" --preset release >&2
+  fi
+  ninja -C "$root/build/release" -j "$jobs" "$@" | sed -u -E '/^ninja: (Entering|no work)|Re-checking globbed/d' >&2
+}

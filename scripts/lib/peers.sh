@@ -1,0 +1,14 @@
+# shellcheck shell=bash
+# Sourced by zoo and bench. Keeps the exporters and the peer runtimes in an environment of their own.
+# shellcheck source=scripts/lib/environment.sh
+source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
+
+install_peers() {
+  progress "Installing ONNX Runtime, OpenVINO and the exporters into $deps/zoo"
+  [[ -x $deps/zoo/bin/pip ]] || python -m venv "$deps/zoo"
+  "$deps/zoo/bin/pip" install --requirement "$root/apps/benchmarks/requirements.txt"
+}
+
+once "$deps/zoo/requirements.txt" "$root/apps/benchmarks/requirements.txt" install_peers
+
+peer_python() { PYTHONPATH=$root/apps/benchmarks:$root/build/release/python "$deps/zoo/bin/python" "$@"; }
