@@ -1,0 +1,18 @@
+#pragma once
+
+#include <functional>
+
+#include "messages/op.hpp"
+#include "runtime/onnx/source.hpp"
+
+namespace jumar::frontend {
+
+/// One call of an ONNX function, with its attributes bound.
+struct SourceFunction {
+  std::shared_ptr<const SourceGraph> body;
+  /// In place of `body`, for a standard function that depends on its inputs' types. An absent input's is null.
+  std::function<std::shared_ptr<const SourceGraph>(std::span<const Type* const> inputs)> body_for;
+  Digest key;  // of all that decides `body_for`
+};
+
+}  // namespace jumar::frontend
