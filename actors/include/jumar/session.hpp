@@ -1,0 +1,108 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <jumar/model.hpp>
+#include <jumar/options.hpp>
+#include <jumar/reports.hpp>
+#include <jumar/request.hpp>
+
+// Every call is thread-safe, and reports failure by throwing jumar::Error.
+
+namespace jumar {
+
+namespace actors {
+struct GraphPort;
+class SessionPort;
+}  // namespace actors
+
+/// A graph in a session. Copies refer to the same graph, and follow it through Session::replace. Once it is removed or
+/// its session has ended, calls fail with ErrorCode::NotFound.
+class JUMAR_API GraphHandle {
+ public:
+  explicit GraphHandle(std::shared_ptr<actors::GraphPort> port) : port_(std::move(port)) {}
+
+  const std::string& id() const;
+  Model model() const;
+  GraphOptions options() const;
+  /// The names of the model's inputs and outputs, without those bound to variables.
+  std::vector<std::string> inputs() const;
+  std::vector<std::string> outputs() const;
+
+  /// Runs one request, lending the calling thread to the session until it ends. Compiles what is missing.
+  Outputs run(Inputs inputs, RunOptions options = {}) const;
+  /// Starts a request and returns at once. It never throws: every error reaches the future or the callback.
+  Request submit(Inputs inputs, RunOptions options = {}) const;
+  Request submit(Inputs inputs, Callback callback, RunOptions options = {}) const;
+
+  /// Compiles the first slice for `inputs`, whose tensors need no data, and runs nothing. Later slices depend on data,
+  /// so they are compiled when a run reaches them.
+  void build(Inputs inputs) const;
+  /// build() for each gear, or else for the declared shapes.
+  void compile() const;
+  /// Compiles if need be, and puts weights and kernels on the device, so that the first run is as fast as later ones.
+  void load(std::optional<Inputs> inputs = {}) const;
+
+  GraphSummary summary() const;
+  bool is_compiled() const { return summary().compiled; }
+  bool needs_rebuild() const;
+  GraphCounters counters() const;
+  /// The plans compiled so far, as the JSON object of `jumar explain`.
+  std::string explain() const;
+  /// Runs `inputs`, and explains the slices that they went through, at their sizes.
+  std::string explain(Inputs inputs) const;
+  /// Slowest first. Needs SessionOptions::profile.
+  std::vector<TaskProfile> profile() const;
+
+  const std::shared_ptr<actors::GraphPort>& port() const { return port_; }
+
+ private:
+  std::shared_ptr<actors::GraphPort> port_;
+};
+
+/// Devices, threads, graphs and variables. Two sessions share nothing.
+class JUMAR_API Session {
+ public:
+  explicit Session(SessionOptions options = {});
+  explicit Session(std::shared_ptr<actors::SessionPort> port) : port_(std::move(port)) {}
+  Session(Session&&) noexcept = default;
+  Session& operator=(Session&& other) noexcept;
+  ~Session();
+
+  /// Adds a graph. Adding the same model under the same id again adds an instance: room for more requests at once, on
+  /// the same plans and weights. Another model under a live id is ErrorCode::AlreadyExists.
+  GraphHandle add(const std::string& id, const Model& model, std::optional<GraphOptions> options = {});
+  /// Adds the ONNX file at `path`, with the path as its id.
+  GraphHandle add(const std::string& path);
+  /// Throws ErrorCode::NotFound for an unknown id.
+  GraphHandle graph(const std::string& id) const;
+  std::vector<std::string> graphs() const;
+  /// Compiles and loads `model` for the inputs that the graph last served, then switches to it. Requests submitted
+  /// before the switch finish on the old model. If the new one fails, this throws and the old one stays.
+  void replace(const std::string& id, const Model& model, std::optional<GraphOptions> options = {});
+  /// Refuses new requests, waits for those submitted, then unloads the graph with all its instances.
+  void remove(const std::string& id);
+
+  /// Both take their turn after the requests already submitted that use the variable.
+  void set_variable(const std::string& name, Value value);
+  Value variable(const std::string& name) const;
+
+  /// Returns idle working memory and bindings to the system. Plans and weights stay.
+  void trim();
+  std::vector<DeviceStatus> devices() const;
+  /// Cancels unfinished requests, waits for their callbacks and removes every graph. The destructor calls it.
+  void finalize();
+
+  const std::shared_ptr<actors::SessionPort>& port() const { return port_; }
+
+ private:
+  std::shared_ptr<actors::SessionPort> port_;
+};
+
+/// Every device that a session could ask for on this machine, with the reason where one is unavailable.
+JUMAR_API std::vector<DeviceStatus> list_devices();
+
+}  // namespace jumar
