@@ -1,0 +1,20 @@
+#pragma once
+
+#include "runtime/compile.hpp"
+
+namespace jumar {
+
+/// One slice's plan, described at given sizes.
+struct Explanation {
+  double modelled_us = 0;
+  double modelled_eager_us = 0;  // with each task launched by the host, not replayed
+  int64_t constant_bytes = 0;
+  int64_t arena_bytes = 0;
+  std::string json;  // one object of explain's "slices"
+  std::string text;
+};
+
+/// `symbols` are what Signature::match bound, or `slice.report.hints`.
+Explanation explain(const CompiledSlice& slice, std::span<const int64_t> symbols, const hal::Profile& profile);
+
+}  // namespace jumar

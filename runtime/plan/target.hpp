@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <unordered_map>
+
+#include <jumar/compile_options.hpp>
+#include <jumar/engine.hpp>
+
+#include "messages/plan.hpp"
+
+namespace jumar {
+
+namespace hal {
+struct Profile;
+}
+
+/// What a compilation is for.
+struct Target {
+  const hal::Profile* profile = nullptr;
+  /// Why an NPU refuses a bound kernel; empty if it runs it. Any thread may call it. The host profile needs none.
+  std::function<std::string(const Kernel&)> refusal;
+  Extensions extensions;
+  int threads = 1;      // that the plan's host kernels will have
+  int max_streams = 0;  // that the device's pool can lend; 0 for the profile's limit
+};
+
+/// Whether one engine takes one descriptor.
+struct SupportQuestion {
+  Digest key;  // of both
+  std::string engine;
+  Kernel kernel;  // bound
+};
+
+/// By SupportQuestion::key: the engine's reason to refuse, or empty. Answers hold for every graph on one Target.
+using SupportAnswers = std::unordered_map<Digest, std::string, DigestHash>;
+
+}  // namespace jumar
