@@ -1,7 +1,7 @@
 # CAF 0.17 ships no CMake configuration. Defines CAF::core, CAF::io and CAF::openssl.
 find_path(CAF_INCLUDE_DIR caf/actor_system.hpp)
 foreach(part core io openssl)
-  find_library(CAF_${part}_LIBRARY caf_${part})
+  find_library(CAF_${part}_LIBRARY caf_${part} PATH_SUFFIXES ${CMAKE_SYSTEM_PROCESSOR}-linux-gnu)
 endforeach()
 
 include(FindPackageHandleStandardArgs)

@@ -1,5 +1,6 @@
 jumar_layer(messages)
-target_link_libraries(jumar_messages PUBLIC fmt::fmt flatbuffers::flatbuffers Boost::headers PRIVATE ${XXHASH_LIBRARY})
+target_link_libraries(jumar_messages PUBLIC fmt::fmt flatbuffers::flatbuffers PRIVATE ${XXHASH_LIBRARY})
+target_include_directories(jumar_messages SYSTEM PUBLIC ${BOOST_PFR_INCLUDE_DIR})
 
 file(GLOB schemas CONFIGURE_DEPENDS *.fbs)
 set(generated ${PROJECT_BINARY_DIR}/generated/messages)

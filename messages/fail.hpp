@@ -12,7 +12,7 @@ namespace jumar {
 /// Throws an Error with a formatted message.
 template <class... Args>
 [[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {
-  throw_error(code, format, fmt::make_format_args(args...));
+  throw_error(code, format.get(), fmt::make_format_args(args...));
 }
 
 /// The exception being handled, as an Error.

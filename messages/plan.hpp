@@ -65,6 +65,7 @@ struct Plan {
   std::vector<Origin> origins;
   int streams = 1;
   int events = 0;
+  bool notifies = false;  // the events are notifies: each record has one wait
 };
 
 }  // namespace jumar

@@ -1,0 +1,52 @@
+#include "messages/constant.hpp"
+
+#include "messages/fail.hpp"
+
+namespace jumar {
+
+ConstantPtr Constant::of(Tensor tensor, Recipe reload) {
+  const Digest key = combine(digest_text(tensor.describe()), digest_bytes({tensor.data(), tensor.byte_size()}));
+  return std::make_shared<Constant>(key, tensor.dtype(), tensor.shape(), std::move(reload), tensor);
+}
+
+ConstantPtr Constant::derived(Digest key, DType dtype, Dims shape, Recipe recipe) {
+  return std::make_shared<Constant>(key, dtype, std::move(shape), std::move(recipe), Tensor());
+}
+
+Constant::Constant(Digest key, DType dtype, Dims shape, Recipe recipe, Tensor held)
+    : key_(key),
+      dtype_(dtype),
+      shape_(std::move(shape)),
+      recipe_(std::move(recipe)),
+      held_(held.storage()),
+      shared_(held_) {}
+
+Tensor Constant::tensor() const {
+  const std::lock_guard lock(mutex_);
+  if (!held_) held_ = shared_.lock();
+  if (!held_ && recipe_) {
+    const Tensor made = recipe_();
+    JUMAR_ASSERT(made.dtype() == dtype_ && made.size() == element_count(shape_));
+    shared_ = held_ = made.storage();
+  }
+  return {dtype_, shape_, held_};
+}
+
+void Constant::release() const {
+  const std::lock_guard lock(mutex_);
+  if (recipe_) held_.reset();
+}
+
+ConstantPtr ConstantStore::intern(ConstantPtr constant) {
+  const std::lock_guard lock(mutex_);
+  if (constants_.size() >= sweep_at_) {
+    std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
+    sweep_at_ = std::max(sweep_at_, 2 * constants_.size());
+  }
+  auto& slot = constants_[constant->key()];
+  if (ConstantPtr living = slot.lock()) return living;
+  slot = constant;
+  return constant;
+}
+
+}  // namespace jumar

@@ -1,0 +1,60 @@
+#include "runtime/ir/composites.hpp"
+
+#include <algorithm>
+
+#include "runtime/ir/ops.hpp"
+
+namespace jumar {
+namespace {
+
+using namespace ops;
+
+Var widen(Var x) { return bits_of(x.dtype()) < 32 ? cast(x, DType::F32) : x; }
+
+Var expand(const Softmax& softmax, Var x) {
+  const Var powers = unary(UnaryOp::Exp, x - reduce(ReduceOp::Max, x, {softmax.axis}));
+  return powers * unary(UnaryOp::Reciprocal, reduce(ReduceOp::Sum, powers, {softmax.axis}));
+}
+
+Var expand(const Normalize& normalize, std::span<const Var> inputs) {
+  Var x = widen(inputs[0]);
+  if (normalize.center) x = x - mean(x, {-1});
+  x = x * unary(UnaryOp::Reciprocal, unary(UnaryOp::Sqrt, mean(x * x, {-1}) + normalize.epsilon)) * widen(inputs[1]);
+  return inputs.size() > 2 ? x + widen(inputs[2]) : x;
+}
+
+Var expand(const Attention& attention, std::span<const Var> inputs) {
+  Var scores = matmul(widen(inputs[0]), swap_axes(widen(inputs[1]), -1, -2));
+  if (attention.scale != 1) scores = scores * attention.scale;
+  if (inputs.size() > 3) scores = scores + widen(inputs[3]);
+  return matmul(softmax(scores, -1), widen(inputs[2]));
+}
+
+}  // namespace
+
+bool is_composite(const Op& op) {
+  return std::holds_alternative<Softmax>(op) || std::holds_alternative<Normalize>(op) ||
+         std::holds_alternative<Attention>(op);
+}
+
+Var expand_composite(const Op& op, std::span<const Var> inputs) {
+  const DType dtype = inputs[0].dtype();
+  if (const auto* softmax = std::get_if<Softmax>(&op)) return cast(expand(*softmax, widen(inputs[0])), dtype);
+  if (const auto* normalize = std::get_if<Normalize>(&op)) return cast(expand(*normalize, inputs), dtype);
+  return cast(expand(std::get<Attention>(op), inputs), dtype);
+}
+
+Graph expand_composites(const Graph& graph, const PassContext& context,
+                        const std::function<bool(const Kernel&)>& keep) {
+  Graph result = graph;
+  auto expands = [&](const Node& node) { return is_composite(node.op) && !(keep && keep(kernel_of(result, node))); };
+  // An expansion may hold another composite.
+  while (std::ranges::any_of(result.nodes, expands)) {
+    result = rewrite(result, context, [&](Builder&, const Node& node, std::span<const Var> inputs) {
+      return expands(node) ? std::optional(std::vector{expand_composite(node.op, inputs)}) : std::nullopt;
+    });
+  }
+  return result;
+}
+
+}  // namespace jumar

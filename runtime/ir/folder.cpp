@@ -1,0 +1,96 @@
+#include "runtime/ir/folder.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "messages/archive.hpp"
+#include "runtime/ir/composites.hpp"
+
+namespace jumar {
+namespace {
+
+constexpr int64_t kSmallElements = 4096;
+constexpr int64_t kMaxWork = int64_t{1} << 36;       // elements read and written, and multiplications
+constexpr int64_t kMaxProducts = int64_t{1} << 30;   // of one matmul or convolution
+constexpr int64_t kMaxGrowth = int64_t{1} << 28;     // elements that results have beyond their largest input
+constexpr int64_t kMaxHeldBytes = int64_t{1} << 30;  // computed early to end long chains
+constexpr int kMaxDepth = 8;
+
+bool can_fold(const Kernel& kernel) {
+  const auto* call = std::get_if<HostCall>(&kernel.op);
+  if ((call && call->custom) || is_composite(kernel.op) || std::holds_alternative<Loop>(kernel.op) ||
+      std::holds_alternative<Collective>(kernel.op) || std::holds_alternative<Tuned>(kernel.op)) {
+    return false;
+  }
+  auto is_fixed = [](const Type& type) {
+    return type.kind == ValueKind::Tensor && type.sized && std::ranges::all_of(type.shape, &Size::is_constant);
+  };
+  return std::ranges::all_of(kernel.outputs, is_fixed) && is_bound(kernel.op);
+}
+
+/// An upper estimate for the kernels whose work is not linear in their operands.
+double products_of(const Kernel& kernel) {
+  const auto outputs = static_cast<double>(kernel.outputs[0].elements().value());
+  if (std::holds_alternative<MatMul>(kernel.op)) return outputs * kernel.inputs[0].shape.back().value();
+  if (std::holds_alternative<Conv>(kernel.op)) return outputs * kernel.inputs[1].elements().value();
+  if (const auto* pool = std::get_if<Pool>(&kernel.op)) return outputs * element_count(pool->kernel);
+  if (!std::holds_alternative<HostCall>(kernel.op) || kernel.inputs.empty()) return 0;
+  return std::pow(std::max<double>(outputs, kernel.inputs[0].elements().value()), 2);
+}
+
+}  // namespace
+
+std::vector<ConstantPtr> Folder::fold(const Kernel& kernel, const std::vector<ConstantPtr>& inputs) {
+  if (!can_fold(kernel)) return {};
+  int64_t read = 0;
+  int64_t largest = 0;
+  int64_t written = 0;
+  int64_t written_bytes = 0;
+  int depth = 1;
+  Digest key = digest_of(kernel);
+  for (const ConstantPtr& input : inputs) {
+    read += element_count(input->shape());
+    largest = std::max(largest, element_count(input->shape()));
+    if (const auto found = depths_.find(input->key()); found != depths_.end())
+      depth = std::max(depth, found->second + 1);
+    key = combine(key, input->key());
+  }
+  for (const Type& output : kernel.outputs) {
+    written += element_count(evaluate(output.shape));
+    written_bytes += output.bytes().value();
+  }
+  const double products = products_of(kernel);
+  const int64_t growth = std::max<int64_t>(written - largest, 0);
+  const bool compute_now = depth > kMaxDepth;
+  if (written > std::max(read, kSmallElements) || products > kMaxProducts || work_ > kMaxWork ||
+      growth_ + growth > kMaxGrowth || (compute_now && held_bytes_ + written_bytes > kMaxHeldBytes)) {
+    return {};
+  }
+  work_ += read + written + static_cast<int64_t>(products);
+  growth_ += growth;
+  held_bytes_ += compute_now ? written_bytes : 0;
+
+  std::vector<ConstantPtr> outputs;
+  for (size_t index = 0; index < kernel.outputs.size(); ++index) {
+    const Constant::Recipe recipe = [kernel, inputs, index, run = context_.evaluate] {
+      std::vector<Value> values;
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        values.emplace_back(inputs[i]->tensor().reshaped(evaluate(kernel.inputs[i].shape)));
+      }
+      for (const ConstantPtr& input : inputs) {
+        if (element_count(input->shape()) > kSmallElements) input->release();
+      }
+      return run(kernel, values)[index].tensor;
+    };
+    const Digest output_key = combine(key, {index});
+    const Type& type = kernel.outputs[index];
+    // A long chain of recipes would recurse deeply, and redo the work that its branches share.
+    outputs.push_back(compute_now
+                          ? std::make_shared<Constant>(output_key, type.dtype, evaluate(type.shape), nullptr, recipe())
+                          : Constant::derived(output_key, type.dtype, evaluate(type.shape), recipe));
+    depths_[output_key] = compute_now ? 0 : depth;
+  }
+  return outputs;
+}
+
+}  // namespace jumar

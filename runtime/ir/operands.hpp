@@ -1,0 +1,22 @@
+#pragma once
+
+#include "runtime/ir/ops.hpp"
+
+// What the shape rules share.
+
+namespace jumar::ops {
+
+/// Throws unless `x` is a tensor.
+void expect_tensor(Var x);
+/// Throws unless both are tensors of one type.
+void expect_same_type(Var a, Var b);
+
+/// `x` in `shape`'s rank, with each size spelled as the constant 1 or as `shape`'s. Throws if it does not broadcast.
+Var conform(Var x, const Shape& shape);
+/// `x` with its size along `axis` spelled as `size`. Throws, naming `what`, if they differ.
+Var with_size(Var x, int axis, const Size& size, std::string_view what);
+
+/// Applies a rule that only moves elements to strings, by applying it to their indices.
+Var move_strings(const std::vector<Var>& strings, const std::function<Var(const std::vector<Var>& indices)>& rule);
+
+}  // namespace jumar::ops
