@@ -164,6 +164,7 @@ struct Normalize {
 /// Batch sizes, and the mask's sizes against [..., L, S], are as in Binary.
 struct Attention {
   float scale = 1;
+  bool zero_nan_rows = false;  // a row whose softmax is NaN, such as a wholly masked one, gets weights of 0
 };
 
 struct HostFunction;

@@ -27,7 +27,9 @@ Var expand(const Attention& attention, std::span<const Var> inputs) {
   Var scores = matmul(widen(inputs[0]), swap_axes(widen(inputs[1]), -1, -2));
   if (attention.scale != 1) scores = scores * attention.scale;
   if (inputs.size() > 3) scores = scores + widen(inputs[3]);
-  return matmul(softmax(scores, -1), widen(inputs[2]));
+  Var weights = softmax(scores, -1);
+  if (attention.zero_nan_rows) weights = select(unary(UnaryOp::IsNaN, weights), scalar_like(weights, 0), weights);
+  return matmul(weights, widen(inputs[2]));
 }
 
 }  // namespace

@@ -143,7 +143,7 @@ Var normalize(Var x, Var scale, Var bias, Normalize normalize) {
   return x.builder->add(normalize, inputs, {x.type()})[0];
 }
 
-Var attention(Var q, Var k, Var v, Var mask, float scale) {
+Var attention(Var q, Var k, Var v, Var mask, float scale, bool zero_nan_rows) {
   expect_float(q);
   expect_same_type(q, k);
   expect_same_type(q, v);
@@ -157,7 +157,8 @@ Var attention(Var q, Var k, Var v, Var mask, float scale) {
     expect_same_type(q, mask);
     inputs.push_back(conform(mask, with_matrix(batch, q.dim(-2), k.dim(-2))));
   }
-  return q.builder->add(Attention{scale}, inputs, {{q.dtype(), with_matrix(batch, q.dim(-2), v.dim(-1))}})[0];
+  return q.builder->add(Attention{scale, zero_nan_rows}, inputs,
+                        {{q.dtype(), with_matrix(batch, q.dim(-2), v.dim(-1))}})[0];
 }
 
 }  // namespace jumar::ops

@@ -68,7 +68,7 @@ Var pool(Var x, Pool pool, bool ceil_mode = false);
 
 Var softmax(Var x, int64_t axis);
 Var normalize(Var x, Var scale, Var bias, Normalize normalize);
-Var attention(Var q, Var k, Var v, Var mask, float scale);
+Var attention(Var q, Var k, Var v, Var mask, float scale, bool zero_nan_rows = false);
 
 /// An output that is not `sized` ends the slice, so it must be an output of the ONNX node itself.
 std::vector<Var> host_call(Builder& builder, std::string name, Attributes attributes, const std::vector<Var>& inputs,

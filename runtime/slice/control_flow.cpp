@@ -1,0 +1,329 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "messages/fail.hpp"
+#include "runtime/ir/loop_builder.hpp"
+#include "runtime/ir/ops.hpp"
+#include "runtime/slice/tracer.hpp"
+
+// If is inlined once its condition is known. Loop and Scan become one Loop primitive where their shapes are stable.
+// Otherwise each slice inlines one trip, and leaves the rest to a region that, sooner or later, leads back to itself.
+
+namespace jumar {
+
+using frontend::kAbsent;
+using frontend::SourceGraph;
+using frontend::SourceOperator;
+
+/// A Loop or a Scan, in one form. Only a Scan has `scanned`, along axis 0 and in the order of its trips.
+struct Tracer::Iteration {
+  Var trips;
+  Var condition;
+  std::vector<Var> carried;
+  std::vector<Var> scanned;
+};
+
+namespace {
+
+constexpr int64_t kMaxScanBatch = 4096;
+
+const SourceGraph& body_of(const SourceOperator& op, std::string_view name = "body") {
+  const auto found = op.bodies.find(name);
+  if (found == op.bodies.end()) fail(ErrorCode::InvalidModel, "the attribute '{}' is missing", name);
+  return *found->second;
+}
+
+Tracer::Ids captures_of(const frontend::SourceNode& node, std::string_view name = "body") {
+  const auto found = node.captures.find(name);
+  return found == node.captures.end() ? Tracer::Ids() : found->second;
+}
+
+template <class T>
+T attribute(const SourceOperator& op, std::string_view name, T fallback = {}) {
+  const auto found = op.attributes.find(name);
+  if (found == op.attributes.end()) return fallback;
+  if (!std::holds_alternative<T>(found->second))
+    fail(ErrorCode::InvalidModel, "the attribute '{}' has the wrong type", name);
+  return std::get<T>(found->second);
+}
+
+/// One entry of a list attribute that defaults to zeros.
+int64_t entry(const SourceOperator& op, std::string_view name, size_t index) {
+  if (!op.attributes.contains(name)) return 0;
+  const auto list = attribute<Dims>(op, name);
+  if (index >= list.size()) fail(ErrorCode::InvalidModel, "the attribute '{}' is too short", name);
+  return list[index];
+}
+
+void check_attributes(const SourceOperator& op, std::initializer_list<std::string_view> known) {
+  for (const auto& [name, value] : op.attributes) {
+    if (std::ranges::count(known, name) == 0) fail(ErrorCode::Unsupported, "the attribute '{}' is not known", name);
+  }
+}
+
+void check_arity(const SourceGraph& body, size_t inputs, size_t least_outputs) {
+  if (body.inputs.size() != inputs || body.outputs.size() < least_outputs) {
+    fail(ErrorCode::InvalidModel, "its body should have {} inputs and at least {} outputs, but has {} and {}", inputs,
+         least_outputs, body.inputs.size(), body.outputs.size());
+  }
+}
+
+/// A Loop's trip number or condition, in the rank that its body declares: exporters use both 0 and 1.
+Var as_declared(Var scalar, const SourceGraph& body, size_t input) {
+  const auto& shape = body.values[body.inputs[input]].type.shape;
+  return ops::reshape(scalar, shape && shape->size() == 1 ? Shape{1} : Shape{});
+}
+
+/// What a body's output stacks to when no trip ran.
+Var no_rows(Builder& builder, const frontend::SourceType& row, int64_t axis) {
+  Dims shape;
+  for (const auto& dim : row.shape.value_or(std::vector<frontend::SourceDim>()))
+    shape.push_back(std::max<int64_t>(dim.size, 0));
+  shape.insert(shape.begin() + (row.shape ? ops::normalize_axis(axis, static_cast<int>(shape.size()) + 1) : 0), 0);
+  return builder.constant(Tensor::zeros(row.dtype == DType::Undefined ? DType::F32 : row.dtype, shape));
+}
+
+Var scanned_in_order(Var x, int64_t axis, bool reverse) {
+  x = ops::move_axis(x, axis, 0);
+  return reverse ? ops::flip(x, 0) : x;
+}
+
+size_t scan_input_count(const SourceOperator& op, size_t inputs) {
+  const auto count = attribute<int64_t>(op, "num_scan_inputs");
+  if (count < 1 || count > inputs) fail(ErrorCode::InvalidModel, "num_scan_inputs is {}, of {} inputs", count, inputs);
+  return count;
+}
+
+}  // namespace
+
+bool Tracer::is_true(Var condition) {
+  if (condition.dtype() != DType::Bool) fail(ErrorCode::InvalidModel, "the condition is not bool");
+  const std::vector<Size> elements = contents_.sizes(condition);
+  if (elements.size() != 1) fail(ErrorCode::InvalidModel, "the condition has {} elements", elements.size());
+  return !builder_.symbols().equal(elements[0], 0);
+}
+
+Tracer::Ids Tracer::lower_if(const Node& node) {
+  check_attributes(*node.op, {});
+  if (node.inputs.size() != 1) fail(ErrorCode::InvalidModel, "it takes one input");
+  const std::string_view branch = is_true(vars(node.inputs)[0]) ? "then_branch" : "else_branch";
+  return inline_graph(body_of(*node.op, branch), {}, captures_of(node, branch));
+}
+
+Tracer::Ids Tracer::lower_loop(const Node& node) {
+  check_attributes(*node.op, {});
+  std::vector<Var> inputs = vars(node.inputs);
+  inputs.resize(std::max<size_t>(inputs.size(), 2));
+  check_arity(body_of(*node.op), inputs.size(), inputs.size() - 1);
+  const Iteration iteration{inputs[0] ? inputs[0] : ops::size_scalar(builder_, std::numeric_limits<int64_t>::max()),
+                            inputs[1] ? inputs[1] : ops::scalar(builder_, DType::Bool, 1),
+                            {inputs.begin() + 2, inputs.end()}};
+  if (iteration.trips.dtype() != DType::I64 || iteration.condition.dtype() != DType::Bool) {
+    fail(ErrorCode::InvalidModel, "the trip count must be int64, and the condition bool");
+  }
+  const auto outputs = loop_in_place(node, iteration);
+  return outputs ? add_all(*outputs) : begin_iterating(node, iteration);
+}
+
+Tracer::Ids Tracer::lower_scan(const Node& node) {
+  const SourceOperator& op = *node.op;
+  check_attributes(op, {"num_scan_inputs", "scan_input_axes", "scan_input_directions", "scan_output_axes",
+                        "scan_output_directions"});
+  const std::vector<Var> inputs = vars(node.inputs);
+  const size_t states = inputs.size() - scan_input_count(op, inputs.size());
+  check_arity(body_of(op), inputs.size(), states);
+  Iteration iteration{{}, ops::scalar(builder_, DType::Bool, 1), {inputs.begin(), inputs.begin() + states}};
+  for (size_t i = 0; states + i < inputs.size(); ++i) {
+    iteration.scanned.push_back(scanned_in_order(inputs[states + i], entry(op, "scan_input_axes", i),
+                                                 entry(op, "scan_input_directions", i) != 0));
+    if (!builder_.symbols().equal(iteration.scanned[i].dim(0), iteration.scanned[0].dim(0))) {
+      fail(ErrorCode::InvalidModel, "the scanned inputs differ in length");
+    }
+  }
+  iteration.trips = ops::size_scalar(builder_, iteration.scanned[0].dim(0));
+  auto outputs = loop_in_place(node, iteration);
+  if (!outputs) return begin_iterating(node, iteration);
+  for (size_t i = 0; states + i < outputs->size(); ++i) {
+    Var& stacked = (*outputs)[states + i];
+    if (entry(op, "scan_output_directions", i) != 0) stacked = ops::flip(stacked, 0);
+    stacked = ops::move_axis(stacked, 0, entry(op, "scan_output_axes", i));
+  }
+  return add_all(*outputs);
+}
+
+/// Before opset 9, Scan has a batch axis, and may have a length for each of its rows.
+Tracer::Ids Tracer::lower_batched_scan(const Node& node) {
+  const SourceOperator& op = *node.op;
+  check_attributes(op, {"num_scan_inputs", "directions"});
+  const std::vector<Var> inputs = vars(node.inputs);
+  const size_t states = inputs.size() - 1 - scan_input_count(op, std::max<size_t>(inputs.size(), 1) - 1);
+  check_arity(body_of(op), inputs.size() - 1, states);
+  Symbols& symbols = builder_.symbols();
+  const int64_t batch = symbols.pin(inputs.back().dim(0));
+  const Size longest = inputs.back().dim(1);
+  if (batch < 1 || batch > kMaxScanBatch)
+    fail(ErrorCode::LimitExceeded, "its batch must be from 1 to {}", kMaxScanBatch);
+  const Shape lengths = inputs[0] ? contents_.sizes(inputs[0]) : Shape(batch, longest);
+  if (lengths.size() != batch) fail(ErrorCode::InvalidModel, "sequence_lens does not fit the batch");
+
+  std::vector<std::vector<Var>> parts(body_of(op).outputs.size());
+  for (int64_t row = 0; row < batch; ++row) {
+    Iteration iteration{ops::size_scalar(builder_, lengths[row]), ops::scalar(builder_, DType::Bool, 1)};
+    for (size_t i = 0; i + 1 < inputs.size(); ++i) {
+      const Var value = ops::gather(inputs[i + 1], ops::size_scalar(builder_, row));
+      if (i < states) {
+        iteration.carried.push_back(value);
+        continue;
+      }
+      if (symbols.less(lengths[row], 0) || symbols.less(value.dim(0), lengths[row])) {
+        fail(ErrorCode::InvalidModel, "the length of row {} is out of range", row);
+      }
+      iteration.scanned.push_back(
+          scanned_in_order(ops::slice(value, 0, 0, lengths[row]), 0, entry(op, "directions", i - states) != 0));
+    }
+    const auto outputs = loop_in_place(node, iteration);
+    if (!outputs) fail(ErrorCode::Unsupported, "before opset 9, shapes in its body may not depend on data");
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const Var output = (*outputs)[i];
+      Shape after(output.rank());
+      if (i >= states) after[0] = longest - lengths[row];
+      parts[i].push_back(
+          ops::unsqueeze(ops::pad(output, Shape(output.rank()), after, ops::scalar_like(output, 0)), {0}));
+    }
+  }
+  std::vector<Var> outputs;
+  for (const auto& rows : parts) outputs.push_back(ops::concat(rows, 0));
+  return add_all(outputs);
+}
+
+std::optional<std::vector<Var>> Tracer::loop_in_place(const Node& node, const Iteration& iteration) {
+  const SourceGraph& body = body_of(*node.op);
+  const std::vector<Var> captured = vars(captures_of(node));
+  auto is_boxed = [](Var x) { return x.type().boxed(); };
+  if (std::ranges::any_of(iteration.carried, is_boxed) || std::ranges::any_of(iteration.scanned, is_boxed) ||
+      std::ranges::any_of(captured, [](Var x) { return x && !x.constant() && x.type().boxed(); })) {
+    return {};
+  }
+  LoopBuilder loop(builder_, iteration.carried, iteration.scanned, captured);
+  Tracer inner(loop.body(), true);
+  inner.function_depth_ = function_depth_;
+  for (size_t i = 0; i < captured.size(); ++i) {
+    if (captured[i] && !captured[i].constant()) inner.contents_.add_capture(loop.captured()[i], captured[i], contents_);
+  }
+  const bool is_scan = !iteration.scanned.empty();
+  const Var always = ops::scalar(loop.body(), DType::Bool, 1);
+  std::vector<Var> inputs = loop.carried();
+  inputs.insert(inputs.end(), loop.rows().begin(), loop.rows().end());
+  if (!is_scan) inputs.insert(inputs.begin(), {as_declared(loop.trip(), body, 0), as_declared(always, body, 1)});
+
+  std::vector<Var> results;
+  try {
+    results = inner.vars(inner.inline_graph(body, inner.add_all(inputs), inner.add_all(loop.captured())));
+  } catch (const NeedsData&) {
+    return {};
+  } catch (const Error&) {
+    return {};  // it is an error only if a trip runs, and then the general path meets it
+  }
+  if (std::ranges::any_of(results, is_boxed)) return {};
+  const Var goes_on = is_scan ? always : results[0];
+  if (!is_scan) results.erase(results.begin());
+  if (goes_on.dtype() != DType::Bool) fail(ErrorCode::InvalidModel, "its body's condition is not bool");
+  if (!loop.is_stable(results)) return {};
+
+  Size count;
+  if (results.size() > iteration.carried.size()) {
+    if (ops::uniform_value(goes_on) != 1) return {};
+    if (is_true(iteration.condition)) count = max(contents_.sizes(ops::reshape(iteration.trips, {}))[0], 0);
+  }
+  return loop.finish(iteration.trips, iteration.condition, goes_on, std::move(results), count, false);
+}
+
+// An iterate node reads (trips, condition, trip, carried..., scanned..., then for each stacked output the sequence of
+// its earlier rows and its newest row). Before the first trip those last are absent.
+
+Tracer::Ids Tracer::begin_iterating(const Node& node, const Iteration& iteration) {
+  if (in_body_) throw NeedsData();
+  auto op = std::make_shared<SourceOperator>(*node.op);
+  op->op_type = kIterate;
+  op->attributes["carried"] = static_cast<int64_t>(iteration.carried.size());
+  op->attributes["scanned"] = static_cast<int64_t>(iteration.scanned.size());
+  std::vector<Var> inputs = {iteration.trips, iteration.condition, ops::size_scalar(builder_, 0)};
+  inputs.insert(inputs.end(), iteration.carried.begin(), iteration.carried.end());
+  inputs.insert(inputs.end(), iteration.scanned.begin(), iteration.scanned.end());
+  return iterate({op, add_all(inputs), node.outputs, node.captures});
+}
+
+Tracer::Ids Tracer::iterate(const Node& node) {
+  const SourceOperator& op = *node.op;
+  const SourceGraph& body = body_of(op);
+  const auto carried = attribute<int64_t>(op, "carried");
+  const auto scanned = attribute<int64_t>(op, "scanned");
+  const size_t first_carried = scanned > 0 ? 0 : 1;  // of the body's outputs
+  const size_t stacked = body.outputs.size() - first_carried - carried;
+  const size_t first_rows = 3 + carried + scanned;
+  const std::vector<Var> inputs = vars(node.inputs);
+  const bool has_rows = inputs.size() > first_rows;
+
+  const std::vector<Size> trips = contents_.sizes(inputs[0]);
+  if (trips.size() != 1) fail(ErrorCode::InvalidModel, "the trip count has {} elements", trips.size());
+  const Size trip = contents_.sizes(inputs[2])[0];
+  const bool goes_on = is_true(inputs[1]) && builder_.symbols().less(trip, trips[0]);
+
+  std::vector<Var> sequences(stacked);
+  for (size_t i = 0; has_rows && i < stacked; ++i) {
+    const Var earlier = inputs[first_rows + 2 * i];
+    const Var row = inputs[first_rows + 2 * i + 1];
+    const Type type{row.dtype(), {}, ValueKind::Sequence};
+    sequences[i] = earlier ? ops::host_call(builder_, "SequenceInsert", {}, {earlier, row}, {type})[0]
+                           : ops::host_call(builder_, "SequenceConstruct", {}, {row}, {type})[0];
+  }
+
+  Ids state(node.inputs.begin() + 3, node.inputs.begin() + 3 + carried);
+  if (!goes_on) {
+    for (size_t i = 0; i < stacked; ++i) {
+      const int64_t axis = entry(op, "scan_output_axes", i);
+      const Attributes order = {
+          {"axis", axis}, {"reverse", entry(op, "scan_output_directions", i)}, {"empty_shape", Dims()}};
+      state.push_back(
+          add({has_rows ? ops::host_call(builder_, "StackRows", order, {sequences[i]},
+                                         {{.dtype = sequences[i].dtype(), .sized = false}})[0]
+                        : no_rows(builder_, body.values[body.outputs[first_carried + carried + i]].type, axis)}));
+    }
+    return state;
+  }
+
+  const Var number = ops::size_scalar(builder_, trip);
+  const int next_number = add({ops::size_scalar(builder_, trip + 1), "trip"});
+  for (int64_t i = 0; i < scanned; ++i) state.push_back(add({ops::gather(inputs[3 + carried + i], number)}));
+  if (scanned == 0) {
+    const Ids header =
+        add_all({as_declared(number, body, 0), as_declared(ops::scalar(builder_, DType::Bool, 1), body, 1)});
+    state.insert(state.begin(), header.begin(), header.end());
+  }
+  const Ids results = inline_graph(body, state, captures_of(node));
+
+  // What changes from trip to trip must not reach the next region as a constant or as a fixed size.
+  auto varying = [&](int id) {
+    if (id == kAbsent) fail(ErrorCode::InvalidModel, "its body omits an output");
+    if (!values_[id].var) return id;
+    Traced copy = values_[id];
+    copy.varies = true;
+    return add(std::move(copy));
+  };
+  Node rest{node.op,
+            {node.inputs[0], scanned > 0 ? node.inputs[1] : varying(results[0]), varying(next_number)},
+            node.outputs,
+            node.captures};
+  for (int64_t i = 0; i < carried; ++i) rest.inputs.push_back(varying(results[first_carried + i]));
+  rest.inputs.insert(rest.inputs.end(), node.inputs.begin() + 3 + carried, node.inputs.begin() + first_rows);
+  for (size_t i = 0; i < stacked; ++i) {
+    rest.inputs.push_back(has_rows ? add({sequences[i], "rows"}) : kAbsent);
+    rest.inputs.push_back(varying(results[first_carried + carried + i]));
+  }
+  return defer(std::move(rest),
+               fmt::format("the shapes in the loop '{}' depend on data or change from trip to trip", op.name));
+}
+
+}  // namespace jumar

@@ -1,0 +1,77 @@
+#include <fmt/format.h>
+
+#include "messages/fail.hpp"
+#include "runtime/ir/ops.hpp"
+#include "runtime/slice/cut.hpp"
+
+namespace jumar {
+namespace {
+
+using NamedSizes = std::map<std::pair<std::string, int64_t>, Size>;
+
+/// Sizes that the model does not fix become symbols. Those of one name share a symbol, if this request gives them one
+/// value: exporters reuse names loosely, so it is a guard and not a rule.
+Type type_of(const frontend::SourceValue& declared, const Value& value, Symbols& symbols, NamedSizes& named) {
+  if (value.kind == ValueKind::Map) return {value.items[1].tensor.dtype(), {}, value.kind};
+  if (value.kind != ValueKind::Tensor) {
+    const bool has_tensor = !value.items.empty() && value.items[0].kind == ValueKind::Tensor;
+    return {has_tensor ? value.items[0].tensor.dtype() : declared.type.dtype, {}, value.kind};
+  }
+  Type type{value.tensor.dtype()};
+  const bool has_shape = declared.type.kind == ValueKind::Tensor && declared.type.shape;
+  for (int axis = 0; axis < value.tensor.rank(); ++axis) {
+    const int64_t size = value.tensor.shape()[axis];
+    const frontend::SourceDim dim = has_shape ? (*declared.type.shape)[axis] : frontend::SourceDim();
+    if (dim.size >= 0) {
+      type.shape.emplace_back(size);
+    } else if (dim.symbol.empty()) {
+      type.shape.push_back(symbols.add(fmt::format("{}.{}", declared.name, axis), size));
+    } else {
+      const auto [entry, is_new] = named.try_emplace({dim.symbol, size});
+      if (is_new) entry->second = symbols.add(dim.symbol, size);
+      type.shape.push_back(entry->second);
+    }
+  }
+  return type;
+}
+
+}  // namespace
+
+TracedSlice trace(const Region& region, std::span<const Value> inputs, const PassContext& context) {
+  const frontend::SourceGraph& source = *region.graph;
+  JUMAR_ASSERT(inputs.size() == source.inputs.size() && context.symbols.hints().empty());
+  Builder builder(context, std::make_shared<std::vector<Origin>>());
+  Tracer tracer(builder, false);
+  TracedSlice slice;
+  slice.inputs.resize(inputs.size());
+  NamedSizes named;
+  Tracer::Ids ids;
+  for (int i = 0; i < inputs.size(); ++i) {
+    const frontend::SourceValue& declared = source.values[source.inputs[i]];
+    check_input(declared, inputs[i]);
+    const bool boxed_optional = inputs[i].kind == ValueKind::Optional;
+    Signature::Input& input = slice.inputs[i];
+    input.name = declared.name;
+    input.filled = boxed_optional && !inputs[i].items.empty();
+    const Value& value = input.filled ? inputs[i].items[0] : inputs[i];
+    input.type = type_of(declared, value, context.symbols, named);
+
+    const Type optional{input.type.dtype, {}, ValueKind::Optional};
+    Var x = builder.input(boxed_optional ? optional : input.type);
+    if (input.filled) x = ops::host_call(builder, "OptionalValue", {}, {x}, {input.type})[0];
+    if (value.kind == ValueKind::Tensor) tracer.contents().add_input(x, value.tensor, input);
+    // Lowerings learn whether an optional is filled from the node that makes it.
+    if (boxed_optional || declared.type.kind == ValueKind::Optional) {
+      x = ops::host_call(builder, "Optional", {},
+                         value.kind == ValueKind::Optional ? std::vector<Var>() : std::vector{x}, {optional})[0];
+    }
+    ids.push_back(tracer.add({x, declared.name, i}));
+  }
+  const Tracer::Ids outputs = tracer.inline_graph(source, ids);
+  Cut parted = cut(tracer, outputs, static_cast<int>(inputs.size()));
+  slice.routing = std::move(parted.routing);
+  slice.graph = builder.finish(parted.outputs);
+  return slice;
+}
+
+}  // namespace jumar

@@ -1,0 +1,147 @@
+#include "runtime/slice/tracer.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "messages/fail.hpp"
+#include "messages/polynomial.hpp"
+
+namespace jumar {
+namespace {
+
+using frontend::kAbsent;
+
+/// Sizes can double in length with each node. Past this, a cut starts again from plain symbols.
+constexpr int64_t kMaxSizeWeight = 256;
+
+/// An error that already names its node.
+struct NodeError : Error {
+  explicit NodeError(const Error& error) : Error(error) {}
+};
+
+}  // namespace
+
+int Tracer::add(Traced value) {
+  values_.push_back(std::move(value));
+  return static_cast<int>(values_.size()) - 1;
+}
+
+Tracer::Ids Tracer::add_all(const std::vector<Var>& vars) {
+  Ids ids;
+  for (const Var var : vars) ids.push_back(var ? add({var}) : kAbsent);
+  return ids;
+}
+
+std::vector<Var> Tracer::vars(std::span<const int> ids) const {
+  std::vector<Var> result;
+  for (const int id : ids) result.push_back(id == kAbsent ? Var() : values_[id].var);
+  return result;
+}
+
+Tracer::Ids Tracer::inline_graph(const frontend::SourceGraph& graph, const Ids& inputs, const Ids& captures) {
+  Ids ids(graph.values.size(), kAbsent);
+  for (size_t i = 0; i < std::min(inputs.size(), graph.inputs.size()); ++i) ids[graph.inputs[i]] = inputs[i];
+  for (size_t i = 0; i < graph.captures.size(); ++i) ids[graph.captures[i]] = captures.at(i);
+  auto resolve = [&](Ids values) {
+    for (int& value : values) {
+      if (value == kAbsent) continue;
+      const frontend::SourceValue& source = graph.values[value];
+      if (ids[value] == kAbsent && source.constant) ids[value] = add({builder_.constant(source.constant), source.name});
+      value = ids[value];
+    }
+    return values;
+  };
+  for (const Node& source : graph.nodes) {
+    Node node{source.op, resolve(source.inputs), source.outputs};
+    for (const auto& [body, values] : source.captures) node.captures[body] = resolve(values);
+    const Ids outputs = visit(node);
+    for (size_t i = 0; i < source.outputs.size(); ++i) {
+      if (source.outputs[i] == kAbsent) continue;
+      if (i >= outputs.size() || outputs[i] == kAbsent) {
+        throw NodeError({ErrorCode::InvalidModel, fmt::format("{}: it has no output {}", describe(node), i)});
+      }
+      ids[source.outputs[i]] = outputs[i];
+      if (values_[outputs[i]].name.empty()) values_[outputs[i]].name = graph.values[source.outputs[i]].name;
+    }
+  }
+  return resolve(graph.outputs);
+}
+
+Tracer::Ids Tracer::visit(const Node& node) {
+  if (auto reason = obstacle(node.inputs)) return defer(node, std::move(*reason));
+  const frontend::SourceOperator& op = *node.op;
+  // A function's nodes do their work in the name of the node that called it.
+  if (function_depth_ == 0) {
+    std::vector<Origin>& origins = *builder_.origin_table();
+    builder_.set_origins({static_cast<int>(origins.size())});
+    origins.push_back({op.name, op.op_type == kIterate ? "Loop" : op.op_type});
+  }
+  contents_.begin_node(vars(node.inputs));
+  try {
+    if (op.definition || op.function) return lower_operator(node);
+    if (op.op_type == "If") return lower_if(node);
+    if (op.op_type == kIterate) return iterate(node);
+    if (auto reason = obstacle(node.captures.contains("body") ? node.captures.at("body") : Ids())) {
+      return defer(node, std::move(*reason));
+    }
+    return op.op_type == "Loop" ? lower_loop(node) : op.opset < 9 ? lower_batched_scan(node) : lower_scan(node);
+  } catch (const NeedsData&) {
+    return defer(node, fmt::format("node '{}' ({}) needs a value that is computed from data", op.name, op.op_type));
+  } catch (const NodeError&) {
+    throw;
+  } catch (const Error& error) {
+    throw NodeError(error.within(describe(node)));
+  }
+}
+
+Tracer::Ids Tracer::lower_operator(const Node& node) {
+  frontend::Lowered lowered = frontend::lower(node, vars(node.inputs), builder_, contents_);
+  if (auto* outputs = std::get_if<std::vector<Var>>(&lowered)) {
+    for (Var& output : *outputs) output = output ? contents_.collapse(output) : output;
+    return add_all(*outputs);
+  }
+  ++function_depth_;
+  try {
+    Ids outputs = inline_graph(*std::get<1>(lowered), node.inputs);
+    --function_depth_;
+    return outputs;
+  } catch (const NodeError& error) {
+    throw NodeError(error.within(describe(node)));
+  }
+}
+
+Tracer::Ids Tracer::defer(Node node, std::string reason) {
+  if (in_body_) throw NeedsData();
+  for (int& output : node.outputs) output = output == kAbsent ? kAbsent : add({});
+  deferred_.push_back({std::move(node), std::move(reason)});
+  return deferred_.back().node.outputs;
+}
+
+std::optional<std::string> Tracer::obstacle(const Ids& inputs) const {
+  for (const int id : inputs) {
+    if (id == kAbsent) continue;
+    const auto& [var, name, slot, varies] = values_[id];
+    if (!var) return "";
+    if (var.type().kind != ValueKind::Tensor) continue;
+    if (!var.type().sized) return fmt::format("the shape of '{}' depends on data", name);
+    if (std::ranges::any_of(var.shape(), [](const Size& size) { return weight_of(size) > kMaxSizeWeight; })) {
+      return fmt::format("the shape of '{}' has grown too intricate to follow", name);
+    }
+  }
+  return {};
+}
+
+std::string Tracer::describe(const Node& node) const {
+  std::string inputs;
+  for (const Var input : vars(node.inputs)) {
+    if (!input) continue;
+    Type type = input.type();
+    type.shape = shape_of(builder_.symbols().hint(type.shape));
+    inputs += (inputs.empty() ? " on " : ", ") + type.describe();
+  }
+  return fmt::format("node '{}' ({}{})", node.op->name, node.op->op_type == kIterate ? "Loop" : node.op->op_type,
+                     inputs);
+}
+
+}  // namespace jumar
