@@ -69,7 +69,7 @@ export PATH=$deps/env/bin:$PATH
 export CC=gcc CXX=g++ LDFLAGS=-fuse-ld=mold CMAKE_CXX_COMPILER_LAUNCHER=ccache
 export CMAKE_PREFIX_PATH=$deps/env:$deps/caf/usr
 
-# build [TARGET...]: silent when there is nothing to do. A compiler takes up to 1.5 GiB, so memory also limits the jobs.
+# build TARGET...: silent when there is nothing to do. A compiler takes up to 1.5 GiB, so memory also limits the jobs.
 build() {
   local jobs
   jobs=$(awk -v cores="$(nproc)" '/^MemTotal/ { n = int($2 / 1500000); print n < 1 ? 1 : n < cores ? n : cores }' /proc/meminfo)

@@ -4,13 +4,11 @@ import argparse
 import subprocess
 import sys
 import traceback
-from pathlib import Path
 
+from locations import MODELS, ROOT
 from zoo import small, speech, text, vision
 from zoo.recipe import record
 
-ROOT = Path(__file__).resolve().parents[3]
-MODELS = ROOT / ".deps/zoo-models"
 RECIPES = vision.RECIPES | text.RECIPES | speech.RECIPES | small.RECIPES
 
 

@@ -1,0 +1,1 @@
+"""Times Jumar beside other runtimes."""

@@ -1,0 +1,143 @@
+"""Small graphs in ONNX's text syntax: memory-bound patterns, and a sweep over the operator families."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from zoo.recipe import Recipe
+
+
+def graph(body: str, inputs: dict[str, Any], **constants: Any) -> Recipe:
+    """`body` computes y. A tuple stands for random floats of that shape, and a list for int64 values."""
+    rng = np.random.default_rng(0)
+
+    def array(spec: Any) -> Any:
+        if isinstance(spec, tuple):
+            return rng.standard_normal(spec, np.float32)
+        return spec(rng) if callable(spec) else np.asarray(spec, np.float32 if isinstance(spec, float) else None)
+
+    feeds: dict[str, Any] = {}
+
+    def save(path: Path) -> None:
+        feeds.update({name: array(spec) for name, spec in inputs.items()})
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> g () => () {{ {body} }}')
+        for name, value in feeds.items():
+            dtype = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, value.shape))
+        model.graph.initializer.extend(onnx.numpy_helper.from_array(array(v), name) for name, v in constants.items())
+        inferred = onnx.shape_inference.infer_shapes(model).graph.value_info
+        model.graph.output.extend(value for value in inferred if value.name == "y")
+        onnx.save(model, path)
+
+    return Recipe(save, lambda _: [feeds], atol=1e-3)
+
+
+def integers(high: int, *shape: int, dtype: type = np.int64) -> Any:
+    return lambda rng: rng.integers(0, high, shape).astype(dtype)
+
+
+def chain(length: int) -> str:
+    steps = ["Add({}, c)", "Relu({})", "Mul({}, c)"]
+    names = ["x", *(f"v{index}" for index in range(1, length)), "y"]
+    return " ".join(f"{names[i + 1]} = {steps[i % 3].format(names[i])}" for i in range(length))
+
+
+PATTERNS = {
+    "relu": graph("y = Relu(x)", {"x": (4,)}),
+    "relu-large": graph("y = Relu(x)", {"x": (2048, 2048)}),
+    "chain-600": graph(chain(600), {"x": (64,)}, c=0.99),
+    "elementwise-8": graph(
+        "a = Mul(x, c) b = Add(a, z) d = Relu(b) e = Mul(d, x) f = Sub(e, z) g = Abs(f) h = Add(g, c) y = Mul(h, d)",
+        {"x": (2048, 1024), "z": (2048, 1024)},
+        c=0.5,
+    ),
+    "rotary": graph(
+        "low, high = Split<axis=-1, num_outputs=2>(x) minus = Neg(high) turned = Concat<axis=-1>(minus, low)"
+        " a = Mul(x, cos) b = Mul(turned, sin) y = Add(a, b)",
+        {"x": (32, 512, 128)},
+        cos=(512, 128),
+        sin=(512, 128),
+    ),
+    "add-rms-norm": graph(
+        "s = Add(x, z) q = Mul(s, s) m = ReduceMean(q, last) e = Add(m, tiny) r = Sqrt(e) n = Div(s, r) y = Mul(n, w)",
+        {"x": (512, 2048), "z": (512, 2048)},
+        last=[-1],
+        tiny=1e-6,
+        w=(2048,),
+    ),
+    "image-720p": graph(
+        "f = Cast<to=1>(x) s = Sub(f, mean) n = Mul(s, scale) y = Transpose<perm=[0, 3, 1, 2]>(n)",
+        {"x": integers(256, 1, 720, 1280, 3, dtype=np.uint8)},
+        mean=(3,),
+        scale=(3,),
+    ),
+}
+
+
+def families(n: int, channels: int, side: int) -> dict[str, Recipe]:
+    """One operator of each family, on an n x n matrix or a square image."""
+    one, two, image = {"x": (n, n)}, {"x": (n, n), "z": (n, n)}, {"x": (1, channels, side, side)}
+    rows = integers(n, n)
+    same = "pads=[1, 1, 1, 1]"
+
+    def weights(*shape: int) -> Any:
+        return lambda rng: rng.standard_normal(shape, np.float32) / np.float32(np.sqrt(np.prod(shape[1:])))
+
+    def permutation(rng: Any) -> Any:
+        return rng.permutation(n)[:, None]
+
+    return {
+        "add": graph("y = Add(x, z)", two),
+        "broadcast": graph("y = Mul(x, z)", {"x": (n, 1), "z": (1, n)}),
+        "exp": graph("y = Exp(x)", one),
+        "tanh": graph("y = Tanh(x)", one),
+        "gelu": graph("y = Gelu(x)", one),
+        "pow": graph("a = Abs(x) y = Pow(a, c)", one, c=1.7),
+        "where": graph("m = Greater(x, z) y = Where(m, x, z)", two),
+        "cast": graph("y = Cast<to=10>(x)", one),
+        "integer": graph("a = Mul(x, x) y = Mod(a, c)", {"x": integers(1000, n, n)}, c=[7]),
+        "reduce-rows": graph("y = ReduceSum(x, axes)", one, axes=[1]),
+        "reduce-columns": graph("y = ReduceMax(x, axes)", one, axes=[0]),
+        "argmax": graph("y = ArgMax<axis=1>(x)", one),
+        "softmax": graph("y = Softmax(x)", one),
+        "layer-norm": graph("y = LayerNormalization(x, w, b)", one, w=(n,), b=(n,)),
+        "instance-norm": graph("y = InstanceNormalization(x, w, b)", image, w=(channels,), b=(channels,)),
+        "cumsum": graph("y = CumSum(x, axis)", one, axis=1),
+        "topk": graph("y, i = TopK(x, k)", one, k=[5]),
+        "transpose": graph("y = Transpose(x)", one),
+        "slice": graph("y = Slice(x, a, b, axes, steps)", one, a=[1], b=[n], axes=[1], steps=[2]),
+        "concat": graph("y = Concat<axis=1>(x, z)", two),
+        "pad": graph('y = Pad<mode="reflect">(x, pads)', one, pads=[2, 2, 2, 2]),
+        "tile": graph("y = Tile(x, times)", one, times=[2, 2]),
+        "gather": graph("y = Gather(x, i)", one | {"i": rows}),
+        "gather-elements": graph("y = GatherElements<axis=1>(x, i)", one | {"i": integers(n, n, n)}),
+        "scatter": graph("y = ScatterND(x, i, z)", two | {"i": permutation}),
+        "nonzero": graph("m = Greater(x, z) y = NonZero(m)", two),
+        "trilu": graph("y = Trilu(x)", one),
+        "quantize": graph("y, s, p = DynamicQuantizeLinear(x)", {"x": integers(256, n, n, dtype=np.float32)}),
+        "matmul": graph("y = MatMul(x, w)", one, w=weights(n, n)),
+        "matvec": graph("y = MatMul(x, w)", {"x": (1, n)}, w=weights(n, n)),
+        "matmul-integer": graph(
+            "y = MatMulInteger(x, w)", {"x": integers(100, n, n, dtype=np.uint8)}, w=integers(100, n, n, dtype=np.int8)
+        ),
+        "einsum": graph('y = Einsum<equation="bcij,bckj->bcik">(x, x)', image),
+        "conv": graph(f"y = Conv<{same}>(x, w)", image, w=weights(channels, channels, 3, 3)),
+        "conv-depthwise": graph(f"y = Conv<{same}, group={channels}>(x, w)", image, w=weights(channels, 1, 3, 3)),
+        "conv-transpose": graph("y = ConvTranspose<strides=[2, 2]>(x, w)", image, w=weights(channels, channels, 2, 2)),
+        "max-pool": graph(f"y = MaxPool<kernel_shape=[3, 3], strides=[2, 2], {same}>(x)", image),
+        "average-pool": graph(f"y = AveragePool<kernel_shape=[3, 3], {same}>(x)", image),
+        "resize": graph('y = Resize<mode="linear">(x, "", "", to)', image, to=[1, channels, 2 * side, 2 * side]),
+        "grid-sample": graph("y = GridSample(x, grid)", image | {"grid": (1, side, side, 2)}),
+        "gru": graph(
+            f"y = GRU<hidden_size={channels}>(x, w, r)",
+            {"x": (side, 8, channels)},
+            w=lambda rng: weights(3 * channels, channels)(rng)[None],
+            r=lambda rng: weights(3 * channels, channels)(rng)[None],
+        ),
+    }
+
+
+SWEEP = {f"{name}-small": recipe for name, recipe in families(16, 8, 8).items()}
+SWEEP |= {f"{name}-large": recipe for name, recipe in families(1024, 64, 112).items()}

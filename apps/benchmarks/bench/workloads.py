@@ -1,0 +1,55 @@
+"""What is timed: data sets of the zoo's models and of the small graphs, in named groups."""
+
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.graphs import PATTERNS, SWEEP
+from case_files import data_set
+from locations import GRAPHS, MODELS, ROOT
+from zoo.recipe import record
+
+RECIPES = PATTERNS | SWEEP
+
+
+@dataclass(frozen=True)
+class Workload:
+    case: Path
+    data_sets: Sequence[int] = (0,)
+
+    def model(self) -> Path:
+        return self.case / "model.onnx"
+
+    def data(self) -> list[Path]:
+        return [data_set(self.case, index) for index in self.data_sets]
+
+    def prepare(self) -> None:
+        if self.case.exists():
+            return
+        if self.case.parent == GRAPHS:
+            record(RECIPES[self.case.name], self.case)
+        else:
+            subprocess.run([ROOT / "scripts/zoo", "--no-check", self.case.name], check=True)
+
+
+def models(*names: str) -> dict[str, Workload]:
+    return {name: Workload(MODELS / name) for name in names}
+
+
+GROUPS = {
+    "dense": models("resnet18", "resnet50", "inception-v3", "convnext-tiny", "vit", "bert")
+    | {"minilm-512": Workload(MODELS / "minilm", [2])},
+    "light": models("mobilenetv3", "efficientnet-b0", "lstm", "piper") | {"minilm-16": Workload(MODELS / "minilm")},
+    "other": models("dinov2", "detr", "t5", "whisper-tiny", "wav2vec2", "forest", "mlp")
+    | {
+        "minilm-128": Workload(MODELS / "minilm", [1]),
+        "minilm-quantized": Workload(MODELS / "minilm-quantized", [1]),
+        "minilm-optimized": Workload(MODELS / "minilm-optimized", [1]),
+        "gpt2": Workload(MODELS / "gpt2", range(1, 32)),
+    },
+    "patterns": {name: Workload(GRAPHS / name) for name in PATTERNS},
+    "sweep-small": {name: Workload(GRAPHS / name) for name in SWEEP if name.endswith("-small")},
+    "sweep-large": {name: Workload(GRAPHS / name) for name in SWEEP if name.endswith("-large")},
+}
+WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}

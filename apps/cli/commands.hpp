@@ -1,0 +1,17 @@
+#pragma once
+
+#include "arguments.hpp"
+
+// Each returns the exit status, or throws.
+
+namespace jumar::cli {
+
+int demo(const Arguments& arguments);
+int run(const Arguments& arguments);
+int check(const Arguments& arguments);
+int bench(const Arguments& arguments);
+int compile(const Arguments& arguments);
+int explain(const Arguments& arguments);
+int devices(const Arguments& arguments);
+
+}  // namespace jumar::cli

@@ -1,0 +1,150 @@
+#include <CLI/CLI.hpp>
+#include <jumar/error.hpp>
+
+#include "commands.hpp"
+#include "console.hpp"
+
+namespace jumar::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+/// An option that may be repeated. It takes one value each time, so that it never swallows the model's path.
+CLI::Option* add_list(CLI::App& app, const char* name, std::vector<std::string>& values, const char* form,
+                      const char* help) {
+  return app.add_option(name, values, help)->allow_extra_args(false)->type_name(form);
+}
+
+void add_session_flags(CLI::App& app, SessionFlags& flags) {
+  app.option_defaults()->group("Session");
+  add_list(app, "--device", flags.devices, "LIST", "sim, sim:910b2, sim:310p3 or ascend[:N|:all]")->delimiter(',');
+  app.add_option("--device-memory", flags.device_memory, "Memory of each device, such as 512MiB")
+      ->transform(CLI::AsSizeValue(true).description(""))
+      ->type_name("BYTES");
+  app.add_option("--threads", flags.threads, "Default: the cores that this process may use")
+      ->check(CLI::Range(1, 4096).description(""));
+  app.add_option("--precision", flags.precision, "Default: the model's own types")
+      ->check(CLI::IsMember({"fp32", "bf16", "fp16"}));
+  add_list(app, "--fp32", flags.fp32_nodes, "NODE", "Keep this node in float32 under a lower precision");
+  app.add_option("--streams", flags.streams, "auto, per-engine, path-cover, cube-vector, dynamic or a count")
+      ->check((CLI::IsMember({"auto", "per-engine", "path-cover", "cube-vector", "dynamic"}) | CLI::Range(1, 64))
+                  .description(""));
+  app.add_flag("--no-fuse", flags.no_fuse, "Run each operator as a task of its own");
+  app.add_flag("--strict", flags.strict, "Make the simulated NPU check races and lifetimes");
+  app.add_option("--max-batch", flags.max_batch, "Merge up to this many queued requests")
+      ->check(CLI::Range(1, 1 << 20).description(""));
+  app.add_option("--options", flags.options_file, "Session and graph options, in YAML or JSON")->type_name("FILE");
+  add_list(app, "--set", flags.settings, "KEY=VALUE", "One option of such a file");
+  add_list(app, "--plugin", flags.plugins, "LIB", "A shared library of custom operators");
+  app.add_option("--cache-dir", flags.cache_dir, "Keep plans and packed weights here")->type_name("DIR");
+  app.add_option("--trace", flags.trace, "Write a Perfetto trace")->type_name("FILE");
+  app.add_option("--seed", flags.seed, "For generated inputs, and for the order of streams under --strict");
+  app.add_flag("-v,--verbose", flags.verbose, "Log compilations, guard misses and faults");
+}
+
+void add_model_flags(CLI::App& app, Arguments& arguments) {
+  InputFlags& flags = arguments.inputs;
+  app.add_option("MODEL", arguments.model, "An ONNX file")->required()->type_name("");
+  app.option_defaults()->group("Inputs (one with no file is generated)");
+  add_list(app, "-i,--input", flags.files, "NAME=FILE", "An .npy or .pb file; or FILE.npz alone, for all its arrays");
+  CLI::Option* data = add_list(app, "--data", flags.data_sets, "DIR", "A test_data_set_N folder of input_K.pb files");
+  if (app.get_name() != "bench") data->multi_option_policy(CLI::MultiOptionPolicy::Throw)->expected(1);
+  add_list(app, "--shape", flags.shapes, "NAME=1x3x8x8", "The shape of a generated input");
+  add_list(app, "--dim", flags.dims, "SYMBOL=N", "The size of a symbolic dimension (default 1)");
+  add_session_flags(app, arguments.session);
+}
+
+void add_tolerance_flags(CLI::App& app, ToleranceFlags& flags) {
+  const CLI::Validator not_negative = CLI::NonNegativeNumber.description("");
+  app.add_option("--rtol", flags.rtol, "Relative tolerance (1e-3)")->check(not_negative);
+  app.add_option("--atol", flags.atol, "Absolute tolerance (1e-5)")->check(not_negative);
+}
+
+using Command = int (*)(const Arguments&);
+
+void define_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
+  const auto add = [&](const char* name, Command command, const char* help, const std::string& examples) -> CLI::App& {
+    CLI::App& sub = *app.add_subcommand(name, help)->footer("Examples:\n" + examples);
+    sub.callback([&chosen, command] { chosen = command; });
+    sub.add_flag("--json", arguments.json, "Print one JSON object");
+    return sub;
+  };
+
+  CLI::App& demo_app = add("demo", demo, "Run a small built-in model, and show its slices, streams and events",
+                           "  jumar demo\n  jumar demo --device sim:310p3 --strict");
+  add_session_flags(demo_app, arguments.session);
+
+  CLI::App& run_app = add("run", run, "Run a model once, and summarise its outputs",
+                          "  jumar run model.onnx --dim batch=4\n  jumar run model.onnx -i image=cat.npy -o results");
+  run_app.add_option("-o,--output", arguments.output_folder, "Write output_<index>.npy here")->type_name("DIR");
+  add_model_flags(run_app, arguments);
+
+  CLI::App& check_app = add("check", check, "Run every ONNX test directory at or below each path",
+                            "  jumar check tests/cases\n  jumar check my_test --device sim:910b2 --strict --atol 1e-4");
+  check_app.add_option("PATH", arguments.paths, "Folders to search for model.onnx")->required()->type_name("");
+  add_tolerance_flags(check_app, arguments.tolerance);
+  add_session_flags(check_app, arguments.session);
+
+  CLI::App& bench_app = add("bench", bench, "Time requests through the public API",
+                            "  jumar bench model.onnx --dim sequence=128 --profile\n"
+                            "  jumar bench model.onnx --inflight 64 --max-batch 32");
+  bench_app.add_option("--seconds", arguments.seconds, "How long to time (3)")
+      ->check(CLI::Range(0.0, 1e6).description(""));
+  bench_app.add_option("--inflight", arguments.inflight, "Requests kept unfinished at once (1)")
+      ->check(CLI::Range(1, 1 << 20).description(""));
+  bench_app.add_flag("--profile", arguments.profile, "Rank nodes by measured time");
+  add_tolerance_flags(bench_app, arguments.tolerance);
+  add_model_flags(bench_app, arguments);
+
+  add_model_flags(add("compile", compile, "Compile into --cache-dir without running",
+                      "  jumar compile model.onnx --cache-dir cache --dim sequence=128"),
+                  arguments);
+
+  CLI::App& explain_app =
+      add("explain", explain, "Show the plan: slices, tasks, engines, streams and events",
+          "  jumar explain model.onnx --device sim:910b2\n  jumar explain model.onnx --html plan.html");
+  add_model_flags(explain_app, arguments);
+
+  add("devices", devices, "List devices, and say why one is unavailable", "  jumar devices --json");
+}
+
+int execute(Command command, const Arguments& arguments) {
+  try {
+    return command(arguments);
+  } catch (const UsageError& error) {
+    print_error("usage", error.what(), arguments.json);
+    return kWrongUsage;
+  } catch (const Error& error) {
+    print_error(name_of(error.code()), error.what(), arguments.json);
+  } catch (const std::bad_alloc&) {
+    print_error(name_of(ErrorCode::ResourceExhausted), "out of memory", arguments.json);
+  } catch (const std::exception& error) {
+    print_error(name_of(ErrorCode::InvalidArgument), error.what(), arguments.json);
+  }
+  return kFailure;
+}
+
+int parse_and_execute(int argc, char** argv) {
+  CLI::App app("Jumar runs ONNX models on Ascend NPUs, or on a simulated NPU that computes on the CPU.", "jumar");
+  app.get_formatter()->enable_footer_formatting(false);
+  app.set_version_flag("--version", "jumar " JUMAR_VERSION);
+  app.require_subcommand(0, 1);
+  Arguments arguments;
+  Command chosen = nullptr;
+  define_commands(app, arguments, chosen);
+  app.footer("Examples:\n  jumar demo\n  jumar run model.onnx -i image=cat.npy\n  jumar bench --help");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  if (chosen) return execute(chosen, arguments);
+  note(app.help());
+  return kWrongUsage;
+}
+
+}  // namespace
+}  // namespace jumar::cli
+
+int main(int argc, char** argv) { return jumar::cli::parse_and_execute(argc, argv); }

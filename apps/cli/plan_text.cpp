@@ -1,0 +1,47 @@
+#include "plan_text.hpp"
+
+#include <map>
+#include <set>
+
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+namespace jumar::cli {
+namespace {
+
+using Names = std::vector<std::string>;
+
+void print_slice(const Json& slice, size_t index) {
+  const Json& tasks = slice.at("tasks");
+  std::set<int> streams;
+  for (const Json& task : tasks) streams.insert(task.at("stream").get<int>());
+  std::map<int, std::vector<int>> waits;
+  for (const Json& event : slice.at("events")) waits[event.at("to")].push_back(event.at("from"));
+
+  print(fmt::format("slice {}: {}, {}, {}, {} of working memory", index, counted(tasks.size(), "task"),
+                    counted(streams.size(), "stream"), counted(slice.at("events").size(), "event"),
+                    format_bytes(slice.value("arena_bytes", 0.0))));
+  for (const std::string& guard : slice.value("guards", Names())) print("  guard: " + guard);
+  constexpr auto kRow = "  {:>4} {:>6}  {:8} {:>11}  {:26} {:24} {}";
+  if (!tasks.empty()) print(fmt::format(kRow, "task", "stream", "engine", "modelled us", "kernel", "output", "nodes"));
+  for (const Json& task : tasks) {
+    const int id = task.at("id");
+    std::string remarks = abridged(task.at("nodes"));
+    if (waits.contains(id)) remarks += fmt::format("  [event from task {}]", fmt::join(waits[id], ", "));
+    if (const std::string reason = task.value("fallback", ""); !reason.empty())
+      remarks += "  [on the host: " + reason + "]";
+    print(fmt::format(kRow, id, task.at("stream").get<int>(), task.value("engine", ""),
+                      fmt::format("{:.1f}", task.value("duration_us", 0.0)), task.value("op", ""),
+                      task.value("output", ""), remarks));
+  }
+}
+
+}  // namespace
+
+void print_plan(const Json& plan) {
+  size_t index = 0;
+  for (const Json& slice : plan.at("slices")) print_slice(slice, index++);
+  print(fmt::format("modelled time on the device: {:.1f} us", plan.at("modelled_us").get<double>()));
+}
+
+}  // namespace jumar::cli

@@ -1,0 +1,26 @@
+#include <nlohmann/json.hpp>
+
+#include "commands.hpp"
+#include "inputs.hpp"
+#include "outputs.hpp"
+#include "settings.hpp"
+
+namespace jumar::cli {
+
+int run(const Arguments& arguments) {
+  const OpenModel open(arguments);
+  const Inputs inputs = gather_inputs(open.graph, arguments);
+  const Outputs outputs = [&] {
+    const Progress progress("compiling and running");
+    return open.graph.run(inputs);
+  }();
+  if (!arguments.output_folder.empty()) write_outputs(arguments.output_folder, outputs);
+  if (arguments.json) {
+    print_json({{"outputs", summarise_outputs(open.graph.outputs(), outputs)}});
+  } else {
+    print_outputs(open.graph.outputs(), outputs);
+  }
+  return 0;
+}
+
+}  // namespace jumar::cli
