@@ -284,8 +284,7 @@ Tracer::Ids Tracer::iterate(const Node& node) {
   if (!goes_on) {
     for (size_t i = 0; i < stacked; ++i) {
       const int64_t axis = entry(op, "scan_output_axes", i);
-      const Attributes order = {
-          {"axis", axis}, {"reverse", entry(op, "scan_output_directions", i)}, {"empty_shape", Dims()}};
+      const Attributes order = {{"axis", axis}, {"reverse", entry(op, "scan_output_directions", i)}};
       state.push_back(
           add({has_rows ? ops::host_call(builder_, "StackRows", order, {sequences[i]},
                                          {{.dtype = sequences[i].dtype(), .sized = false}})[0]
