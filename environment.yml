@@ -23,6 +23,10 @@ dependencies:
   - xxhash
   - libboost-headers
   - openssl
+  - libzip
+  - libutf8proc
+  - re2
+  - leptonica
   # Python module
   - python=3.11
   - nanobind

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <complex>
+#include <memory>
+#include <vector>
+
+namespace jumar::hal::cpu {
+
+/// The forward discrete Fourier transform of one length, in O(n log n) for every length.
+class Fft {
+ public:
+  using Complex = std::complex<double>;
+
+  explicit Fft(int64_t length);
+
+  /// In place. `work` grows as needed, and may be kept for the next call.
+  void transform(Complex* data, std::vector<Complex>& work) const;
+
+ private:
+  /// Stockham's algorithm, for a length that has only small factors. `spare` has that length too.
+  void by_factors(Complex* data, Complex* spare) const;
+  /// Bluestein's algorithm: a convolution with a chirp, of a length that is a power of two.
+  void by_chirp(Complex* data, Complex* padded, Complex* spare) const;
+
+  int64_t length_;
+  std::vector<int> factors_;
+  std::vector<Complex> roots_;  // of unity; or the chirp, with `padded_`
+  std::shared_ptr<const Fft> padded_;
+  std::vector<Complex> chirp_spectrum_;
+};
+
+}  // namespace jumar::hal::cpu

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+
+// A tree ensemble as the "Forest" kernel reads it. Its lowering builds the tables as constants, and checks them.
+//   (x[N, F] in F32 or F64, nodes, I32 roots[trees], votes) -> F64[N, targets]
+
+namespace jumar::hal::cpu {
+
+/// Every kind of split is a test for a closed interval, so a walk needs no branch. A leaf leads only to itself.
+struct ForestNode {
+  enum Outcome : uint8_t { kOutside, kInside, kMissing };
+
+  /// Of a leaf, these hold the start and the end of its votes.
+  double low = 0;
+  double high = 0;
+  int32_t feature = 0;
+  int32_t next[3] = {};
+};
+
+struct ForestVote {
+  double weight = 0;
+  int64_t target = 0;
+};
+
+/// The "aggregate" attribute, numbered as in TreeEnsemble. A target that gets no vote is 0.
+enum class ForestAggregate : uint8_t { Average, Sum, Min, Max };
+
+}  // namespace jumar::hal::cpu

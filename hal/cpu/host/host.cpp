@@ -1,0 +1,44 @@
+#include "hal/cpu/host/host.hpp"
+
+#include "messages/host_function.hpp"
+
+namespace jumar::hal::cpu {
+namespace {
+
+KernelBody custom_body(const HostCall& call) {
+  return [call](const Operands& io) {
+    std::vector<Tensor> inputs;
+    std::vector<Tensor> outputs(io.output_count());
+    for (size_t i = 0; i < io.input_count(); ++i) inputs.push_back(io.input(i));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (!io.output_type(i).boxed()) outputs[i] = io.output(i);
+    }
+    call.custom->run(inputs, call.attributes, outputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Type& type = io.output_type(i);
+      const Tensor& given = outputs[i];
+      if (given.dtype() != type.dtype || !given.has_data() || (type.sized && given.shape() != evaluate(type.shape))) {
+        fail(ErrorCode::InvalidArgument, "custom operator {} gave {} as output {}, which it declared as {}", call.name,
+             given.describe(), i, type.describe());
+      }
+      // The function may have handed back an input, which lies in the arena.
+      io.set_output(i, type.boxed() && given.storage().use_count() == 0 ? given.clone() : given);
+    }
+  };
+}
+
+}  // namespace
+
+CpuKernelPtr prepare_host_call(const Kernel& kernel, int /*threads*/) {
+  const auto& call = std::get<HostCall>(kernel.op);
+  if (call.custom) return make_kernel(kernel, custom_body(call));
+  for (const auto family : {sequence_kernels, string_kernels, lookup_kernels, selection_kernels, sampling_kernels,
+                            image_kernels, signal_kernels, random_kernels, learning_kernels}) {
+    for (const HostKernel& entry : family()) {
+      if (entry.name == call.name) return make_kernel(kernel, entry.run ? entry.run : entry.prepare(kernel));
+    }
+  }
+  fail(ErrorCode::Unsupported, "the host has no kernel named {}", call.name);
+}
+
+}  // namespace jumar::hal::cpu

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "hal/cpu/plain/elements.hpp"
+#include "hal/cpu/plain/operands.hpp"
+
+// The kernels that a HostCall names. Its lowering has checked ranks, types and attributes; a kernel checks what depends
+// on data.
+
+namespace jumar::hal::cpu {
+
+struct HostKernel {
+  std::string_view name;
+  /// One of these is set: `prepare` where work can be done once for all runs.
+  void (*run)(const Operands&) = nullptr;
+  KernelBody (*prepare)(const Kernel&) = nullptr;
+};
+
+using HostKernels = std::vector<HostKernel>;
+
+HostKernels sequence_kernels();
+HostKernels string_kernels();
+HostKernels lookup_kernels();
+HostKernels selection_kernels();
+HostKernels sampling_kernels();
+HostKernels image_kernels();
+HostKernels signal_kernels();
+HostKernels random_kernels();
+HostKernels learning_kernels();
+
+/// Between any two types, strings among them.
+Tensor cast_any(const Tensor& x, DType dtype);
+
+}  // namespace jumar::hal::cpu

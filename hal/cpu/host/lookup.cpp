@@ -1,0 +1,192 @@
+#include <numeric>
+#include <unordered_map>
+
+#include "hal/cpu/host/host.hpp"
+
+namespace jumar::hal::cpu {
+namespace {
+
+/// Finds elements among the keys of a tensor of any type. Of equal keys the last counts, and NaN finds NaN.
+class Vocabulary {
+ public:
+  explicit Vocabulary(Tensor keys) : keys_(std::move(keys)) {
+    for (int64_t i = 0; i < size(); ++i) {
+      if (keys_.dtype() == DType::String) {
+        texts_[keys_.string_at(i)] = i;
+      } else {
+        numbers_[number_key(keys_, i)] = i;
+      }
+    }
+  }
+
+  int64_t size() const { return keys_.size(); }
+
+  /// The index of the key, or size() if there is none.
+  int64_t find(const Tensor& x, int64_t index) const {
+    auto find_in = [&](const auto& table, auto key) {
+      const auto found = table.find(key);
+      return found == table.end() ? size() : found->second;
+    };
+    return x.dtype() == DType::String ? find_in(texts_, x.string_at(index)) : find_in(numbers_, number_key(x, index));
+  }
+
+ private:
+  static uint64_t number_key(const Tensor& x, int64_t index) {
+    uint64_t key = 0;
+    order_keys(x, index, 1, 1, &key);
+    return key;
+  }
+
+  Tensor keys_;
+  std::unordered_map<std::string_view, int64_t> texts_;
+  std::unordered_map<uint64_t, int64_t> numbers_;
+};
+
+KernelBody lookup(const Kernel& kernel) {
+  return [vocabulary = Vocabulary(attribute_of<Tensor>(kernel, "keys"))](const Operands& io) {
+    const Tensor x = io.input(0);
+    int64_t* indices = data_of<int64_t>(io.output(0));
+    io.for_ranges(x.size(), 20, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) indices[i] = vocabulary.find(x, i);
+    });
+  };
+}
+
+/// The n-grams of a TfIdfVectorizer, as a trie over the indices of their tokens.
+class Ngrams {
+ public:
+  explicit Ngrams(const Kernel& kernel) : tokens_(attribute_of<Tensor>(kernel, "pool")) {
+    const auto& pool = attribute_of<Tensor>(kernel, "pool");
+    const auto& starts = attribute_of<Dims>(kernel, "ngram_counts");
+    auto column = attribute_of<Dims>(kernel, "ngram_indexes").begin();
+    for (int64_t n = 1; n <= std::ssize(starts); ++n) {
+      const int64_t end = n < std::ssize(starts) ? starts[n] : pool.size();
+      for (int64_t first = starts[n - 1]; first < end; first += n) {
+        int64_t node = 0;
+        for (int64_t i = first; i < first + n; ++i) {
+          node = edges_.try_emplace(edge(node, tokens_.find(pool, i)), std::ssize(edges_) + 1).first->second;
+        }
+        columns_.resize(edges_.size() + 1, -1);
+        columns_[node] = *column++;
+      }
+    }
+  }
+
+  const Vocabulary& tokens() const { return tokens_; }
+
+  /// Counts each n-gram of `shortest` to `longest` tokens that begins at `first` and takes every `step`th token.
+  void count(std::span<const int64_t> row, int64_t first, int64_t step, int64_t shortest, int64_t longest,
+             float* counts) const {
+    int64_t node = 0;
+    for (int64_t n = 1, i = first; n <= longest && i < std::ssize(row); ++n, i += step) {
+      const auto next = edges_.find(edge(node, row[i]));
+      if (next == edges_.end()) return;
+      node = next->second;
+      if (n >= shortest && columns_[node] >= 0) ++counts[columns_[node]];
+    }
+  }
+
+ private:
+  int64_t edge(int64_t node, int64_t token) const { return node * (tokens_.size() + 1) + token; }
+
+  Vocabulary tokens_;
+  std::unordered_map<int64_t, int64_t> edges_;
+  Dims columns_;  // of the n-gram that ends at each node, or -1
+};
+
+/// (tokens[N, C]) -> counts[N, columns]
+KernelBody count_ngrams(const Kernel& kernel) {
+  return [ngrams = Ngrams(kernel)](const Operands& io) {
+    const Tensor x = io.input(0);
+    const Tensor counts = io.output(0);
+    const int64_t length = x.shape()[1];
+    const int64_t shortest = io.integer("min_gram_length");
+    const int64_t longest = io.integer("max_gram_length");
+    const int64_t steps = std::min(io.integer("max_skip_count"), length) + 1;
+    std::ranges::fill(counts.values<float>(), 0.0F);
+    io.for_ranges(x.shape()[0], 20.0 * length * steps, [&](int64_t begin, int64_t end) {
+      Dims row(length);
+      for (int64_t n = begin; n < end; ++n) {
+        for (int64_t i = 0; i < length; ++i) row[i] = ngrams.tokens().find(x, n * length + i);
+        for (int64_t step = 1; step <= steps; ++step) {
+          // A single token skips nothing, so it counts once.
+          const int64_t least = step == 1 ? shortest : std::max<int64_t>(shortest, 2);
+          for (int64_t i = 0; i < length; ++i) {
+            ngrams.count(row, i, step, least, longest, data_of<float>(counts) + n * counts.shape()[1]);
+          }
+        }
+      }
+    });
+  };
+}
+
+/// A map's keys, and its values in `dtype`.
+std::pair<Tensor, Tensor> entries_of(const Value& map, DType key_type, DType dtype) {
+  if (map.items.size() != 2 || map.items[0].tensor.size() != map.items[1].tensor.size()) {
+    fail(ErrorCode::InvalidArgument, "a map must hold a tensor of keys and one of as many values");
+  }
+  const Tensor& keys = map.items[0].tensor;
+  if (keys.size() > 0 && (keys.dtype() == DType::String) != (key_type == DType::String)) {
+    fail(ErrorCode::InvalidArgument, "the map's keys are {}, not {}", name_of(keys.dtype()), name_of(key_type));
+  }
+  return {keys, cast_any(map.items[1].tensor, dtype)};
+}
+
+/// [1, N] of `values` at `sources`. Where that is -1, it holds `missing`.
+Tensor row_of(const Tensor& values, const Dims& sources, const Tensor& missing) {
+  TensorWriter writer(values.dtype(), {1, std::ssize(sources)});
+  for (const int64_t source : sources) source < 0 ? writer.append(missing, 0, 1) : writer.append(values, source, 1);
+  return writer.finish();
+}
+
+KernelBody vectorize_map(const Kernel& kernel) {
+  return [vocabulary = Vocabulary(attribute_of<Tensor>(kernel, "keys"))](const Operands& io) {
+    const DType dtype = io.output_type(0).dtype;
+    const auto [keys, values] = entries_of(io.boxed_input(0), io.attribute<Tensor>("keys").dtype(), dtype);
+    Dims sources(vocabulary.size() + 1, -1);
+    for (int64_t i = 0; i < keys.size(); ++i) sources[vocabulary.find(keys, i)] = i;
+    sources.pop_back();
+    io.set_output(0, row_of(values, sources, Tensor::zeros(dtype, {})));
+  };
+}
+
+/// The values in the order of their keys; or, if the output is sized, each at the index that is its key.
+void cast_map(const Operands& io) {
+  const Type& type = io.output_type(0);
+  const auto [keys, values] = entries_of(io.boxed_input(0), DType::I64, type.dtype);
+  Dims sources(type.sized ? type.shape[1].value() : keys.size(), -1);
+  if (type.sized) {
+    for (int64_t i = 0; i < keys.size(); ++i) {
+      const int64_t key = keys.integer_at(i);
+      if (key < 0) fail(ErrorCode::InvalidArgument, "the map's key {} is negative", key);
+      if (key < std::ssize(sources)) sources[key] = i;
+    }
+  } else {
+    std::iota(sources.begin(), sources.end(), 0);
+    std::ranges::sort(sources, {}, [&](int64_t i) { return keys.integer_at(i); });
+  }
+  io.set_output(0, row_of(values, sources, cast_any(Tensor::zeros(DType::I64, {}), type.dtype)));
+}
+
+/// (scores[N, C]) -> N maps.
+void zip_map(const Operands& io) {
+  const Tensor scores = io.input(0);
+  const Tensor keys = io.attribute<Tensor>("keys").clone();
+  Value maps(ValueKind::Sequence, {});
+  for (int64_t row = 0; row < scores.shape()[0]; ++row) {
+    maps.items.push_back({ValueKind::Map, {keys, take(scores, 0, {&row, 1}).reshaped(keys.shape())}});
+  }
+  io.set_output(0, std::move(maps));
+}
+
+}  // namespace
+
+HostKernels lookup_kernels() {
+  return {{.name = "Lookup", .prepare = lookup},
+          {.name = "CountNgrams", .prepare = count_ngrams},
+          {.name = "DictVectorizer", .prepare = vectorize_map},
+          {"CastMap", cast_map},
+          {"ZipMap", zip_map}};
+}
+
+}  // namespace jumar::hal::cpu

@@ -1,0 +1,152 @@
+#include <numeric>
+
+#include "hal/cpu/host/host.hpp"
+
+namespace jumar::hal::cpu {
+namespace {
+
+/// `value` in a form that may outlive the run. Only bytes that are borrowed, from the arena or the caller, are copied.
+Value kept(Value value) {
+  if (value.kind == ValueKind::Tensor && value.tensor.storage().use_count() == 0) return value.tensor.clone();
+  for (Value& item : value.items) item = kept(std::move(item));
+  return value;
+}
+
+Value kept_input(const Operands& io, size_t index) {
+  return kept(io.input_type(index).boxed() ? io.boxed_input(index) : io.input(index));
+}
+
+std::vector<Value> kept_inputs(const Operands& io) {
+  std::vector<Value> values;
+  for (size_t i = 0; i < io.input_count(); ++i) values.push_back(kept_input(io, i));
+  return values;
+}
+
+/// The position in input `index`, or else the last, among `places` in a sequence of `length`.
+int64_t position_of(const Operands& io, size_t index, int64_t length, int64_t places) {
+  const int64_t position = index < io.input_count() ? io.input(index).integer_at(0) : places - 1;
+  if (position < -length || position >= places) {
+    fail(ErrorCode::InvalidArgument, "position {} is out of range for a sequence of {}", position, length);
+  }
+  return position < 0 ? position + length : position;
+}
+
+void construct(const Operands& io) { io.set_output(0, {ValueKind::Sequence, kept_inputs(io)}); }
+
+void optional(const Operands& io) { io.set_output(0, {ValueKind::Optional, kept_inputs(io)}); }
+
+void optional_value(const Operands& io) {
+  const Value& value = io.boxed_input(0).items.at(0);
+  io.set_output(0, io.output_type(0).boxed() ? kept(value) : value);
+}
+
+void insert(const Operands& io) {
+  const std::vector<Value>& items = io.boxed_input(0).items;
+  const int64_t position = position_of(io, 2, std::ssize(items), std::ssize(items) + 1);
+  Value sequence(ValueKind::Sequence, {});
+  sequence.items.reserve(items.size() + 1);
+  for (const Value& item : items) sequence.items.push_back(kept(item));
+  sequence.items.insert(sequence.items.begin() + position, kept_input(io, 1));
+  io.set_output(0, std::move(sequence));
+}
+
+void erase(const Operands& io) {
+  Value sequence = kept_input(io, 0);
+  const int64_t length = std::ssize(sequence.items);
+  sequence.items.erase(sequence.items.begin() + position_of(io, 1, length, length));
+  io.set_output(0, std::move(sequence));
+}
+
+void at(const Operands& io) {
+  const std::vector<Value>& items = io.boxed_input(0).items;
+  io.set_output(0, kept(items[position_of(io, 1, std::ssize(items), std::ssize(items))]));
+}
+
+void length(const Operands& io) { *data_of<int64_t>(io.output(0)) = std::ssize(io.boxed_input(0).items); }
+
+int checked_axis(int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank) fail(ErrorCode::InvalidArgument, "axis {} is out of range for rank {}", axis, rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+Tensor join(const std::vector<Value>& items, int64_t given_axis, bool new_axis, bool reverse) {
+  if (items.empty()) fail(ErrorCode::InvalidArgument, "cannot concatenate an empty sequence");
+  const Tensor& first = items.front().tensor;
+  const int axis = checked_axis(given_axis, first.rank() + new_axis);
+  Dims shape = first.shape();
+  int64_t total = 0;
+  for (const Value& item : items) {
+    const Tensor& part = item.tensor;
+    if (!new_axis && part.rank() == first.rank()) shape[axis] = part.shape()[axis];
+    if (part.shape() != shape || part.dtype() != first.dtype()) {
+      fail(ErrorCode::InvalidArgument, "cannot join {} and {} on axis {}", first.describe(), part.describe(), axis);
+    }
+    total += new_axis ? 1 : shape[axis];
+  }
+  if (new_axis) shape.insert(shape.begin() + axis, 1);
+  shape[axis] = total;
+
+  TensorWriter writer(first.dtype(), shape);
+  const int64_t rows = element_count(shape) == 0 ? 0 : AxisSplit(shape, axis).outer;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (size_t i = 0; i < items.size(); ++i) {
+      const Tensor& part = items[reverse ? items.size() - 1 - i : i].tensor;
+      writer.append(part, row * (part.size() / rows), part.size() / rows);
+    }
+  }
+  return writer.finish();
+}
+
+void concat(const Operands& io) {
+  io.set_output(0, join(io.boxed_input(0).items, io.integer("axis"), io.integer("new_axis"), false));
+}
+
+void stack_rows(const Operands& io) {
+  io.set_output(0, join(io.boxed_input(0).items, io.integer("axis"), true, io.integer("reverse")));
+}
+
+/// (x, split): one length for every part but the last, or a list of all lengths.
+void split(const Operands& io) {
+  const Tensor x = io.input(0);
+  const Tensor given = converted(io.input(1), DType::I64);
+  const int axis = static_cast<int>(io.integer("axis"));
+  const AxisSplit around(x.shape(), axis);
+  Dims lengths(data_of<int64_t>(given), data_of<int64_t>(given) + given.size());
+  if (given.rank() == 0) {
+    const int64_t each = lengths[0];
+    if (each <= 0) fail(ErrorCode::InvalidArgument, "split must be positive, not {}", each);
+    lengths.assign(around.length / each, each);
+    if (around.length % each != 0) lengths.push_back(around.length % each);
+  }
+  const bool in_range = std::ranges::all_of(lengths, [&](int64_t n) { return n >= 0 && n <= around.length; });
+  if (!in_range || std::accumulate(lengths.begin(), lengths.end(), uint64_t{0}) != around.length) {
+    fail(ErrorCode::InvalidArgument, "the lengths in split do not add up to the axis's size, {}", around.length);
+  }
+
+  Value sequence(ValueKind::Sequence, {});
+  int64_t start = 0;
+  for (const int64_t part : lengths) {
+    Dims shape = x.shape();
+    shape[axis] = part;
+    if (!io.integer("keepdims")) shape.erase(shape.begin() + axis);
+    TensorWriter writer(x.dtype(), shape);
+    for (int64_t row = 0; row < around.outer && x.size() > 0; ++row) {
+      writer.append(x, (row * around.length + start) * around.inner, part * around.inner);
+    }
+    sequence.items.emplace_back(writer.finish());
+    start += part;
+  }
+  io.set_output(0, std::move(sequence));
+}
+
+}  // namespace
+
+HostKernels sequence_kernels() {
+  return {{"SequenceConstruct", construct}, {"SequenceInsert", insert},
+          {"SequenceErase", erase},         {"SequenceAt", at},
+          {"SequenceLength", length},       {"ConcatFromSequence", concat},
+          {"StackRows", stack_rows},        {"SplitToSequence", split},
+          {"Optional", optional},           {"OptionalValue", optional_value}};
+}
+
+}  // namespace jumar::hal::cpu

@@ -1,0 +1,122 @@
+#include "hal/cpu/plain/elements.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "messages/fail.hpp"
+#include "messages/numeric.hpp"
+
+namespace jumar::hal::cpu {
+namespace {
+
+constexpr uint64_t kSignBit = uint64_t{1} << 63;
+
+uint64_t order_key(double value) {
+  if (std::isnan(value)) return UINT64_MAX;
+  const auto bits = std::bit_cast<uint64_t>(value + 0.0);
+  return bits ^ (static_cast<uint64_t>(static_cast<int64_t>(bits) >> 63) | kSignBit);
+}
+
+/// Packed types leave spare bits in their last byte, which must not hold what the memory held before.
+void clear_last_byte(const Tensor& x) {
+  if (x.size() > 0 && bits_of(x.dtype()) < 8) x.data()[x.byte_size() - 1] = {};
+}
+
+}  // namespace
+
+void convert(const Tensor& from, const Tensor& to) {
+  JUMAR_ASSERT(from.size() == to.size());
+  const DType source = from.dtype();
+  const DType target = to.dtype();
+  const int64_t size = from.size();
+  clear_last_byte(to);
+  if (source == target) {
+    copy_elements(from, 0, to, 0, size);
+  } else if (source == DType::F32 && target == DType::F64) {
+    std::copy_n(data_of<float>(from), size, data_of<double>(to));
+  } else if (source == DType::F64 && target == DType::F32) {
+    std::copy_n(data_of<double>(from), size, data_of<float>(to));
+  } else if (is_float(source) || is_float(target)) {
+    for (int64_t i = 0; i < size; ++i) store_number(target, to.data(), i, load_number(source, from.data(), i));
+  } else {
+    for (int64_t i = 0; i < size; ++i) store_integer(target, to.data(), i, load_integer(source, from.data(), i));
+  }
+}
+
+Tensor converted(const Tensor& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  Tensor result(dtype, x.shape());
+  convert(x, result);
+  return result;
+}
+
+void copy_elements(const Tensor& from, int64_t first, const Tensor& to, int64_t at, int64_t count) {
+  if (count == 0) return;
+  const int bits = bits_of(from.dtype());
+  if (bits >= 8) {
+    std::memcpy(to.data() + at * (bits / 8), from.data() + first * (bits / 8), count * (bits / 8));
+    return;
+  }
+  const DType raw = bits == 4 ? DType::U4 : DType::U2;
+  for (int64_t i = 0; i < count; ++i) store_integer(raw, to.data(), at + i, load_integer(raw, from.data(), first + i));
+}
+
+DType real_type_for(DType dtype) { return dtype == DType::F32 || bits_of(dtype) <= 16 ? DType::F32 : DType::F64; }
+
+DType ring_type_for(DType dtype) {
+  if (is_float(dtype)) return real_type_for(dtype);
+  return bits_of(dtype) >= 32 ? dtype : DType::I32;
+}
+
+void order_keys(const Tensor& x, int64_t first, int64_t step, int64_t count, uint64_t* keys) {
+  const DType dtype = x.dtype();
+  if (dtype == DType::F32) {
+    const float* values = data_of<float>(x) + first;
+    for (int64_t i = 0; i < count; ++i) keys[i] = order_key(values[i * step]);
+  } else if (is_float(dtype)) {
+    for (int64_t i = 0; i < count; ++i) keys[i] = order_key(load_number(dtype, x.data(), first + i * step));
+  } else {
+    const uint64_t bias = dtype == DType::U64 ? 0 : kSignBit;
+    for (int64_t i = 0; i < count; ++i) keys[i] = load_integer(dtype, x.data(), first + i * step) ^ bias;
+  }
+}
+
+AxisSplit::AxisSplit(const Dims& shape, int axis)
+    : outer(element_count(std::span(shape).first(axis))),
+      length(shape[axis]),
+      inner(element_count(std::span(shape).subspan(axis + 1))) {}
+
+TensorWriter::TensorWriter(DType dtype, Dims shape) : result_(dtype, std::move(shape)) {
+  if (dtype != DType::String) clear_last_byte(result_);
+}
+
+void TensorWriter::append(const Tensor& from, int64_t first, int64_t count) {
+  JUMAR_ASSERT(from.dtype() == result_.dtype() && written_ + count <= result_.size());
+  if (from.dtype() == DType::String) {
+    for (int64_t i = 0; i < count; ++i) strings_.emplace_back(from.string_at(first + i));
+  } else {
+    copy_elements(from, first, result_, written_, count);
+  }
+  written_ += count;
+}
+
+Tensor TensorWriter::finish() const {
+  JUMAR_ASSERT(written_ == result_.size());
+  return result_.dtype() == DType::String ? Tensor::of_strings(result_.shape(), strings_) : result_;
+}
+
+Tensor take(const Tensor& x, int axis, std::span<const int64_t> indices) {
+  const AxisSplit split(x.shape(), axis);
+  Dims shape = x.shape();
+  shape[axis] = std::ssize(indices);
+  TensorWriter writer(x.dtype(), shape);
+  if (element_count(shape) == 0) return writer.finish();
+  for (int64_t outer = 0; outer < split.outer; ++outer) {
+    for (const int64_t index : indices) writer.append(x, (outer * split.length + index) * split.inner, split.inner);
+  }
+  return writer.finish();
+}
+
+}  // namespace jumar::hal::cpu
