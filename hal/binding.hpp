@@ -30,6 +30,9 @@ struct Step {
 
 /// A plan with its weights on a device.
 struct ResidentPlan {
+  ResidentPlan(std::shared_ptr<Device> device, std::shared_ptr<const Plan> plan);
+  ~ResidentPlan();
+
   std::shared_ptr<Device> device;
   std::shared_ptr<const Plan> plan;
   std::vector<Value> constants;  // for each constant buffer, on its side

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -42,6 +43,8 @@ class Stream {
   virtual void wait(Event& event) = 0;
   /// Calls `done` once all that came before has ended, failed or not. `done` must only post a message.
   virtual void notify(Job done) = 0;
+  /// The first failure of a copy() or wait() since the last call. Ask once notify() has answered.
+  virtual std::optional<Error> take_error() = 0;
 };
 
 /// A kernel that a back end has prepared for fixed sizes.
@@ -99,6 +102,11 @@ class Device : public std::enable_shared_from_this<Device> {
   // For LoadedPlan and Launch.
 
   virtual std::shared_ptr<const PreparedKernel> prepare(const Kernel& kernel, Side side) = 0;
+  /// An idle event, or a new one.
+  std::shared_ptr<Event> borrow_event();
+  void give_back(std::shared_ptr<Event> event);
+  /// False where the device reads weights in the host's memory.
+  virtual bool keeps_memory_apart() const = 0;
   /// Copies to the device's side, and blocks meanwhile.
   virtual void upload(void* to, const void* from, size_t bytes) = 0;
 
@@ -111,6 +119,8 @@ class Device : public std::enable_shared_from_this<Device> {
   Executor& executor_;
   std::shared_ptr<DeviceMemory> memory_;
   std::unique_ptr<KernelCache> kernels_;
+  std::mutex events_mutex_;
+  std::vector<std::shared_ptr<Event>> idle_events_;
 };
 
 /// `executor` must outlive the work that is submitted. Throws Unavailable with what is missing. For Ascend it blocks.

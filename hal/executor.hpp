@@ -40,8 +40,10 @@ class Executor {
 
   /// A short job that never blocks, such as an actor's turn. Posted from a job, it follows on the same thread.
   virtual void post(Job job) = 0;
-  /// A job that may take long or block, such as a compilation or a host's callback, on a thread apart from the others.
+  /// A job that may take long or block, such as a compilation, on a thread apart from the others.
   virtual void post_slow(Job job) = 0;
+  /// A host's callback. They run one at a time, in order, on a thread of their own.
+  virtual void post_callback(Job job) = 0;
 
   /// The time since the executor was made.
   virtual Duration now() const = 0;

@@ -40,6 +40,12 @@ class Launch {
   void* address(const Location& location) const { return location.resolve(bases_.data()); }
   Event& event(int index) const { return *events_[index]; }
   const std::atomic<bool>& stop_flag() const { return stop_; }
+  /// Calls `wake` when the launch is stopped, or at once if it has been.
+  void on_stop(Job wake);
+  /// Counts the submissions that streams hold, so that end() can tell that it came too early.
+  void add_queued(int change) { queued_.fetch_add(change, std::memory_order_acq_rel); }
+  /// What the back end keeps until end().
+  std::shared_ptr<void>& attachment() { return attachment_; }
 
  private:
   void acquire(std::span<const Value> inputs, std::span<const Value> into);
@@ -53,6 +59,9 @@ class Launch {
   std::atomic<bool> stop_ = false;
   mutable std::mutex mutex_;
   std::optional<Error> error_;
+  std::shared_ptr<void> attachment_;
+  std::vector<Job> on_stop_;
+  std::atomic<int> queued_ = 0;
 };
 
 /// How the issuers of a launch's streams tell each other of records, which are numbered below ResidentPlan::records.

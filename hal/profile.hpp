@@ -30,6 +30,7 @@ struct DeviceLimits {
 struct Timing {
   int cube_cores = 0;
   int vector_cores = 0;
+  bool combined_cores = false;  // vector kernels occupy the cube cores
   double cube_fp16_tflops = 0;
   double cube_fp32_tflops = 0;
   double cube_efficiency = 1;
@@ -63,6 +64,9 @@ struct Profile {
 /// A built-in profile, or one from a JSON file if `name` ends in ".json". Throws NotFound with the names that exist.
 Profile load_profile(std::string_view name, int threads);
 std::vector<std::string> profile_names();
+
+/// The NPU engine that would run `op`; "host" where none would.
+std::string_view natural_engine(const Op& op);
 
 /// Why `engine` cannot run a bound kernel; empty if it can. "local" takes Reshape only, and "host" all but collectives.
 /// On a real device, ask Device::refusal instead.

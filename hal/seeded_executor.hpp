@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "hal/executor.hpp"
+#include "hal/ring.hpp"
 #include "hal/timer_queue.hpp"
 
 namespace jumar::hal {
@@ -27,6 +28,7 @@ class SeededExecutor final : public Executor {
 
   void post(Job job) override { ready_.push_back(std::move(job)); }
   void post_slow(Job job) override { (stalled_ ? withheld_ : ready_).push_back(std::move(job)); }
+  void post_callback(Job job) override;
   Duration now() const override { return now_; }
   TimerId after(Duration delay, Job job) override;
   bool cancel(TimerId timer) override;
@@ -38,10 +40,13 @@ class SeededExecutor final : public Executor {
   void yield(Duration modelled, Job rest) override { working_.emplace(now_ + modelled, std::move(rest)); }
 
  private:
+  void advance_to(Duration time);
+
   uint64_t state_;
   Duration now_{0};
   std::vector<Job> ready_;
   std::vector<Job> withheld_;
+  Ring<Job> callbacks_;
   bool stalled_ = false;
   std::multimap<Duration, Job> working_;
   TimerQueue timers_;

@@ -37,14 +37,17 @@ class Faults {
 
   /// Whether a fault strikes now. `works_for` says if the kernel at hand works for a node.
   bool strikes(Fault::Kind kind, const std::function<bool(const std::string&)>& works_for = {});
-  /// Calls `resume` at the next clear().
-  void on_clear(Job resume);
+  /// How often clear() was called.
+  int clears() const;
+  /// Calls `resume` at the next clear(), and returns true, unless there were more than `clears` already.
+  bool await_clear(int clears, Job resume);
 
  private:
   mutable std::mutex mutex_;
   std::vector<Fault> pending_;
   std::vector<Job> hung_;
   int struck_ = 0;
+  int clears_ = 0;
 };
 
 }  // namespace jumar::hal

@@ -1,0 +1,151 @@
+#include "hal/launch.hpp"
+
+#include "hal/memory.hpp"
+#include "messages/fail.hpp"
+
+namespace jumar::hal {
+namespace {
+
+/// Smaller outputs come from malloc, which is as quick as a pool. Larger ones would be paged in anew each time.
+constexpr size_t kPooledOutputBytes = size_t{64} << 10;
+
+Tensor make_output(Device& device, DType dtype, const Dims& shape) {
+  const size_t bytes = byte_count(dtype, element_count(shape));
+  return bytes < kPooledOutputBytes ? Tensor(dtype, shape) : Tensor(dtype, shape, device.allocate(bytes, Side::Host));
+}
+
+void* address_of(const Type& type, const Value& value) {
+  if (type.boxed()) return const_cast<Value*>(&value);
+  return value.tensor.data();
+}
+
+}  // namespace
+
+void Launch::begin(std::shared_ptr<const Binding> binding, std::span<const Value> inputs, std::span<const Value> into) {
+  JUMAR_ASSERT(!binding_ && inputs.size() == binding->plan().inputs.size());
+  binding_ = std::move(binding);
+  stop_.store(false, std::memory_order_relaxed);
+  error_.reset();
+  try {
+    acquire(inputs, into);
+  } catch (...) {
+    end();
+    throw;
+  }
+}
+
+void Launch::acquire(std::span<const Value> inputs, std::span<const Value> into) {
+  const Plan& plan = binding_->plan();
+  const Layout& layout = binding_->layout();
+  Device& device = *binding_->resident().device;
+  bases_.resize(layout.bases());
+  for (const Side side : {Side::Host, Side::Device}) {
+    Block& arena = arenas_[static_cast<int>(side)] = device.memory().arena(layout.arena_bytes(side), side);
+    bases_[Layout::arena_base(side)] = arena.data();
+  }
+  boxes_.resize(layout.boxes());
+  bases_[Layout::kBoxes] = boxes_.data();
+  for (int i = 0; i < std::ssize(inputs); ++i) bases_[Layout::input_base(i)] = address_of(plan.inputs[i], inputs[i]);
+
+  outputs_.resize(plan.outputs.size());
+  for (int i = 0; i < std::ssize(outputs_); ++i) {
+    const Type& type = plan.outputs[i];
+    const Dims& shape = binding_->output_shape(i);
+    if (!type.boxed() && i < std::ssize(into) && into[i].tensor.dtype() != DType::Undefined) {
+      const Tensor& given = into[i].tensor;
+      if (given.dtype() != type.dtype || given.shape() != shape || !given.has_data()) {
+        jumar::fail(ErrorCode::InvalidArgument, "an output is {}, but the buffer given for it is {}",
+                    Tensor(type.dtype, shape, nullptr).describe(), given.describe());
+      }
+      outputs_[i] = into[i];
+    } else if (!type.boxed()) {
+      outputs_[i].tensor = make_output(device, type.dtype, shape);
+    }
+    bases_[layout.output_base(i)] = address_of(type, outputs_[i]);
+  }
+  while (std::ssize(events_) < plan.events) events_.push_back(device.borrow_event());
+}
+
+void Launch::end() {
+  if (!binding_) return;
+  if (queued_.load(std::memory_order_acquire) != 0) {
+    jumar::fail(ErrorCode::Internal, "use after free: a request's memory was released while a stream held its work");
+  }
+  for (std::shared_ptr<Event>& event : events_) binding_->resident().device->give_back(std::move(event));
+  events_.clear();
+  for (Block& arena : arenas_) arena.reset();
+  attachment_.reset();
+  boxes_.clear();
+  outputs_.clear();
+  {
+    const std::lock_guard lock(mutex_);
+    on_stop_.clear();
+  }
+  binding_.reset();
+}
+
+int Launch::streams() const { return binding_->plan().streams; }
+
+void Launch::fail(const Error& error) {
+  std::vector<Job> sleepers;
+  {
+    const std::lock_guard lock(mutex_);
+    if (!error_) error_ = error;
+    stop_ = true;
+    sleepers.swap(on_stop_);
+  }
+  for (const Job& wake : sleepers) wake();
+}
+
+void Launch::on_stop(Job wake) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!stop_) return on_stop_.push_back(std::move(wake));
+  }
+  wake();
+}
+
+std::optional<Error> Launch::error() const {
+  if (!stop_) return std::nullopt;
+  const std::lock_guard lock(mutex_);
+  return error_;
+}
+
+bool issue(Launch& launch, int index, Stream& stream, size_t& position, Handshake& handshake) {
+  const Binding& binding = launch.binding();
+  for (const std::vector<Step>& steps = binding.resident().steps[index]; position < steps.size(); ++position) {
+    const Step& step = steps[position];
+    if (step.kind == Command::Kind::Record) {
+      stream.record(launch.event(step.event));
+      for (const int waiter : step.waiters) handshake.announce(step.record, waiter);
+    } else if (step.kind == Command::Kind::Wait) {
+      if (step.record >= 0 && !handshake.heard(step.record)) return false;
+      stream.wait(launch.event(step.event));
+    } else {
+      stream.submit(launch, binding.tasks().subspan(step.first, step.count));
+    }
+  }
+  return true;
+}
+
+void issue_all(Launch& launch, std::span<const std::shared_ptr<Stream>> streams) {
+  struct Local final : Handshake {
+    void announce(int record, int waiter) override {
+      submitted[record] = true;
+      ready.push_back(waiter);
+    }
+    bool heard(int record) override { return submitted[record]; }
+
+    std::vector<bool> submitted;
+    std::vector<int> ready;
+  } local;
+  local.submitted.resize(launch.binding().resident().records);
+  for (int index = 0; index < launch.streams(); ++index) local.ready.push_back(index);
+  std::vector<size_t> positions(launch.streams());
+  for (size_t turn = 0; turn < local.ready.size(); ++turn) {
+    const int index = local.ready[turn];
+    issue(launch, index, *streams[index], positions[index], local);
+  }
+}
+
+}  // namespace jumar::hal

@@ -1,0 +1,89 @@
+#include "hal/sim/sim_device.hpp"
+
+#include <cstring>
+
+#include "hal/sim/faults.hpp"
+#include "hal/sim/sim_stream.hpp"
+#include "messages/fail.hpp"
+
+namespace jumar::hal {
+namespace {
+
+std::shared_ptr<DeviceMemory> make_memory(const Profile& profile, const SimState& state) {
+  const DeviceOptions& options = state.options;
+  // A block from a pool would hide both poison and injected faults.
+  const bool pooled = !options.strict && !options.faults;
+  const size_t own_limit = profile.limits.memory > 0 ? profile.limits.memory : available_memory();
+  const Heap device{state.device_memory, options.memory_limit > 0 ? options.memory_limit : own_limit};
+  if (profile.is_host()) return std::make_shared<DeviceMemory>(device, std::nullopt, pooled);
+  return std::make_shared<DeviceMemory>(Heap{std::make_shared<SimAllocator>(options), available_memory()}, device,
+                                        pooled);
+}
+
+class SimDevice final : public Device {
+ public:
+  SimDevice(const Profile& profile, std::shared_ptr<SimState> state)
+      : Device(profile, state->options, state->executor, make_memory(profile, *state)), state_(std::move(state)) {}
+
+  std::string refusal(std::string_view engine, const Kernel& kernel) override {
+    return hal::refusal(profile(), engine, kernel);
+  }
+
+  std::shared_ptr<Stream> create_stream() override {
+    auto lease = claim(streams_, profile().limits.streams, Fault::Kind::NoStreams, "streams");
+    return counted(std::make_shared<SimStream>(state_, next_stream_++), std::move(lease));
+  }
+
+  std::shared_ptr<Event> create_event() override {
+    auto lease = claim(events_, profile().limits.events, Fault::Kind::NoEvents, "events");
+    return counted(std::make_shared<SimEvent>(), std::move(lease));
+  }
+
+  std::shared_ptr<const PreparedKernel> prepare(const Kernel& kernel, Side side) override {
+    if (side == Side::Device) {
+      const std::string reason = refusal(natural_engine(kernel.op), kernel);
+      if (!reason.empty() && !refusal("aicpu", kernel).empty()) fail(ErrorCode::Unsupported, "{}", reason);
+    }
+    if (std::holds_alternative<Collective>(kernel.op)) return std::make_shared<CollectiveKernel>(kernel);
+    return std::make_shared<HostKernel>(kernel, *this);
+  }
+
+  bool keeps_memory_apart() const override { return options().strict; }
+  void upload(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+
+ private:
+  /// Each copy of a Counter stands for one stream or event in use.
+  using Counter = std::shared_ptr<const char>;
+
+  Counter claim(const Counter& counter, int limit, Fault::Kind fault, std::string_view what) const {
+    Counter lease = counter;
+    if (options().faults && options().faults->strikes(fault)) {
+      fail(ErrorCode::ResourceExhausted, "the device has no {} left (an injected fault)", what);
+    }
+    if (lease.use_count() - 1 > limit)
+      fail(ErrorCode::ResourceExhausted, "all {} {} of the device are in use", limit, what);
+    return lease;
+  }
+
+  /// `object`, whose lease ends with its user's last pointer, even if an event still refers to it.
+  template <class T>
+  static std::shared_ptr<T> counted(std::shared_ptr<T> object, Counter lease) {
+    T* address = object.get();
+    return {std::make_shared<std::pair<std::shared_ptr<T>, Counter>>(std::move(object), std::move(lease)), address};
+  }
+
+  std::shared_ptr<SimState> state_;
+  Counter streams_ = std::make_shared<char>();
+  Counter events_ = std::make_shared<char>();
+  std::atomic<size_t> next_stream_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<Device> open_simulator(const Profile& profile, const DeviceOptions& options, Executor& executor) {
+  auto state = std::make_shared<SimState>(options, executor, std::make_shared<SimAllocator>(options));
+  if (!options.fabric) state->options.fabric = make_fabric();
+  return std::make_shared<SimDevice>(profile, std::move(state));
+}
+
+}  // namespace jumar::hal

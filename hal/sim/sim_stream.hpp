@@ -1,0 +1,109 @@
+#pragma once
+
+#include <random>
+
+#include "hal/fabric.hpp"
+#include "hal/host_kernel.hpp"
+#include "hal/ring.hpp"
+#include "hal/sim/checker.hpp"
+#include "hal/sim/sim_allocator.hpp"
+
+namespace jumar::hal {
+
+class SimStream;
+
+/// What a simulated device's streams and events share.
+struct SimState {
+  DeviceOptions options;
+  Executor& executor;
+  std::shared_ptr<SimAllocator> device_memory;
+  std::atomic<bool> lost = false;
+  std::mutex checker_mutex;
+};
+
+/// A record: how many records its stream has passed once it has passed this one.
+struct Mark {
+  std::shared_ptr<SimStream> stream;
+  uint64_t records = 0;
+};
+
+struct SimEvent final : Event {
+  std::mutex mutex;
+  Mark latest;
+  VectorClock clock;  // where strict
+};
+
+/// A collective, which the fabric runs.
+struct CollectiveKernel final : PreparedKernel {
+  explicit CollectiveKernel(Kernel kernel) : kernel(std::move(kernel)) {}
+  size_t scratch_bytes() const override { return 0; }
+  std::string implementation() const override { return "fabric"; }
+
+  Kernel kernel;
+};
+
+/// A cursor over a queue, not a thread. It runs as a job while it has work, parks at an event, and the record resumes
+/// it.
+class SimStream final : public Stream, public std::enable_shared_from_this<SimStream> {
+ public:
+  SimStream(std::shared_ptr<SimState> device, size_t id);
+
+  void submit(Launch& launch, std::span<const Task> tasks) override;
+  void copy(void* to, Side to_side, const void* from, Side from_side, size_t bytes) override;
+  void record(Event& event) override;
+  void wait(Event& event) override;
+  void notify(Job done) override;
+  std::optional<Error> take_error() override;
+
+ private:
+  struct Tasks {
+    Launch* launch;
+    std::span<const Task> left;
+  };
+  struct Record {};
+  using Item = std::variant<Record, Mark, Tasks, Job>;
+  enum class Progress : uint8_t { Done, Yielded, Blocked };
+  enum class State : uint8_t { Idle, Running, Parked };
+
+  void push(Item item);
+  void run();
+  void wake();
+  Job waker();
+  Progress advance(Item& item);
+  Progress advance(Tasks& tasks);
+  Progress run_task(Launch& launch, const Task& task);
+  Progress run_collective(Launch& launch, const Task& task, std::span<void* const> addresses);
+  bool strike_faults(Launch& launch, const Task& task);
+  void pass_record();
+  bool has_passed(uint64_t records, SimStream& waiter);
+  void check(Launch& launch, std::span<const Task> tasks);
+  void report(const Error& error);
+
+  const std::shared_ptr<SimState> device_;
+  const size_t id_;
+
+  // The submitter's.
+  uint64_t records_submitted_ = 0;
+  VectorClock clock_;
+  bool waits_unrecorded_ = false;
+
+  std::mutex mutex_;
+  Ring<Item> queue_;
+  State state_ = State::Idle;
+  bool woken_ = false;               // while it was running
+  std::shared_ptr<SimStream> self_;  // unless idle
+  uint64_t records_passed_ = 0;
+  std::vector<Mark> waiters_;  // each with the count that it waits for
+  std::optional<Error> error_;
+
+  // The running job's.
+  std::optional<Item> current_;
+  std::vector<void*> addresses_;
+  std::vector<Mark> released_;
+  bool inside_kernel_ = false;
+  std::optional<int> hangs_until_;  // a count of Faults::clear()
+  std::shared_ptr<Fabric::Ticket> ticket_;
+  std::minstd_rand shuffle_;
+};
+
+}  // namespace jumar::hal
