@@ -44,4 +44,7 @@ std::string answer_question(const SupportQuestion& question, const Target& targe
 CompiledSlice finish_slice(PreparedSlice slice, SupportAnswers answers, const CompileOptions& options,
                            const Target& target, ConstantStore& constants);
 
+/// A host plan for one bound kernel of any primitive, composites included. It serves DeviceOptions::expand.
+Plan expand_for_host(const Kernel& kernel);
+
 }  // namespace jumar

@@ -11,7 +11,6 @@ struct Explanation {
   int64_t constant_bytes = 0;
   int64_t arena_bytes = 0;
   std::string json;  // one object of explain's "slices"
-  std::string text;
 };
 
 /// `symbols` are what Signature::match bound, or `slice.report.hints`.

@@ -14,20 +14,25 @@ struct PlanReport {
     int engine = 0;  // in `engines`
     int partition = -1;
     int logical_stream = 0;
-    std::vector<int> reads;  // tasks whose results it takes
-    std::vector<int> after;  // those, and the sources of its control edges
+    std::vector<int> reads;         // tasks whose results it takes
+    std::vector<int> after;         // those, and the sources of its control edges
+    std::vector<int> body_engines;  // of the commands of a Loop's body
   };
-  /// A reason, and the ONNX nodes that it concerns.
-  struct Note {
+  struct Fallback {
     std::vector<int> origins;
+    std::string reason;
+  };
+  struct DeclinedFusion {
+    std::vector<int> producer;  // origins
+    std::vector<int> consumer;
     std::string reason;
   };
 
   std::vector<std::string> engines;
   std::vector<std::string> composites;  // of each engine; empty for none
   std::vector<Task> tasks;
-  std::vector<Note> fallbacks;  // to the host
-  std::vector<Note> declined_fusions;
+  std::vector<Fallback> fallbacks;  // to the host
+  std::vector<DeclinedFusion> declined_fusions;
   std::string policy;  // that gave the streams
   std::string batch_label;
   std::vector<int64_t> hints;  // the symbols' values when it was compiled

@@ -18,8 +18,8 @@ struct Profile;
 /// What a compilation is for.
 struct Target {
   const hal::Profile* profile = nullptr;
-  /// Why an NPU refuses a bound kernel; empty if it runs it. Any thread may call it. The host profile needs none.
-  std::function<std::string(const Kernel&)> refusal;
+  /// Device::refusal, which any thread may call. Without it, the profile answers.
+  std::function<std::string(std::string_view engine, const Kernel&)> refusal;
   Extensions extensions;
   int threads = 1;      // that the plan's host kernels will have
   int max_streams = 0;  // that the device's pool can lend; 0 for the profile's limit

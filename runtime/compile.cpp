@@ -1,0 +1,112 @@
+#include "runtime/compile.hpp"
+
+#include "hal/cpu/kernel.hpp"
+#include "runtime/ir/composites.hpp"
+#include "runtime/plan/assemble.hpp"
+#include "runtime/plan/constraints.hpp"
+#include "runtime/plan/hooks.hpp"
+#include "runtime/plan/memory.hpp"
+#include "runtime/plan/optimise.hpp"
+#include "runtime/plan/precision.hpp"
+#include "runtime/plan/support.hpp"
+#include "runtime/simplify/simplify.hpp"
+
+namespace jumar {
+namespace {
+
+enum class Scope : uint8_t { Slice, LoopBody };
+
+BodyEngines plan_bodies(Graph& graph, const Planning& outer, const Target& target);
+
+Plan plan_graph(Graph graph, const Planning& planning, const Target& target, Scope scope) {
+  PlacedGraph placed = place(std::move(graph), planning);
+  PartitionedGraph partitioned = optimise(partition(std::move(placed), planning), planning);
+  const BodyEngines bodies = plan_bodies(partitioned.graph, planning, target);
+  TaskGraph tasks = make_tasks(partitioned, planning.engines, planning.rules);
+  if (scope == Scope::Slice) {
+    estimate_costs(tasks, planning);
+    planning.report.policy = assign_streams(tasks.tasks, planning.engines, planning.options, target).name();
+    run_stream_passes(tasks, target.extensions.stream_passes, planning);
+    attach_streams(tasks.tasks);
+    renumber_streams(tasks.tasks, stream_limit(target));
+  }
+  run_hooks(tasks, planning);
+  const Ordering ordering = order_streams(tasks.tasks, planning.options.notifies, target);
+  plan_memory(tasks, ordering.happens_before, planning.hints());
+  return assemble(std::move(tasks), ordering.synchronisation, bodies, planning);
+}
+
+/// Gives each Loop the plan of its body, which runs in order on the host.
+BodyEngines plan_bodies(Graph& graph, const Planning& outer, const Target& target) {
+  BodyEngines bodies;
+  for (Node& node : graph.nodes) {
+    if (!node.body) continue;
+    const Engines engines = outer.engines.within_loop();
+    PlanReport report;
+    const Planning planning{outer.context, outer.options, engines, outer.rules, outer.answers, report};
+    const Target one_stream{.profile = target.profile, .max_streams = 1};
+    auto body = std::make_shared<Plan>(plan_graph(*node.body, planning, one_stream, Scope::LoopBody));
+    adopt_used_origins(*body, *graph.origins);
+    std::vector<int>& body_engines = bodies[body.get()];
+    for (const PlanReport::Task& task : report.tasks) body_engines.push_back(task.engine);
+    for (auto& declined : report.declined_fusions) outer.report.declined_fusions.push_back(std::move(declined));
+    std::get<Loop>(node.op).body = std::move(body);
+  }
+  return bodies;
+}
+
+}  // namespace
+
+PreparedSlice prepare_slice(const Region& region, std::span<const Value> inputs, const CompileOptions& options,
+                            const Target& target, ConstantStore& constants) {
+  PreparedSlice slice;
+  const PassContext context{slice.symbols, constants, hal::cpu::run_once, target.threads};
+  slice.traced = trace(region, inputs, context);
+  Graph& graph = slice.traced.graph;
+  graph = simplify(graph, context);
+  if (const auto dtype = precision_of(options); dtype && !narrows_in_kernels(options, *target.profile)) {
+    graph = convert_precision(graph, *dtype, NodeRules(options, *graph.origins), context);
+  }
+  return slice;
+}
+
+std::vector<SupportQuestion> support_questions(PreparedSlice& slice, const CompileOptions&, const Target& target,
+                                               ConstantStore& constants) {
+  if (target.profile->is_host() && target.extensions.engines.empty()) return {};
+  const PassContext context{slice.symbols, constants, hal::cpu::run_once, target.threads};
+  const Graph expanded = expand_composites(slice.traced.graph, context);
+  const std::array<const Graph*, 2> graphs = {&slice.traced.graph, &expanded};
+  return questions_about(graphs, Engines(target), slice.symbols.hints());
+}
+
+std::string answer_question(const SupportQuestion& question, const Target& target) {
+  const Engines engines(target);
+  return engines.answer(engines.find(question.engine), question.kernel);
+}
+
+CompiledSlice finish_slice(PreparedSlice slice, SupportAnswers answers, const CompileOptions& options,
+                           const Target& target, ConstantStore& constants) {
+  const PassContext context{slice.symbols, constants, hal::cpu::run_once, target.threads};
+  const std::shared_ptr<std::vector<Origin>> origins = slice.traced.graph.origins;
+  const Engines engines(target);
+  const NodeRules rules(options, *origins);
+  CompiledSlice compiled{.routing = std::move(slice.traced.routing)};
+  const Planning planning{context, options, engines, rules, answers, compiled.report};
+  compiled.plan = plan_graph(std::move(slice.traced.graph), planning, target, Scope::Slice);
+  compiled.plan.origins = *origins;
+  compiled.signature = {std::move(slice.traced.inputs), slice.symbols.guards(), slice.symbols.names()};
+  return compiled;
+}
+
+Plan expand_for_host(const Kernel& kernel) {
+  const hal::Profile host = hal::load_profile("host", 1);
+  ConstantStore constants;
+  PreparedSlice slice;
+  Builder builder({slice.symbols, constants, hal::cpu::run_once}, std::make_shared<std::vector<Origin>>());
+  std::vector<Var> inputs;
+  for (const Type& type : kernel.inputs) inputs.push_back(builder.input(type));
+  slice.traced.graph = builder.finish(builder.add_verbatim(kernel.op, inputs, kernel.outputs));
+  return finish_slice(std::move(slice), {}, {}, {&host}, constants).plan;
+}
+
+}  // namespace jumar

@@ -1,0 +1,184 @@
+#include "runtime/plan/arena.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <queue>
+#include <ranges>
+
+namespace jumar {
+namespace {
+
+using Conflicts = std::vector<std::vector<int>>;
+
+/// Exact packing compares pairs of lifetimes. A graph so wide that it needs more than this is stacked in slots.
+constexpr int64_t kPairsPerLifetime = 32;
+constexpr int64_t kSparePairs = 500'000;
+/// How many free slots a lifetime tries before it opens another.
+constexpr int kSlotTries = 4;
+
+bool ends_before(const Lifetime& first, const Lifetime& second, const HappensBefore& order) {
+  return std::ranges::all_of(first.last_uses, [&](int use) {
+    return std::ranges::all_of(second.first_writes, [&](int write) { return order(use, write); });
+  });
+}
+
+/// For each task, the last in launch order that may start before it has ended.
+std::vector<int> horizons(const HappensBefore& order, int tasks) {
+  std::vector<int> horizon(tasks);
+  std::vector<int> open(order.streams(), -1);  // each stream's last task that has no horizon yet
+  for (int task = 0; task < tasks; ++task) open[order.stream(task)] = task;
+  for (int task = tasks - 1; task >= 0; --task) {
+    for (int stream = 0; stream < order.streams(); ++stream) {
+      for (int& last = open[stream]; last > order.latest(task, stream); last = order.latest(last, stream)) {
+        horizon[last] = task;
+      }
+    }
+  }
+  return horizon;
+}
+
+std::optional<Conflicts> find_conflicts(std::span<const Lifetime> lifetimes, const HappensBefore& order, int tasks) {
+  const std::vector<int> horizon = horizons(order, tasks);
+  Conflicts conflicts(lifetimes.size());
+  std::vector<std::pair<int, int>> open;  // lifetimes with their horizons
+  int64_t budget = kSparePairs + kPairsPerLifetime * std::ssize(lifetimes);
+  for (int index = 0; index < std::ssize(lifetimes); ++index) {
+    const Lifetime& lifetime = lifetimes[index];
+    std::erase_if(open, [&](const auto& earlier) { return earlier.second < lifetime.first_writes.front(); });
+    budget -= std::ssize(open);
+    if (budget < 0) return std::nullopt;
+    for (const int earlier : open | std::views::keys) {
+      if (ends_before(lifetimes[earlier], lifetime, order)) continue;
+      conflicts[earlier].push_back(index);
+      conflicts[index].push_back(earlier);
+    }
+    int last = 0;
+    for (const int use : lifetime.last_uses) last = std::max(last, horizon[use]);
+    open.emplace_back(index, last);
+  }
+  return conflicts;
+}
+
+struct Packing {
+  std::vector<int64_t> offsets;
+  int64_t bytes = 0;
+};
+
+template <class Key>
+std::vector<int> indices_by(size_t count, Key key) {
+  std::vector<int> indices(count);
+  std::iota(indices.begin(), indices.end(), 0);
+  std::ranges::stable_sort(indices, {}, key);
+  return indices;
+}
+
+/// Puts each lifetime in turn into the lowest gap that holds it.
+Packing first_fit(std::span<const Lifetime> lifetimes, const Conflicts& conflicts, const std::vector<int>& turns) {
+  Packing packing{std::vector<int64_t>(lifetimes.size(), -1)};
+  std::vector<std::pair<int64_t, int64_t>> taken;
+  for (const int index : turns) {
+    taken.clear();
+    for (const int other : conflicts[index]) {
+      const int64_t offset = packing.offsets[other];
+      if (offset >= 0) taken.emplace_back(offset, offset + lifetimes[other].bytes);
+    }
+    std::ranges::sort(taken);
+    int64_t offset = 0;
+    for (const auto& [begin, end] : taken) {
+      if (begin - offset >= lifetimes[index].bytes) break;
+      offset = std::max(offset, end);
+    }
+    packing.offsets[index] = offset;
+    packing.bytes = std::max(packing.bytes, offset + lifetimes[index].bytes);
+  }
+  return packing;
+}
+
+/// No one order suits every graph. After the largest first, each round moves those that ended up on top to the front.
+Packing best_packing(std::span<const Lifetime> lifetimes, const Conflicts& conflicts) {
+  constexpr int kRounds = 6;
+  std::vector<int> turns = indices_by(lifetimes.size(), [&](int index) { return -lifetimes[index].bytes; });
+  Packing latest = first_fit(lifetimes, conflicts, turns);
+  Packing best = latest;
+  for (int round = 1; round < kRounds; ++round) {
+    std::ranges::stable_partition(
+        turns, [&](int index) { return latest.offsets[index] + lifetimes[index].bytes == latest.bytes; });
+    latest = first_fit(lifetimes, conflicts, turns);
+    if (latest.bytes < best.bytes) best = latest;
+  }
+  return best;
+}
+
+std::vector<ArenaEntry> entries_of(const Packing& packing, const Conflicts& conflicts) {
+  const std::vector<int> upwards = indices_by(conflicts.size(), [&](int index) { return packing.offsets[index]; });
+  std::vector<int> entry_of(upwards.size());
+  for (int entry = 0; entry < std::ssize(upwards); ++entry) entry_of[upwards[entry]] = entry;
+
+  std::vector<ArenaEntry> entries;
+  std::vector<int> implied_for(upwards.size(), -1);
+  std::vector<int> below;
+  for (int entry = 0; entry < std::ssize(upwards); ++entry) {
+    below.clear();
+    for (const int other : conflicts[upwards[entry]]) {
+      if (entry_of[other] < entry) below.push_back(entry_of[other]);
+    }
+    std::ranges::sort(below, std::greater());
+    entries.push_back({upwards[entry]});
+    for (const int lower : below) {
+      if (implied_for[lower] != entry) entries.back().above.push_back(lower);
+      for (const int lowest : entries[lower].above) implied_for[lowest] = entry;
+    }
+  }
+  return entries;
+}
+
+/// Chains lifetimes that follow one another on a stream into slots, and stacks the slots.
+std::vector<ArenaEntry> stack_slots(std::span<const Lifetime> lifetimes, const HappensBefore& order) {
+  std::vector<std::vector<int>> slots;
+  std::vector<int64_t> slot_bytes;
+  std::priority_queue<std::pair<int, int>, std::vector<std::pair<int, int>>, std::greater<>> busy;  // by last use
+  std::vector<std::multimap<int64_t, int>> idle(order.streams());                                   // by bytes
+  for (int index = 0; index < std::ssize(lifetimes); ++index) {
+    const Lifetime& lifetime = lifetimes[index];
+    for (; !busy.empty() && busy.top().first < lifetime.first_writes.front(); busy.pop()) {
+      idle[order.stream(busy.top().first)].emplace(slot_bytes[busy.top().second], busy.top().second);
+    }
+    auto& candidates = idle[order.stream(lifetime.first_writes.front())];
+    int slot = static_cast<int>(slots.size());
+    auto candidate = candidates.lower_bound(lifetime.bytes);
+    for (int tries = 0; tries < kSlotTries && candidate != candidates.end(); ++tries, ++candidate) {
+      if (!ends_before(lifetimes[slots[candidate->second].back()], lifetime, order)) continue;
+      slot = candidates.extract(candidate).mapped();
+      break;
+    }
+    if (slot == std::ssize(slots)) {
+      slots.emplace_back();
+      slot_bytes.push_back(lifetime.bytes);
+    }
+    slots[slot].push_back(index);
+    busy.emplace(lifetime.last_uses.back(), slot);
+  }
+
+  std::vector<ArenaEntry> entries;
+  std::vector<int> floor;
+  for (const std::vector<int>& slot : slots) {
+    ArenaEntry ceiling;
+    for (const int lifetime : slot) {
+      ceiling.above.push_back(static_cast<int>(entries.size()));
+      entries.push_back({lifetime, floor});
+    }
+    if (slot.size() > 1) entries.push_back(std::move(ceiling));
+    floor = {static_cast<int>(entries.size()) - 1};
+  }
+  return entries;
+}
+
+}  // namespace
+
+std::vector<ArenaEntry> pack_arena(std::span<const Lifetime> lifetimes, const HappensBefore& order, int tasks) {
+  if (lifetimes.empty()) return {};
+  const std::optional<Conflicts> conflicts = find_conflicts(lifetimes, order, tasks);
+  return conflicts ? entries_of(best_packing(lifetimes, *conflicts), *conflicts) : stack_slots(lifetimes, order);
+}
+
+}  // namespace jumar

@@ -1,0 +1,116 @@
+#include "runtime/plan/memory.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "hal/layout.hpp"
+#include "runtime/plan/alias.hpp"
+#include "runtime/plan/arena.hpp"
+
+namespace jumar {
+namespace {
+
+bool in_arena(const PlanBuffer& buffer) { return buffer.home == PlanBuffer::Home::Arena; }
+
+void renumber_operands(std::vector<Task>& tasks, std::span<const int> renumbered) {
+  for (Task& task : tasks) {
+    for (Operand& operand : task.command.inputs) operand.buffer = renumbered[operand.buffer];
+    for (Operand& operand : task.command.outputs) operand.buffer = renumbered[operand.buffer];
+  }
+}
+
+/// By buffer. Those outside the arena, and those that no task names, have no writes.
+std::vector<Lifetime> lifetimes_of(const TaskGraph& graph, const HappensBefore& order) {
+  std::vector<Lifetime> lifetimes(graph.plan.buffers.size());
+  for (int task = 0; task < std::ssize(graph.tasks); ++task) {
+    const auto on_this_stream = [&](int other) { return order.stream(other) == order.stream(task); };
+    const auto use = [&](const Operand& operand, bool writes) {
+      if (!in_arena(graph.plan.buffers[operand.buffer])) return;
+      Lifetime& lifetime = lifetimes[operand.buffer];
+      std::erase_if(lifetime.last_uses, on_this_stream);
+      lifetime.last_uses.push_back(task);
+      if (writes && std::ranges::none_of(lifetime.first_writes, on_this_stream)) lifetime.first_writes.push_back(task);
+    };
+    for (const Operand& operand : graph.tasks[task].command.inputs) use(operand, false);
+    for (const Operand& operand : graph.tasks[task].command.outputs) use(operand, true);
+  }
+  return lifetimes;
+}
+
+/// The buffer that `task` may write its first output over, or -1.
+int buffer_to_overwrite(const TaskGraph& graph, int task, std::span<const Lifetime> lifetimes,
+                        const HappensBefore& order) {
+  const Command& command = graph.tasks[task].command;
+  const Kernel& kernel = graph.plan.kernels[command.kernel];
+  const auto is_whole = [&](const Operand& operand, const Type& type) {
+    const PlanBuffer& buffer = graph.plan.buffers[operand.buffer];
+    return in_arena(buffer) && operand.offset == 0 && buffer.bytes == type.bytes();
+  };
+  if (command.outputs.empty() || !is_whole(command.outputs[0], kernel.outputs[0])) return -1;
+  for (const Operand& candidate : command.inputs) {
+    bool safe = in_arena(graph.plan.buffers[candidate.buffer]) && candidate.buffer != command.outputs[0].buffer &&
+                std::ranges::all_of(lifetimes[candidate.buffer].last_uses,
+                                    [&](int use) { return use == task || order(use, task); });
+    for (int input = 0; safe && input < std::ssize(command.inputs); ++input) {
+      const Operand& operand = command.inputs[input];
+      safe = operand.buffer != candidate.buffer ||
+             (is_whole(operand, kernel.inputs[input]) && can_overwrite(kernel, input));
+    }
+    if (safe) return candidate.buffer;
+  }
+  return -1;
+}
+
+void run_in_place(TaskGraph& graph, const HappensBefore& order) {
+  const std::vector<Lifetime> lifetimes = lifetimes_of(graph, order);
+  std::vector<int> merged(lifetimes.size());
+  std::iota(merged.begin(), merged.end(), 0);
+  for (int task = 0; task < std::ssize(graph.tasks); ++task) {
+    const Command& command = graph.tasks[task].command;
+    if (!graph.tasks[task].in_place || command.kind != Command::Kind::Kernel) continue;
+    const int buffer = buffer_to_overwrite(graph, task, lifetimes, order);
+    if (buffer >= 0) merged[command.outputs[0].buffer] = merged[buffer];
+  }
+  renumber_operands(graph.tasks, merged);
+}
+
+}  // namespace
+
+void plan_memory(TaskGraph& graph, const HappensBefore& order, std::span<const int64_t> hints) {
+  run_in_place(graph, order);
+  std::vector<Lifetime> lifetimes = lifetimes_of(graph, order);
+  const std::vector<PlanBuffer> old = std::exchange(graph.plan.buffers, {});
+  std::vector<PlanBuffer>& buffers = graph.plan.buffers;
+  std::vector<int> renumbered(old.size(), -1);
+  std::vector<int> working;
+  for (int buffer = 0; buffer < std::ssize(old); ++buffer) {
+    if (!lifetimes[buffer].first_writes.empty()) working.push_back(buffer);
+    if (in_arena(old[buffer])) continue;
+    renumbered[buffer] = static_cast<int>(buffers.size());
+    buffers.push_back(old[buffer]);
+  }
+  std::ranges::stable_sort(working, {}, [&](int buffer) { return lifetimes[buffer].first_writes.front(); });
+
+  for (const Side side : {Side::Host, Side::Device}) {
+    std::vector<int> members;
+    std::vector<Lifetime> packed;
+    for (const int buffer : working) {
+      if (old[buffer].side != side) continue;
+      members.push_back(buffer);
+      packed.push_back(std::move(lifetimes[buffer]));
+      // A buffer that is empty at the hints needs a place of its own all the same.
+      packed.back().bytes = hal::footprint(std::max<int64_t>(old[buffer].bytes.evaluate(hints), 1), side);
+    }
+    const int base = static_cast<int>(buffers.size());
+    for (ArenaEntry& entry : pack_arena(packed, order, static_cast<int>(graph.tasks.size()))) {
+      for (int& lower : entry.above) lower += base;
+      buffers.push_back({.side = side, .above = std::move(entry.above)});
+      if (entry.lifetime < 0) continue;
+      buffers.back().bytes = old[members[entry.lifetime]].bytes;
+      renumbered[members[entry.lifetime]] = static_cast<int>(buffers.size()) - 1;
+    }
+  }
+  renumber_operands(graph.tasks, renumbered);
+}
+
+}  // namespace jumar

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/plan/partition.hpp"
+
+namespace jumar {
+
+/// Runs each engine's optimiser on each of its partitions, and joins the results in the partitions' order.
+PartitionedGraph optimise(PartitionedGraph input, const Planning& planning);
+
+}  // namespace jumar
