@@ -21,6 +21,8 @@ constexpr int kMaxDepth = 64;
 /// An input with more elements is taken for data, unless a node reads it directly as sizes.
 constexpr int64_t kMaxSymbolsPerInput = 16;
 constexpr int64_t kMaxDirectSymbols = 1024;
+/// A compilation is given no contents of larger inputs, and guards would compare them on every request.
+constexpr int64_t kMaxDecidingBytes = 64 << 10;
 /// A float constant is followed if it is a multiple of one over this.
 constexpr int64_t kFloatDenominator = 256;
 constexpr int64_t kExactInFloat = int64_t{1} << 24;
@@ -79,6 +81,9 @@ Tensor SliceContents::tensor(Var x) {
     fail(ErrorCode::InvalidModel, "expected a tensor, got a {}", x.type().describe());
   Symbols& symbols = builder_.symbols();
   if (x.constant()) return constant_tensor(x);
+  if (symbols.hint(x.type().bytes()) > kMaxDecidingBytes) {
+    fail(ErrorCode::LimitExceeded, "a value that decides a shape is past the limit of {} bytes", kMaxDecidingBytes);
+  }
   if (const auto capture = captures_.find(x.id); capture != captures_.end()) {
     return capture->second.contents->tensor(capture->second.outer);
   }
