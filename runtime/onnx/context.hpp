@@ -83,7 +83,7 @@ class Context {
 /// Throws ErrorCode::InvalidModel unless `condition` holds. The tracer adds the node's name and its inputs' shapes.
 template <class... Args>
 void require(bool condition, fmt::format_string<Args...> format, Args&&... args) {
-  if (!condition) throw_error(ErrorCode::InvalidModel, format, fmt::make_format_args(args...));
+  if (!condition) throw_error(ErrorCode::InvalidModel, format.get(), fmt::make_format_args(args...));
 }
 
 }  // namespace jumar::frontend

@@ -7,10 +7,10 @@
 
 namespace jumar::frontend {
 
-/// One call of an ONNX function, with its attributes bound.
+/// One call of an ONNX function, with its attributes bound. The calling node has no absent input or output.
 struct SourceFunction {
   std::shared_ptr<const SourceGraph> body;
-  /// In place of `body`, for a standard function that depends on its inputs' types. An absent input's is null.
+  /// In place of `body`, for a standard function that depends on its inputs' types.
   std::function<std::shared_ptr<const SourceGraph>(std::span<const Type* const> inputs)> body_for;
   Digest key;  // of all that decides `body_for`
 };

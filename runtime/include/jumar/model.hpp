@@ -42,6 +42,13 @@ struct ModelMetadata {
   std::map<std::string, std::string> properties;
 };
 
+struct NodeInfo {
+  std::string name;  // the loader names nodes that have none
+  std::string op_type;
+  std::vector<std::string> inputs;  // with those that its subgraphs read; omitted ones are left out
+  std::vector<std::string> outputs;
+};
+
 struct LoadOptions {
   std::vector<CustomOperator> operators;
   /// External data by its `location` in the model. It is copied while the model loads, and hides files of that name.
@@ -72,6 +79,11 @@ class JUMAR_API Model {
   /// The names of the inputs' symbolic dimensions, in order of first use.
   const std::vector<std::string>& symbols() const;
   const ModelMetadata& metadata() const;
+  /// The main graph's nodes but for its Constants, each after those that it reads.
+  std::vector<NodeInfo> nodes() const;
+
+  /// This model with any of its main graph's values as its only outputs. Both share their weights.
+  Model with_outputs(const std::vector<std::string>& values) const;
 
   const State& state() const { return *state_; }
 

@@ -1,0 +1,97 @@
+#include "runtime/onnx/ops/idioms.hpp"
+
+#include <cmath>
+
+namespace jumar::frontend {
+
+using namespace ops;
+
+Var widened(Var x) {
+  if (!is_float(x.dtype())) return cast(x, DType::F64);
+  return bits_of(x.dtype()) < 32 ? cast(x, DType::F32) : x;
+}
+
+Var less(Var a, Var b) { return binary(BinaryOp::Less, a, b); }
+Var equal(Var a, Var b) { return binary(BinaryOp::Equal, a, b); }
+Var clamp(Var x, double low, double high) { return binary(BinaryOp::Min, binary(BinaryOp::Max, x, low), high); }
+
+Var saturate_to(Var x, DType dtype, Var offset) {
+  x = unary(UnaryOp::Round, x);
+  if (offset) x = x + cast(offset, x.dtype());
+  const double end = std::ldexp(1, bits_of(dtype) - is_signed(dtype));
+  return cast(clamp(x, is_signed(dtype) ? -end : 0, end - 1), dtype);
+}
+
+Dims axis_range(int first, int end) {
+  Dims axes;
+  for (int axis = first; axis < end; ++axis) axes.push_back(axis);
+  return axes;
+}
+
+Shape sizes_between(Var x, int first, int end) {
+  require(first <= end && end <= x.rank(), "a rank of {} is too low", x.rank());
+  return {x.shape().begin() + first, x.shape().begin() + end};
+}
+
+Shape joined(Shape front, const Shape& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+Var along(Var x, int axis, int rank) {
+  Shape shape(rank, 1);
+  shape[normalize_axis(axis, rank)] = x.type().elements();
+  return reshape(x, std::move(shape));
+}
+
+Var positions(Builder& builder, const Size& count, int axis, int rank) {
+  return along(iota(builder, DType::I64, {count}), axis, rank);
+}
+
+Var element_at(Var x, int64_t axis, int64_t index) {
+  require(x.builder->symbols().less(index, x.dim(axis)), "axis {} has no element {}", axis, index);
+  return squeeze(slice(x, axis, index, 1), {axis});
+}
+
+Size divide_evenly(Symbols& symbols, const Size& total, const Size& parts, std::string_view what) {
+  if (parts != 0) {
+    if (const std::optional<Size> exact = total.divided_exactly(parts)) return *exact;
+  }
+  require(symbols.less(0, parts) && symbols.equal(floor_mod(total, parts), 0), "{} of {} cannot be divided by {}", what,
+          symbols.hint(total), symbols.hint(parts));
+  return floor_div(total, parts);
+}
+
+Var repeated(Var x, const Shape& counts, Repeat how) {
+  View spread{.start = Shape(x.rank())};
+  Shape spread_shape;
+  Shape shape;
+  const auto add_axis = [&](int source, const Size& size) {
+    spread.source.push_back(source);
+    spread.step.push_back(1);
+    spread_shape.push_back(size);
+  };
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (counts[axis] != 1 && how == Repeat::Whole) add_axis(-1, counts[axis]);
+    if (counts[axis] == 1 || x.dim(axis) != 1) add_axis(axis, x.dim(axis));
+    if (counts[axis] != 1 && how == Repeat::EachElement) add_axis(-1, counts[axis]);
+    shape.push_back(counts[axis] * x.dim(axis));
+  }
+  return reshape(view(x, std::move(spread), std::move(spread_shape)), std::move(shape));
+}
+
+std::optional<Shape> moved_list(Context& node, std::string_view name, size_t index, int since) {
+  if (node.opset() < since) return node.has(name) ? std::optional(shape_of(node.integers(name))) : std::nullopt;
+  const Var list = node.optional_input(index);
+  return list ? std::optional(node.sizes(list)) : std::nullopt;
+}
+
+std::optional<Dims> moved_axes(Context& node, size_t index, int since) {
+  const std::optional<Shape> list = moved_list(node, "axes", index, since);
+  if (!list) return std::nullopt;
+  Dims axes;
+  for (const Size& axis : *list) axes.push_back(node.symbols().pin(axis));
+  return axes;
+}
+
+}  // namespace jumar::frontend

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "runtime/ir/operands.hpp"
+#include "runtime/onnx/context.hpp"
+
+// Steps that several families share.
+
+namespace jumar::frontend {
+
+/// `x` in a float type fit for several steps of arithmetic: narrow floats become F32, and integers F64.
+Var widened(Var x);
+Var less(Var a, Var b);
+Var equal(Var a, Var b);
+Var clamp(Var x, double low, double high);
+/// Rounds to the nearest value of the integer type `dtype`, after adding `offset` if it is given.
+Var saturate_to(Var x, DType dtype, Var offset = {});
+
+/// The axes from `first` up to `end`.
+Dims axis_range(int first, int end);
+Shape sizes_between(Var x, int first, int end);
+Shape joined(Shape front, const Shape& back);
+/// The elements of `x` along `axis` of a tensor of `rank`, ready to broadcast.
+Var along(Var x, int axis, int rank);
+/// The indices below `count`, as I64, along `axis` of a tensor of `rank`.
+Var positions(Builder& builder, const Size& count, int axis, int rank);
+/// Element `index` of `axis`, without that axis.
+Var element_at(Var x, int64_t axis, int64_t index);
+/// `total` over `parts`; throws, naming `what`, if it leaves a remainder.
+Size divide_evenly(Symbols& symbols, const Size& total, const Size& parts, std::string_view what);
+
+enum class Repeat : uint8_t { Whole, EachElement };
+/// `x` repeated `counts[axis]` times along each axis.
+Var repeated(Var x, const Shape& counts, Repeat how);
+
+/// A list that is the attribute `name` before opset `since`, and the input `index` from then on.
+std::optional<Shape> moved_list(Context& node, std::string_view name, size_t index, int since);
+/// The same for axes, which are pinned.
+std::optional<Dims> moved_axes(Context& node, size_t index, int since);
+
+}  // namespace jumar::frontend

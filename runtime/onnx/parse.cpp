@@ -1,0 +1,159 @@
+#include "runtime/onnx/parse.hpp"
+
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl.h>
+#include <google/protobuf/wire_format_lite.h>
+#include <onnx/defs/parser.h>
+
+#include <climits>
+#include <optional>
+
+#include "messages/fail.hpp"
+#include "runtime/onnx/limits.hpp"
+
+namespace jumar::frontend {
+namespace {
+
+namespace io = google::protobuf::io;
+using Wire = google::protobuf::internal::WireFormatLite;
+
+/// Smaller fields are left to protobuf.
+constexpr int kLargeField = 1024;
+constexpr int kReadBlock = 16 << 10;
+
+/// The messages that lie on a path from a model to a tensor.
+enum class Message : uint8_t { Model, Function, Graph, Node, Attribute, Tensor };
+
+std::optional<Message> message_in(Message outer, int field) {
+  struct Edge {
+    Message outer;
+    int field;
+    Message inner;
+  };
+  static constexpr Edge kEdges[] = {
+      {Message::Model, onnx::ModelProto::kGraphFieldNumber, Message::Graph},
+      {Message::Model, onnx::ModelProto::kFunctionsFieldNumber, Message::Function},
+      {Message::Function, onnx::FunctionProto::kNodeFieldNumber, Message::Node},
+      {Message::Graph, onnx::GraphProto::kNodeFieldNumber, Message::Node},
+      {Message::Graph, onnx::GraphProto::kInitializerFieldNumber, Message::Tensor},
+      {Message::Node, onnx::NodeProto::kAttributeFieldNumber, Message::Attribute},
+      {Message::Attribute, onnx::AttributeProto::kTFieldNumber, Message::Tensor},
+      {Message::Attribute, onnx::AttributeProto::kGFieldNumber, Message::Graph},
+  };
+  for (const Edge& edge : kEdges) {
+    if (edge.outer == outer && edge.field == field) return edge.inner;
+  }
+  return std::nullopt;
+}
+
+void expect_intact(bool intact) {
+  if (!intact) fail(ErrorCode::InvalidModel, "this is not an ONNX model, or it is truncated or damaged");
+}
+
+void expect_shallow(int depth) {
+  if (depth > kMaxSyntaxDepth) fail(ErrorCode::LimitExceeded, "graphs nest more than {} deep", kMaxNesting);
+}
+
+std::string reference_to(int offset, int length) {
+  onnx::TensorProto fields;
+  const auto add = [&](const char* key, std::string value) {
+    onnx::StringStringEntryProto& entry = *fields.add_external_data();
+    entry.set_key(key);
+    entry.set_value(std::move(value));
+  };
+  fields.set_data_location(onnx::TensorProto::EXTERNAL);
+  add("location", std::string(kInsideModel));
+  add("offset", std::to_string(offset));
+  add("length", std::to_string(length));
+  return fields.SerializeAsString();
+}
+
+/// The message that ends at `end`, with references in place of its large raw data.
+std::string without_weights(io::CodedInputStream& input, Message message, int end, int depth) {
+  expect_shallow(depth);
+  std::string result;
+  io::StringOutputStream sink(&result);
+  io::CodedOutputStream output(&sink);
+  std::string payload;
+  while (input.CurrentPosition() < end) {
+    const uint32_t tag = input.ReadTag();
+    if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) {
+      expect_intact(Wire::SkipField(&input, tag, &output));
+      continue;
+    }
+    int length = 0;
+    expect_intact(input.ReadVarintSizeAsInt(&length) && length <= end - input.CurrentPosition());
+    const int field = Wire::GetTagFieldNumber(tag);
+    if (length >= kLargeField && message == Message::Tensor && field == onnx::TensorProto::kRawDataFieldNumber) {
+      output.WriteString(reference_to(input.CurrentPosition(), length));
+      expect_intact(input.Skip(length));
+      continue;
+    }
+    if (const std::optional<Message> inner = length >= kLargeField ? message_in(message, field) : std::nullopt) {
+      payload = without_weights(input, *inner, input.CurrentPosition() + length, depth + 1);
+    } else {
+      expect_intact(input.ReadString(&payload, length));
+    }
+    output.WriteTag(tag);
+    output.WriteVarint32(payload.size());
+    output.WriteString(payload);
+  }
+  expect_intact(input.CurrentPosition() == end);
+  output.Trim();
+  return result;
+}
+
+void parse_stream(io::ZeroCopyInputStream& stream, int64_t size, onnx::ModelProto& model) {
+  if (size >= INT_MAX) {
+    fail(ErrorCode::LimitExceeded, "an ONNX file holds less than 2 GiB; save the weights as external data");
+  }
+  io::CodedInputStream input(&stream);
+  const std::string slim = without_weights(input, Message::Model, static_cast<int>(size), 0);
+  io::CodedInputStream slim_input(reinterpret_cast<const uint8_t*>(slim.data()), static_cast<int>(slim.size()));
+  slim_input.SetRecursionLimit(kMaxSyntaxDepth);
+  expect_intact(model.ParseFromCodedStream(&slim_input) && model.has_graph());
+}
+
+/// libonnx's parser recurses once for each bracket.
+void check_bracket_depth(std::string_view text) {
+  int depth = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '#') {
+      i = std::min(text.find('\n', i), text.size());
+    } else if (text[i] == '"') {
+      for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\';
+    } else if (text[i] == '(' || text[i] == '{') {
+      expect_shallow(++depth);
+    } else if (text[i] == ')' || text[i] == '}') {
+      --depth;
+    }
+  }
+}
+
+}  // namespace
+
+void parse_model(const DataFile& file, onnx::ModelProto& model) {
+  io::FileInputStream stream(file.descriptor(), kReadBlock);
+  parse_stream(stream, file.size(), model);
+}
+
+void parse_model(std::span<const std::byte> bytes, onnx::ModelProto& model) {
+  refuse_lfs_pointer(bytes, "the model");
+  io::ArrayInputStream stream(bytes.data(), static_cast<int>(std::min<size_t>(bytes.size(), INT_MAX)));
+  parse_stream(stream, static_cast<int64_t>(bytes.size()), model);
+}
+
+void parse_model(std::string_view text, onnx::ModelProto& model) {
+  check_bracket_depth(text);
+  std::string problem;
+  try {
+    const onnx::Common::Status status = onnx::OnnxParser::Parse(model, std::string(text).c_str());
+    if (status.IsOK()) return;
+    problem = status.ErrorMessage();
+  } catch (const std::logic_error& error) {  // a number that is out of range
+    problem = error.what();
+  }
+  fail(ErrorCode::InvalidModel, "this is not ONNX text: {}", problem);
+}
+
+}  // namespace jumar::frontend

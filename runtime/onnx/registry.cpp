@@ -1,0 +1,36 @@
+#include "runtime/onnx/registry.hpp"
+
+#include "runtime/onnx/ops/families.hpp"
+
+namespace jumar::frontend {
+namespace {
+
+void insert(Registry::Table& table, std::string_view name, OperatorDefinition definition) {
+  const bool is_new = table.emplace(name, std::make_shared<const OperatorDefinition>(std::move(definition))).second;
+  JUMAR_ASSERT(is_new);
+}
+
+}  // namespace
+
+void Registry::add(std::string_view name, int since, OperatorDefinition::One lower, std::string_view note) {
+  insert(table_, name, {.since = since, .one = lower, .note = note});
+}
+
+void Registry::add(std::string_view name, int since, OperatorDefinition::Many lower, std::string_view note) {
+  insert(table_, name, {.since = since, .many = lower, .note = note});
+}
+
+const Registry& builtin_operators() {
+  static const Registry builtins = [] {
+    Registry registry;
+    for (const auto add : {add_activations, add_attention, add_convolutions, add_elementwise, add_generators,
+                           add_indexing, add_matrix_products, add_movement, add_normalizations, add_quantization,
+                           add_reductions, add_resizing, add_shapes, add_irregular_operators}) {
+      add(registry);
+    }
+    return registry;
+  }();
+  return builtins;
+}
+
+}  // namespace jumar::frontend

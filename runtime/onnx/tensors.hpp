@@ -1,0 +1,48 @@
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <jumar/model.hpp>
+
+#include "messages/constant.hpp"
+#include "runtime/onnx/data_file.hpp"
+
+namespace jumar::frontend {
+
+/// Where a model's external data may lie.
+struct DataSources {
+  std::map<std::string, std::span<const std::byte>> memory;  // by location
+  std::shared_ptr<const DataFile> model_file;                // null for a model from memory
+  std::string folder;                                        // empty if no file may be read
+};
+
+/// Turns one model's TensorProtos into constants.
+class TensorReader {
+ public:
+  explicit TensorReader(DataSources sources) : sources_(std::move(sources)) {}
+
+  ConstantPtr read(const onnx::TensorProto& proto);
+  ConstantPtr read(const onnx::SparseTensorProto& proto);
+  /// Forgets the sources, which end with the load. From here on, external data must have been read before, and several
+  /// threads may read at once.
+  void seal();
+
+ private:
+  struct Range {
+    std::string location;
+    int64_t offset = 0;
+    int64_t length = -1;  // if not stated
+  };
+
+  static Range range_of(const onnx::TensorProto& proto);
+  ConstantPtr read_external(const Range& range, DType dtype, const Dims& shape);
+  std::shared_ptr<const DataFile> open(const std::string& location);
+
+  DataSources sources_;
+  std::map<std::string, std::shared_ptr<const DataFile>> kept_files_;
+  std::map<std::tuple<std::string, int64_t, DType, Dims>, ConstantPtr> external_;
+  int64_t sparse_bytes_ = 0;
+  bool sealed_ = false;
+};
+
+}  // namespace jumar::frontend
