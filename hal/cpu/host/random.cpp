@@ -1,4 +1,4 @@
-#include <bit>
+
 #include <random>
 
 #include "hal/cpu/host/host.hpp"
@@ -12,9 +12,9 @@ constexpr int64_t kBlock = 1 << 15;
 /// () -> F32 or F64 numbers: standard normal if `normal`, else uniform in [0, 1). Every run draws new ones. With a
 /// `seed`, the series of runs is the same in every process, so this kernel alone keeps state: a count of its runs.
 KernelBody random_numbers(const Kernel& kernel) {
-  const auto* given = std::get_if<float>(find_attribute(kernel, "seed"));
+  const auto* given = std::get_if<int64_t>(find_attribute(kernel, "seed"));
   std::random_device entropy;
-  const uint64_t seed = given ? std::bit_cast<uint32_t>(*given) : uint64_t{entropy()} << 32 | entropy();
+  const uint64_t seed = given ? *given : uint64_t{entropy()} << 32 | entropy();
   return [seed, runs = std::make_shared<std::atomic<uint64_t>>()](const Operands& io) {
     const Tensor y = io.output(0);
     const bool normal = io.integer("normal");

@@ -4,7 +4,7 @@
 
 namespace jumar::frontend {
 
-/// Fresh numbers in [0, 1) on every run. It reads the node's `seed`.
+/// Numbers in [0, 1), new on each run. `dtype` is F32 or F64. It reads the node's `seed` attribute.
 Var random_uniform(Context& node, DType dtype, const Shape& shape);
 
 }  // namespace jumar::frontend

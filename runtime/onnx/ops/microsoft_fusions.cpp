@@ -1,0 +1,166 @@
+#include "runtime/onnx/ops/convolutions.hpp"
+#include "runtime/onnx/ops/irregular.hpp"
+
+// Operators into which ONNX Runtime's tools fuse standard ones. Lowered to their parts, they are fused again here.
+
+namespace jumar::frontend {
+namespace {
+
+Var gelu(Context& node) { return ops::unary(UnaryOp::Gelu, node.input(0)); }
+
+Var bias_gelu(Context& node) { return ops::unary(UnaryOp::Gelu, node.input(0) + node.input(1)); }
+
+Var fast_gelu(Context& node) { return ops::unary(UnaryOp::GeluTanh, plus(node.input(0), node.optional_input(1))); }
+
+Var quick_gelu(Context& node) {
+  const Var x = node.input(0);
+  return x * ops::unary(UnaryOp::Sigmoid, x * node.real("alpha", 1.702F));
+}
+
+Var bias_split_gelu(Context& node) {
+  const Var x = node.input(0) + node.input(1);
+  const Size half = floor_div(x.dim(-1), 2);
+  return ops::slice(x, -1, 0, half) * ops::unary(UnaryOp::Gelu, ops::slice(x, -1, half, half));
+}
+
+Var gemm_fast_gelu(Context& node) {
+  return ops::unary(UnaryOp::GeluTanh, plus(ops::matmul(node.input(0), node.input(1)), node.optional_input(2)));
+}
+
+Var bias_add(Context& node) { return node.input(0) + node.input(1) + node.input(2); }
+
+/// (y, mean, inverse standard deviation, the sum that was normalised)
+template <bool kCenter>
+std::vector<Var> skip_normalization(Context& node) {
+  const Var sum = plus(node.input(0), node.optional_input(kCenter ? 4 : 3)) + node.input(1);
+  const float epsilon = node.real("epsilon", 1e-12F);
+  std::vector<Var> outputs = {
+      ops::normalize(sum, node.input(2), kCenter ? node.optional_input(3) : Var(), {epsilon, kCenter}), {}, {}, sum};
+  if (node.wants_output(1) || node.wants_output(2)) {
+    const Var x = ops::cast(sum, DType::F32);
+    outputs[1] = ops::mean(x, {-1});
+    const Var spread = kCenter ? x - outputs[1] : x;
+    outputs[2] = 1.0 / ops::unary(UnaryOp::Sqrt, ops::mean(spread * spread, {-1}) + epsilon);
+  }
+  return outputs;
+}
+
+Var simplified_layer_normalization(Context& node) {
+  refuse_if(node.wants_output(1), "the output inv_std_var");
+  return apply(node, "RMSNormalization", {node.input(0), node.input(1)},
+               node.attributes({"axis", "epsilon", "stash_type"}));
+}
+
+/// (y, the number of tokens in each row's mask, the sum that was normalised)
+template <bool kQuantized>
+std::vector<Var> embed_layer_normalization(Context& node) {
+  // A quantised table's scale is six inputs after it, and its zero point eleven.
+  auto real = [&](size_t table, Var x) {
+    return kQuantized ? apply(node, "DequantizeLinear", {x, node.input(table + 6), node.input(table + 11)}) : x;
+  };
+  auto embed = [&](size_t table, Var ids) { return real(table, ops::gather(node.input(table), ids)); };
+  const Var ids = with_rank(node.input(0), 2, "input_ids");
+  const Var positions = kQuantized ? Var() : node.optional_input(8);
+  Var sum = embed(2, ids) + embed(3, positions ? positions : ops::iota(node.builder(), DType::I64, {ids.dim(1)}));
+  if (const Var segments = node.optional_input(1)) sum = sum + embed(4, segments);
+
+  node.ignore("mask_index_type");
+  const Var mask = node.optional_input(7);
+  const Var lengths =
+      mask ? ops::reduce(ReduceOp::Sum, ops::cast(ops::binary(BinaryOp::Equal, mask, 1.0), DType::I32), {1}, false)
+           : ops::full(node.builder(), DType::I32, {ids.dim(0)}, 0);
+  return {ops::normalize(sum, real(5, node.input(5)), real(6, node.input(6)), {node.real("epsilon", 1e-12F)}), lengths,
+          sum};
+}
+
+Var normalize_groups(Context& node, Var x, bool channels_last) {
+  if (channels_last) x = ops::move_axis(x, -1, 1);
+  Var y =
+      apply(node, "GroupNormalization", {x, ops::cast(node.input(1), x.dtype()), ops::cast(node.input(2), x.dtype())},
+            {{"num_groups", node.integer("groups")}, {"epsilon", node.real("epsilon", 1e-5F)}});
+  if (node.flag("activation")) y = y * ops::unary(UnaryOp::Sigmoid, y);
+  return channels_last ? ops::move_axis(y, 1, -1) : y;
+}
+
+Var group_norm(Context& node) { return normalize_groups(node, node.input(0), node.flag("channels_last", true)); }
+
+std::vector<Var> skip_group_norm(Context& node) {
+  refuse_if(!node.flag("channels_last", true), "a layout with the channels first");
+  const Var skip = node.input(3);
+  const Var sum =
+      plus(node.input(0) + (skip.rank() == 2 ? ops::unsqueeze(skip, {1, 2}) : skip), node.optional_input(4));
+  return {normalize_groups(node, sum, true), sum};
+}
+
+Var fused_matmul(Context& node) {
+  auto operand = [&](size_t index, std::string_view batch_flag, std::string_view flag) {
+    Var x = node.input(index);
+    if (node.flag(batch_flag)) x = ops::move_axis(x, 0, -2);
+    return node.flag(flag) && x.rank() > 1 ? ops::swap_axes(x, -1, -2) : x;
+  };
+  const Var y = ops::matmul(operand(0, "transBatchA", "transA"), operand(1, "transBatchB", "transB"));
+  const float alpha = node.real("alpha", 1);
+  return alpha == 1 ? y : y * alpha;
+}
+
+Var fused_gemm(Context& node) {
+  const Var y = apply(node, "Gemm", {node.input(0), node.input(1), node.optional_input(2)},
+                      node.attributes({"alpha", "beta", "transA", "transB"}));
+  Attributes parameters;
+  for (const auto& [name, value] : node.attributes({"activation_alpha", "activation_beta", "activation_gamma"})) {
+    parameters[name.substr(name.find('_') + 1)] = value;
+  }
+  return node.has("activation") ? apply(node, node.text("activation"), {y}, parameters) : y;
+}
+
+Var convolve_with_bias(Context& node, Var x, Var w) {
+  const Var bias = node.optional_input(2);
+  return plus(convolve(node, x, w), bias ? along(bias, 1, x.rank()) : bias);
+}
+
+Var fused_conv(Context& node) {
+  const Var y = plus(convolve_with_bias(node, node.input(0), node.input(1)), node.optional_input(3));
+  if (!node.has("activation")) return y;
+  const std::string& activation = node.text("activation");
+  std::vector<Var> inputs = {y};
+  Attributes parameters;
+  for (const float value : node.reals("activation_params")) {
+    if (activation == "Clip") {
+      inputs.push_back(ops::scalar_like(y, value));
+    } else {
+      parameters.emplace(parameters.empty() ? "alpha" : "beta", value);
+    }
+  }
+  return apply(node, activation, inputs, parameters);
+}
+
+Var nhwc_conv(Context& node) {
+  return ops::move_axis(
+      convolve_with_bias(node, ops::move_axis(node.input(0), -1, 1), ops::move_axis(node.input(1), -1, 1)), 1, -1);
+}
+
+}  // namespace
+
+void add_microsoft_fusions(Registry& registry) {
+  registry.add("com.microsoft.BiasAdd", 1, bias_add);
+  registry.add("com.microsoft.BiasGelu", 1, bias_gelu);
+  registry.add("com.microsoft.BiasSplitGelu", 1, bias_split_gelu);
+  registry.add("com.microsoft.EmbedLayerNormalization", 1, embed_layer_normalization<false>);
+  registry.add("com.microsoft.FastGelu", 1, fast_gelu);
+  registry.add("com.microsoft.FusedConv", 1, fused_conv);
+  registry.add("com.microsoft.FusedGemm", 1, fused_gemm);
+  registry.add("com.microsoft.FusedMatMul", 1, fused_matmul);
+  registry.add("com.microsoft.Gelu", 1, gelu);
+  registry.add("com.microsoft.GemmFastGelu", 1, gemm_fast_gelu);
+  registry.add("com.microsoft.GroupNorm", 1, group_norm);
+  registry.add("com.microsoft.NhwcConv", 1, nhwc_conv);
+  registry.add("com.microsoft.QEmbedLayerNormalization", 1, embed_layer_normalization<true>);
+  registry.add("com.microsoft.QuickGelu", 1, quick_gelu);
+  registry.add("com.microsoft.SkipGroupNorm", 1, skip_group_norm);
+  registry.add("com.microsoft.SkipLayerNormalization", 1, skip_normalization<true>);
+  registry.add("com.microsoft.SkipSimplifiedLayerNormalization", 1, skip_normalization<false>);
+  registry.add("SimplifiedLayerNormalization", 1, simplified_layer_normalization,
+               "Not standard: ONNX Runtime's name for RMSNormalization.");
+}
+
+}  // namespace jumar::frontend

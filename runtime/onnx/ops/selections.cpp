@@ -1,0 +1,60 @@
+#include <limits>
+
+#include "runtime/onnx/ops/irregular.hpp"
+
+// Operators that choose elements by their values, so that the data decides their outputs' shapes.
+
+namespace jumar::frontend {
+namespace {
+
+Var non_zero(Context& node) {
+  const Var x = node.input(0);
+  const Var flags = x.dtype() == DType::String
+                        ? ops::unary(UnaryOp::Not, ops::binary(BinaryOp::Equal, x,
+                                                               node.builder().constant(Tensor(DType::String, {}))))
+                        : ops::cast(x, DType::Bool);
+  return host_call(node, "NonZero", {flags}, unsized(DType::I64));
+}
+
+/// The input and its axis. Without the attribute, they are the flattened input and 0.
+std::pair<Var, int64_t> input_along_axis(Context& node) {
+  const Var x = node.input(0);
+  if (node.has("axis")) return {x, ops::normalize_axis(node.integer("axis"), x.rank())};
+  return {ops::reshape(x, {x.type().elements()}), 0};
+}
+
+Var compress(Context& node) {
+  const auto [x, axis] = input_along_axis(node);
+  const Var condition = with_rank(with_dtype(node.input(1), DType::Bool, "the condition"), 1, "the condition");
+  return host_call(node, "Compress", {x, condition}, unsized(x.dtype()), {{"axis", axis}});
+}
+
+std::vector<Var> unique(Context& node) {
+  const auto [x, axis] = input_along_axis(node);
+  return ops::host_call(node.builder(), "Unique", {{"axis", axis}, {"sorted", node.integer("sorted", 1)}}, {x},
+                        {unsized(x.dtype()), unsized(DType::I64), {DType::I64, {x.dim(axis)}}, unsized(DType::I64)});
+}
+
+Var non_max_suppression(Context& node) {
+  const Var scores = with_rank(ops::cast(node.input(1), DType::F32), 3, "the scores");
+  const Var boxes = with_shape(ops::cast(node.input(0), DType::F32), {scores.dim(0), scores.dim(2), 4}, "the boxes");
+  auto setting = [&](size_t index, DType dtype, double fallback) {
+    const Var given = node.optional_input(index);
+    return given ? ops::reshape(ops::cast(given, dtype), {}) : ops::scalar(node.builder(), dtype, fallback);
+  };
+  return host_call(node, "NonMaxSuppression",
+                   {boxes, scores, setting(2, DType::I64, 0), setting(3, DType::F32, 0),
+                    setting(4, DType::F32, -std::numeric_limits<double>::infinity())},
+                   unsized(DType::I64), {{"center_point_box", node.integer("center_point_box", 0)}});
+}
+
+}  // namespace
+
+void add_selections(Registry& registry) {
+  registry.add("NonZero", 9, non_zero);
+  registry.add("Compress", 9, compress);
+  registry.add("Unique", 11, unique);
+  registry.add("NonMaxSuppression", 10, non_max_suppression);
+}
+
+}  // namespace jumar::frontend

@@ -1,0 +1,94 @@
+#include "runtime/onnx/ops/irregular.hpp"
+
+namespace jumar::frontend {
+namespace {
+
+/// Throws unless the last axis holds a real value, or a real and an imaginary one. Returns its size.
+int64_t parts_of(Context& node, Var x) {
+  const int64_t parts = node.symbols().pin(x.dim(-1));
+  require(x.rank() >= 2 && (parts == 1 || parts == 2), "the signal's last axis must have size 1 or 2");
+  return parts;
+}
+
+/// Over the last axis but one.
+Var transform(Context& node, Var x, const Size& length, bool inverse, bool onesided) {
+  require(node.symbols().less(0, length), "the transform's length must be positive");
+  const int64_t parts = parts_of(node, x);
+  const DType dtype = working_type(x);
+  const Size half = floor_div(length, 2) + 1;
+  const Size taken = onesided && inverse ? half : length;
+  Shape shape(x.shape().begin(), x.shape().end() - 2);
+  const Size rows = product(shape);
+  shape.push_back(onesided && !inverse ? half : length);
+  shape.emplace_back(onesided && inverse ? 1 : 2);
+  const Var y = host_call(node, "DFT", {ops::reshape(resized(ops::cast(x, dtype), -2, taken), {rows, taken, parts})},
+                          {dtype, {rows, shape.end()[-2], shape.back()}}, {{"inverse", int64_t{inverse}}});
+  return ops::cast(ops::reshape(y, shape), x.dtype());
+}
+
+Var dft(Context& node) {
+  const Var x = node.input(0);
+  const Var given_axis = node.opset() >= 20 ? node.optional_input(2) : Var();
+  const int axis = ops::normalize_axis(node.opset() < 20 ? node.integer("axis", 1)
+                                       : given_axis      ? node.symbols().pin(node.size(given_axis))
+                                                         : -2,
+                                       x.rank());
+  require(axis < x.rank() - 1, "the last axis holds real and imaginary parts, and cannot be transformed");
+  const bool inverse = node.flag("inverse");
+  const bool onesided = node.flag("onesided");
+  const Var given_length = node.optional_input(1);
+  const Size length = given_length          ? node.size(given_length)
+                      : inverse && onesided ? 2 * (x.dim(axis) - 1)
+                                            : x.dim(axis);
+  return ops::move_axis(transform(node, ops::move_axis(x, axis, -2), length, inverse, onesided), -2, axis);
+}
+
+Var stft(Context& node) {
+  // PyTorch's exporter leaves out the last axis of a real signal.
+  const Var given = node.input(0);
+  const Var signal = with_rank(given.rank() == 2 ? ops::unsqueeze(given, {2}) : given, 3, "the signal");
+  const Size step = node.size(node.input(1));
+  const Var window = with_rank(node.optional_input(2), 1, "the window");
+  const Var given_length = node.optional_input(3);
+  const Size length = given_length ? node.size(given_length) : window ? window.dim(0) : signal.dim(1);
+  require(node.symbols().less(0, step) && node.symbols().less(0, length) &&
+              node.symbols().less_or_equal(length, signal.dim(1)),
+          "frame_step and frame_length must be positive, and a frame must fit in the signal");
+
+  Builder& builder = node.builder();
+  const Size frames = floor_div(signal.dim(1) - length, step) + 1;
+  const Var samples = ops::iota(builder, DType::I64, {frames, 1}) * ops::size_scalar(builder, step) +
+                      ops::iota(builder, DType::I64, {length});
+  Var framed = ops::gather(signal, samples, 1);
+  if (window) framed = framed * ops::unsqueeze(with_shape(window, {length}, "the window"), {1});
+  return transform(node, framed, length, false, node.flag("onesided", true));
+}
+
+Var mel_weight_matrix(Context& node) {
+  const Size bins = node.size(node.input(0));
+  const Size length = node.size(node.input(1));
+  require(node.symbols().less_or_equal(0, bins) && node.symbols().less_or_equal(0, length),
+          "num_mel_bins and dft_length must not be negative");
+  std::vector<Var> settings;
+  for (size_t i = 1; i <= 4; ++i) settings.push_back(ops::reshape(ops::cast(node.input(i), DType::F64), {}));
+  return ops::cast(host_call(node, "MelWeightMatrix", settings, {DType::F64, {floor_div(length, 2) + 1, bins}}),
+                   node.dtype("output_datatype", DType::F32));
+}
+
+Var det(Context& node) {
+  const Var x = node.input(0);
+  require(node.symbols().equal(x.dim(-2), x.dim(-1)), "the matrices must be square");
+  const Type output{DType::F64, {x.shape().begin(), x.shape().end() - 2}};
+  return ops::cast(host_call(node, "Det", {ops::cast(x, DType::F64)}, output), x.dtype());
+}
+
+}  // namespace
+
+void add_signals(Registry& registry) {
+  registry.add("DFT", 17, dft);
+  registry.add("STFT", 17, stft);
+  registry.add("MelWeightMatrix", 17, mel_weight_matrix);
+  registry.add("Det", 11, det);
+}
+
+}  // namespace jumar::frontend
