@@ -80,6 +80,9 @@ bool lowers_to_loops(const Op& op);
 /// The schedule groups of one such primitive, or of a Fused one.
 TileProgram lower_to_loops(const Kernel& kernel);
 
+/// Whether `kernel` is vector work that may write `output` over `input`, at the same address.
+bool may_overwrite(const Kernel& kernel, int input, int output);
+
 /// Splits `nest` into the components that its data and control edges connect. Each gets only the axes that it uses,
 /// sized by its own repeats. They come in the order of `roots`, or else of their first instructions without consumers.
 /// Throws, naming it, if an instruction is connected to none of `roots`.
@@ -87,6 +90,9 @@ std::vector<LoopNest> schedule_groups(const LoopNest& nest, std::span<const int>
 
 /// Drops axes of size 1, and merges those that every access walks as one.
 void merge_axes(LoopNest& nest);
+
+/// Whether it takes many times an addition's work.
+bool is_costly(const Instruction& instruction);
 
 /// Such as "Load", "Add" or "ReduceSum".
 std::string name_of(const Instruction& instruction);

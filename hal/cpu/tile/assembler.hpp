@@ -1,0 +1,95 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+
+#include "hal/cpu/tile/code.hpp"
+#include "hal/cpu/tile/routines.hpp"
+
+namespace jumar::hal::cpu {
+
+/// Which of a tile's two directions a value varies along.
+struct Form {
+  bool rows = false;
+  bool columns = false;
+
+  Form operator|(Form other) const { return {rows || other.rows, columns || other.columns}; }
+  bool operator==(const Form&) const = default;
+};
+
+/// A value's place, with a stride of 0 in each direction that it does not vary along.
+struct Tile {
+  Plane plane;
+  int width = 0;  // bytes per element
+
+  Form form() const { return {plane.row != 0, plane.column != 0}; }
+  /// The stride along the vectors of a step of `form`.
+  int64_t stride_in(Form form) const { return form.columns ? plane.column : form.rows ? plane.row : width; }
+  bool dense() const { return stride_in(form()) == width; }
+};
+
+/// Collects steps over registers without number, then packs those into a frame.
+class Assembler {
+ public:
+  enum class Section : uint8_t { Before, During, Merge };
+
+  /// `code` has its cursors already.
+  Assembler(Code code, const Tiling& tiling);
+
+  const VectorRoutines& routines() const { return routines_; }
+  /// Where the next steps go.
+  void enter(int pass, Section section) { section_ = pass * 3 + static_cast<int>(section); }
+
+  Tile literal(int width, uint64_t bits);
+  Tile fresh(int width, Form form);
+  /// `total`'s register in the partner's frame.
+  Tile partner(const Tile& total);
+
+  /// Appends a step that covers `form`. The caller may fill in the result until the next one.
+  Step& emit(Routine routine, Form form, const Tile& out, std::initializer_list<Tile> in);
+  /// A step whose result varies as its operands do.
+  Tile apply(Routine routine, int width, std::initializer_list<Tile> in);
+  /// Reduces dense `x` along the directions of `reduced`, all of which it varies along.
+  Tile fold(ReduceOp op, DType lane, const Tile& x, Form reduced);
+  void copy(const Tile& from, const Tile& to);
+  /// `x`, dense and varying along at least `form`.
+  Tile expanded(const Tile& x, Form form = {});
+  /// Writes `value` to memory, if it can by having its own step write there.
+  void store(const Tile& value, const Tile& memory);
+  bool in_memory(const Tile& tile) const;
+
+  Code finish(int passes) &&;
+
+ private:
+  struct Virtual {
+    Register place;
+    int64_t bytes = 0;
+    int section = -1;     // the first that uses it
+    bool lasts = false;   // others use it too
+    bool pinned = false;  // to the frame
+    int partner_of = -1;
+    std::optional<Plane> redirected;
+    const Step* last_use = nullptr;
+  };
+  struct Pending {
+    Step step;
+    Form form;
+    int operands = 0;
+    bool folds = false;
+  };
+
+  Virtual* virtual_of(int slot);
+  int add_register(const Virtual& entry);
+  bool is_flat(const Plane& plane) const;
+  void choose_span(Pending& pending) const;
+  void allocate(std::vector<Pending>& section);
+
+  const VectorRoutines& routines_;
+  Tiling tiling_;
+  Code code_;
+  std::vector<Virtual> virtuals_;
+  std::vector<std::vector<Pending>> sections_;
+  int section_ = 0;
+};
+
+}  // namespace jumar::hal::cpu

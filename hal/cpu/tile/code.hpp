@@ -1,0 +1,49 @@
+#pragma once
+
+#include <vector>
+
+#include "hal/cpu/tile/step.hpp"
+#include "hal/cpu/tile/tiling.hpp"
+
+namespace jumar::hal::cpu {
+
+/// A slot that follows the tile through an operand.
+struct Cursor {
+  enum class Base : uint8_t { Input, Output, Zero };
+  Base base = Base::Zero;
+  int operand = 0;
+  int64_t offset = 0;
+};
+
+/// A slot that stays put.
+struct Register {
+  enum class Home : uint8_t {
+    Frame,    // this thread's scratch
+    Partner,  // the scratch of the thread whose totals are being merged
+    Pool,     // Code::literals
+  };
+  Home home = Home::Frame;
+  int64_t offset = 0;
+};
+
+/// One pass over the reduced axes. Where a tile holds them whole, a nest is one `before`.
+struct Pass {
+  std::vector<Step> before;  // once
+  std::vector<Step> during;  // for each tile of the reduced axes
+  std::vector<Step> merge;   // adds a partner's totals to this frame's
+};
+
+/// A nest translated for one tiling. Its slots are the cursors, then the registers.
+struct Code {
+  std::vector<Cursor> cursors;
+  std::vector<int64_t> strides;  // [axis][cursor]
+  std::vector<Register> registers;
+  std::vector<uint64_t> literals;
+  std::vector<Pass> passes;   // the last has no `during`
+  int64_t lasting_bytes = 0;  // a frame starts with the registers that outlive a list of steps
+  int64_t frame_bytes = 0;
+};
+
+Code translate(const LoopNest& nest, const Tiling& tiling);
+
+}  // namespace jumar::hal::cpu

@@ -1,0 +1,76 @@
+#include "hal/cpu/tile/routines.hpp"
+
+// clang-format off
+#include "hal/cpu/tile/targets.hpp"
+#include <hwy/highway.h>
+#include <hwy/targets.h>
+// clang-format on
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "hal/cpu/tile/tile.hpp"
+#include "messages/fail.hpp"
+
+namespace jumar::hal::cpu {
+
+// The files in simd/ define these once per target.
+#define JUMAR_DECLARE_ROUTINES(TARGET, NAMESPACE)                                   \
+  namespace NAMESPACE {                                                             \
+  Routine unary_routine(UnaryOp op, DType lane);                                    \
+  Routine function_routine(UnaryOp op);                                             \
+  Routine power_routine();                                                          \
+  Routine binary_routine(BinaryOp op, DType lane, unsigned splats);                 \
+  Routine select_routine(int width, unsigned splats);                               \
+  Routine fold_routine(ReduceOp op, DType lane, bool down);                         \
+  Routine convert_routine(DType from, DType to);                                    \
+  Routine count_routine(DType lane);                                                \
+  Routine copy_routine(int width, const Plane& from, const Plane& to, Extent tile); \
+  Routine gather_rows_routine(int width);                                           \
+  }
+HWY_VISIT_TARGETS(JUMAR_DECLARE_ROUTINES)
+
+namespace {
+
+struct Target {
+  int64_t bit;
+  VectorRoutines routines;
+};
+
+/// Best first. Asking the CPU is slow in a virtual machine, so it is done once.
+const std::vector<Target>& available_targets() {
+  static const std::vector<Target> targets = [] {
+#define JUMAR_LIST_TARGET(TARGET, N)                                                                                \
+  {TARGET,                                                                                                          \
+   {N::unary_routine, N::function_routine, N::power_routine, N::binary_routine, N::select_routine, N::fold_routine, \
+    N::convert_routine, N::count_routine, N::copy_routine, N::gather_rows_routine}},
+    std::vector<Target> all{HWY_VISIT_TARGETS(JUMAR_LIST_TARGET)};
+    const int64_t supported = hwy::SupportedTargets() | HWY_STATIC_TARGET;
+    std::erase_if(all, [&](const Target& target) { return (target.bit & supported) == 0; });
+    std::ranges::sort(all, {}, &Target::bit);
+    all.erase(std::ranges::unique(all, {}, &Target::bit).begin(), all.end());  // the baseline is visited twice
+    return all;
+  }();
+  return targets;
+}
+
+}  // namespace
+
+std::vector<std::string> simd_targets() {
+  std::vector<std::string> names;
+  for (const Target& target : available_targets()) names.emplace_back(hwy::TargetName(target.bit));
+  return names;
+}
+
+const VectorRoutines& vector_routines() {
+  const char* wanted = std::getenv("JUMAR_SIMD");
+  std::string names;
+  for (const Target& target : available_targets()) {
+    const std::string_view name = hwy::TargetName(target.bit);
+    if (wanted == nullptr || *wanted == '\0' || name == wanted) return target.routines;
+    (names += ' ') += name;
+  }
+  fail(ErrorCode::InvalidArgument, "JUMAR_SIMD is '{}', but this machine has only:{}", wanted, names);
+}
+
+}  // namespace jumar::hal::cpu

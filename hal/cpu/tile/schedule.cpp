@@ -1,0 +1,172 @@
+#include "hal/cpu/tile/schedule.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace jumar::hal::cpu {
+
+/// One thread's position in the nest. A frame holds the registers, then the slots, then the position on each axis.
+class Schedule::Walker {
+ public:
+  Walker(const Schedule& schedule, std::byte* frame)
+      : schedule_(schedule),
+        code_(schedule.code_),
+        frame_(frame),
+        cursors_(code_.cursors.size()),
+        slots_(reinterpret_cast<Slot*>(frame + code_.frame_bytes)),
+        position_(slots_ + cursors_ + code_.registers.size()),
+        end_(schedule.sizes_) {}
+
+  void start(Operands operands) {
+    for (size_t i = 0; i < cursors_; ++i) {
+      const Cursor& cursor = code_.cursors[i];
+      const void* base = cursor.base == Cursor::Base::Input    ? operands.inputs[cursor.operand]
+                         : cursor.base == Cursor::Base::Output ? operands.outputs[cursor.operand]
+                                                               : nullptr;
+      slots_[i] = reinterpret_cast<Slot>(base) + cursor.offset;
+    }
+    std::fill_n(position_, schedule_.kept_.size() + schedule_.reduced_.size(), 0);
+    place_registers(frame_);
+  }
+
+  void place_registers(const std::byte* partner) {
+    const void* homes[] = {frame_, partner, code_.literals.data()};
+    Slot* slot = slots_ + cursors_;
+    for (const Register& entry : code_.registers) {
+      *slot++ = reinterpret_cast<Slot>(homes[static_cast<int>(entry.home)]) + entry.offset;
+    }
+  }
+
+  void move(int axis, int64_t position) {
+    const int64_t distance = position - position_[axis];
+    const int64_t* strides = code_.strides.data() + axis * cursors_;
+    for (size_t i = 0; i < cursors_; ++i) slots_[i] += distance * strides[i];
+    position_[axis] = position;
+  }
+
+  /// Goes to a tile by its number among `loops`.
+  void seek(const std::vector<Loop>& loops, int64_t tile) {
+    for (auto loop = loops.rbegin(); loop != loops.rend(); ++loop) {
+      const int64_t rest = tile == 0 ? 0 : tile / loop->count;
+      const int64_t position = (tile - rest * loop->count) * loop->step;
+      if (position != position_[loop->axis]) move(loop->axis, position);
+      tile = rest;
+    }
+  }
+
+  template <class Body>
+  void for_tiles(const std::vector<Loop>& loops, int64_t first, int64_t last, const Body& body) {
+    if (first >= last) return;
+    seek(loops, first);
+    body();
+    for (int64_t tile = first + 1; tile < last; ++tile) {
+      auto loop = loops.rbegin();
+      for (; position_[loop->axis] + loop->step >= loop->size; ++loop) {
+        if (position_[loop->axis] != 0) move(loop->axis, 0);
+      }
+      move(loop->axis, position_[loop->axis] + loop->step);
+      body();
+    }
+  }
+
+  void execute(const std::vector<Step>& steps) const {
+    const Tiling& tiling = schedule_.tiling_;
+    const int64_t rows = std::min(tiling.tile.rows, end_.rows - position_[tiling.row_axis]);
+    const int64_t columns = std::min(tiling.tile.columns, end_.columns - position_[tiling.column_axis]);
+    const Extent extents[] = {{rows, columns}, {1, rows * columns}, {1, columns}, {1, rows}, {1, 1}};  // by Span
+    for (const Step& step : steps) step.run(step, slots_, extents[static_cast<int>(step.span)]);
+  }
+
+  void sweep(const Pass& pass, int64_t first, int64_t last) {
+    for_tiles(schedule_.reduced_, first, last, [&] { execute(pass.during); });
+  }
+
+  void run_tile() {
+    for (const Pass& pass : code_.passes) {
+      execute(pass.before);
+      if (!pass.during.empty()) sweep(pass, 0, schedule_.reduced_tiles_);
+    }
+  }
+
+  void stop_at(Extent end) { end_ = end; }
+
+ private:
+  const Schedule& schedule_;
+  const Code& code_;
+  std::byte* frame_;
+  size_t cursors_;
+  Slot* slots_;
+  Slot* position_;
+  Extent end_;
+};
+
+Schedule::Schedule(const LoopNest& nest, const Tiling& tiling)
+    : tiling_(tiling),
+      code_(translate(nest, tiling)),
+      sizes_{nest.axes[tiling.row_axis].size.value(), nest.axes[tiling.column_axis].size.value()} {
+  for (int axis = 0; axis < nest.axes.size(); ++axis) {
+    const int64_t size = nest.axes[axis].size.value();
+    const int64_t step = axis == tiling.row_axis      ? tiling.tile.rows
+                         : axis == tiling.column_axis ? tiling.tile.columns
+                                                      : 1;
+    const Loop loop{axis, size, step, (size + step - 1) / step};
+    (nest.axes[axis].reduced ? reduced_ : kept_).push_back(loop);
+    (nest.axes[axis].reduced ? reduced_tiles_ : tiles_) *= loop.count;
+  }
+  // Two cache lines, so that neither a neighbour's frame nor its prefetches touch this one.
+  const size_t words = code_.cursors.size() + code_.registers.size() + nest.axes.size();
+  frame_bytes_ = (code_.frame_bytes + words * sizeof(Slot) + 127) / 128 * 128;
+}
+
+std::string Schedule::describe() const {
+  size_t steps = 0;
+  for (const Pass& pass : code_.passes) steps += pass.before.size() + pass.during.size();
+  return fmt::format("{} steps on {}x{}", steps, tiling_.tile.rows, tiling_.tile.columns);
+}
+
+void Schedule::run(Operands operands, int64_t first, int64_t last, std::byte* frame) const {
+  Walker walker(*this, frame);
+  walker.start(operands);
+  walker.for_tiles(kept_, first, last, [&] { walker.run_tile(); });
+}
+
+void Schedule::run_split(Operands operands, int parts, std::byte* frames, Workers& workers) const {
+  auto frame = [&](int64_t part) { return frames + part * frame_bytes_; };
+  for (int part = 0; part < parts; ++part) Walker(*this, frame(part)).start(operands);
+  Walker leader(*this, frames);
+  for (int64_t tile = 0; tile < tiles_; ++tile) {
+    leader.seek(kept_, tile);
+    for (const Pass& pass : code_.passes) {
+      leader.execute(pass.before);
+      if (pass.during.empty()) continue;
+      for (int part = 1; part < parts; ++part) std::memcpy(frame(part), frames, code_.lasting_bytes);
+      workers.parallel_for(parts, [&](int64_t part, int /*worker*/) {
+        Walker walker(*this, frame(part));
+        walker.seek(kept_, tile);
+        walker.sweep(pass, reduced_tiles_ * part / parts, reduced_tiles_ * (part + 1) / parts);
+      });
+      for (int part = 1; part < parts; ++part) {
+        leader.place_registers(frame(part));
+        leader.execute(pass.merge);
+      }
+    }
+  }
+}
+
+void Schedule::run_block(Operands operands, Extent begin, Extent end, std::byte* frame) const {
+  Walker walker(*this, frame);
+  walker.start(operands);
+  walker.stop_at(end);
+  const int64_t column_step = reduced_.empty() ? tiling_.tile.columns : end.columns;
+  for (int64_t row = begin.rows; row < end.rows; row += tiling_.tile.rows) {
+    walker.move(tiling_.row_axis, row);
+    for (int64_t column = begin.columns; column < end.columns; column += column_step) {
+      walker.move(tiling_.column_axis, column);
+      walker.run_tile();
+    }
+  }
+}
+
+}  // namespace jumar::hal::cpu

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <span>
+
+#include "hal/cpu/tile/code.hpp"
+#include "hal/workers.hpp"
+
+namespace jumar::hal::cpu {
+
+struct Operands {
+  std::span<void* const> inputs;
+  std::span<void* const> outputs;
+};
+
+/// One bound nest, ready to run tile by tile. A frame is one thread's scratch, of frame_bytes() and aligned to 64.
+class Schedule {
+ public:
+  Schedule(const LoopNest& nest, const Tiling& tiling);
+
+  size_t frame_bytes() const { return frame_bytes_; }
+  /// How many tiles cover the axes that are not reduced. They are independent of each other.
+  int64_t tiles() const { return tiles_; }
+  /// How many tiles each pass over the reduced axes takes.
+  int64_t reduced_tiles() const { return reduced_tiles_; }
+  std::string describe() const;
+
+  /// Runs tiles [first, last).
+  void run(Operands operands, int64_t first, int64_t last, std::byte* frame) const;
+  /// Runs all tiles, with each pass over the reduced axes cut into `parts` that each have a frame.
+  void run_split(Operands operands, int parts, std::byte* frames, Workers& workers) const;
+  /// Runs the part of a two-axis nest from `begin` up to `end`.
+  void run_block(Operands operands, Extent begin, Extent end, std::byte* frame) const;
+
+ private:
+  struct Loop {
+    int axis = 0;
+    int64_t size = 0;
+    int64_t step = 1;
+    int64_t count = 0;
+  };
+  class Walker;
+
+  Tiling tiling_;
+  Code code_;
+  std::vector<Loop> kept_;  // outermost first
+  std::vector<Loop> reduced_;
+  int64_t tiles_ = 1;
+  int64_t reduced_tiles_ = 1;
+  Extent sizes_;  // of the row and column axes
+  size_t frame_bytes_ = 0;
+};
+
+}  // namespace jumar::hal::cpu

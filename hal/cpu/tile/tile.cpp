@@ -1,0 +1,134 @@
+#include "hal/cpu/tile/tile.hpp"
+
+#include <algorithm>
+
+#include "hal/cpu/tile/schedule.hpp"
+#include "messages/fail.hpp"
+
+namespace jumar::hal::cpu {
+namespace {
+
+constexpr double kChunkNanoseconds = 2500;  // less than this is not worth handing to another thread
+constexpr double kTurnNanoseconds = 4000;   // groups take turns this often, while their shared lines are in cache
+constexpr int kChunksPerThread = 4;
+
+bool has_no_output(const LoopNest& nest) {
+  return std::ranges::any_of(nest.axes, [](const LoopAxis& axis) { return !axis.reduced && axis.size == 0; });
+}
+
+/// Neighbours share a byte, so one thread must write them all.
+bool writes_packed(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.outputs, [](const Type& type) { return bits_of(type.dtype) < 8; });
+}
+
+class TileKernel final : public CpuKernel {
+ public:
+  TileKernel(TileProgram program, int threads) : threads_(threads) {
+    const TilingLimits limits{program.buffer_bytes, program.groups.size() > 1};
+    double nanoseconds = 0;
+    int64_t tiles = 0;
+    for (LoopNest& nest : program.groups) {
+      if (has_no_output(nest)) continue;
+      merge_axes(nest);
+      while (nest.axes.size() < 2) add_unit_axis(nest);
+      Schedule schedule(nest, choose_tiling(nest, limits));
+      frame_bytes_ = std::max(frame_bytes_, schedule.frame_bytes());
+      const double time = estimate_nanoseconds(nest);
+      if (splits_reduction(schedule, time)) {
+        split_.push_back(std::move(schedule));
+        continue;
+      }
+      nanoseconds += time;
+      tiles += schedule.tiles();
+      groups_.push_back(std::move(schedule));
+    }
+    const auto worthwhile = std::min(static_cast<int64_t>(nanoseconds / kChunkNanoseconds), tiles);
+    chunks_ = threads == 1 ? 1 : std::clamp<int64_t>(worthwhile, 1, threads * kChunksPerThread);
+    if (chunks_ > threads) chunks_ -= chunks_ % threads;
+    if (groups_.size() > 1) {
+      const auto turns =
+          std::min<int64_t>(static_cast<int64_t>(nanoseconds / kTurnNanoseconds), tiles / groups_.size());
+      turns_per_chunk_ = std::max<int64_t>(turns / chunks_, 1);
+    }
+  }
+
+  size_t scratch_bytes() const override { return frame_bytes_ * (chunks_ == 1 && split_.empty() ? 1 : threads_); }
+
+  void run(const Call& call) const override {
+    const Operands operands{call.inputs, call.outputs};
+    if (chunks_ == 1 && turns_per_chunk_ == 1) {
+      for (const Schedule& group : groups_) group.run(operands, 0, group.tiles(), call.scratch);
+    } else {
+      call.workers.parallel_for(chunks_, [&](int64_t chunk, int worker) {
+        for (int64_t turn = 0; turn < turns_per_chunk_; ++turn) {
+          run_turn(operands, chunk * turns_per_chunk_ + turn, call.scratch + worker * frame_bytes_);
+        }
+      });
+    }
+    for (const Schedule& group : split_) group.run_split(operands, threads_, call.scratch, call.workers);
+  }
+
+  std::string implementation() const override {
+    const size_t count = groups_.size() + split_.size();
+    if (count == 0) return "tile";
+    const std::string first = "tile: " + (split_.empty() ? groups_ : split_)[0].describe();
+    return count == 1 ? first : first + ", first of " + std::to_string(count) + " groups";
+  }
+
+ private:
+  static void add_unit_axis(LoopNest& nest) {
+    nest.axes.insert(nest.axes.begin(), {1});
+    for (Instruction& instruction : nest.instructions) {
+      if (instruction.has_access()) instruction.access.strides.insert(instruction.access.strides.begin(), Size());
+    }
+  }
+
+  /// Whether the tiles are too few to share out evenly, while each is a long reduction.
+  bool splits_reduction(const Schedule& schedule, double nanoseconds) const {
+    const int64_t tiles = schedule.tiles();
+    return tiles % threads_ != 0 && tiles < 2 * threads_ && schedule.reduced_tiles() >= threads_ &&
+           nanoseconds >= 2 * kChunkNanoseconds * threads_ * static_cast<double>(tiles);
+  }
+
+  /// The same share of every group. Those with few tiles start at different turns, to spread the load.
+  void run_turn(Operands operands, int64_t turn, std::byte* frame) const {
+    const int64_t turns = chunks_ * turns_per_chunk_;
+    for (size_t index = 0; index < groups_.size(); ++index) {
+      const int64_t tiles = groups_[index].tiles();
+      const int64_t share = tiles < chunks_ ? (turn + index * turns_per_chunk_) % turns : turn;
+      const int64_t first = tiles * share / turns;
+      const int64_t last = tiles * (share + 1) / turns;
+      if (first < last) groups_[index].run(operands, first, last, frame);
+    }
+  }
+
+  int threads_;
+  std::vector<Schedule> groups_;
+  std::vector<Schedule> split_;
+  size_t frame_bytes_ = 0;
+  int64_t chunks_ = 1;
+  int64_t turns_per_chunk_ = 1;
+};
+
+}  // namespace
+
+CpuKernelPtr prepare_tile(const Kernel& kernel, int threads) {
+  return std::make_shared<TileKernel>(lower_to_loops(kernel), writes_packed(kernel) ? 1 : threads);
+}
+
+TileTail::TileTail(const LoopNest& nest) {
+  JUMAR_ASSERT(nest.axes.size() == 2 && !nest.axes[0].reduced);
+  Tiling tiling = size_tiles(nest, 0, 1, {.shares_cache = true});
+  tiling.whole_rows &= nest.axes[1].reduced;
+  schedule_ = std::make_shared<Schedule>(nest, tiling);
+}
+
+size_t TileTail::scratch_bytes() const { return schedule_->frame_bytes(); }
+
+void TileTail::run(std::span<void* const> inputs, std::span<void* const> outputs, Block block,
+                   std::byte* scratch) const {
+  schedule_->run_block({inputs, outputs}, {block.first_row, block.first_column},
+                       {block.first_row + block.rows, block.first_column + block.columns}, scratch);
+}
+
+}  // namespace jumar::hal::cpu

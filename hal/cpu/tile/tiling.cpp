@@ -1,0 +1,198 @@
+#include "hal/cpu/tile/tiling.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace jumar::hal::cpu {
+namespace {
+
+constexpr int64_t kLanes = 16;              // F32s in the widest vector, and in a cache line
+constexpr int64_t kCacheBytes = 24 << 10;   // of the first-level cache, with room for what is being prefetched
+constexpr int64_t kBusyTile = 1024;         // elements; enough to hide a step's dispatch
+constexpr int64_t kPlainTile = 16384;       // where nothing passes from one step to the next
+constexpr int64_t kRereadTile = 4096;       // where each row also has a chain of short, dependent steps
+constexpr int64_t kLongestKeptRow = 32768;  // past this, computing a row again beats keeping it
+
+int64_t size_of(const LoopNest& nest, int axis) { return std::max<int64_t>(nest.axes[axis].size.value(), 1); }
+int64_t stride_of(const Instruction& instruction, int axis) { return instruction.access.strides[axis].value(); }
+int64_t width_of(const Instruction& instruction) { return std::max(bits_of(instruction.dtype) / 8, 1); }
+
+bool moves_data(const Instruction& instruction) {
+  return instruction.as<Instruction::Load>() || instruction.as<Instruction::Store>();
+}
+
+bool computes(const Instruction& instruction) {
+  return !moves_data(instruction) && !instruction.as<Instruction::Literal>();
+}
+
+/// The axis along which an access is dense, or -1.
+int dense_axis(const LoopNest& nest, const Instruction& instruction) {
+  for (int axis = 0; axis < nest.axes.size(); ++axis) {
+    if (stride_of(instruction, axis) == 1) return axis;
+  }
+  return -1;
+}
+
+bool is_scattered(const Instruction& instruction, int axis) {
+  return moves_data(instruction) && std::abs(stride_of(instruction, axis)) > 1;
+}
+
+/// Roughly the cycles per element, were vectors to lie along `axis`.
+double cost_along(const LoopNest& nest, int axis) {
+  const auto size = static_cast<double>(size_of(nest, axis));
+  const double step = (std::ceil(size / kLanes) + 1.5) / size;
+  double cost = 0;
+  for (const Instruction& instruction : nest.instructions) {
+    if (instruction.as<Instruction::Literal>()) continue;
+    cost += step;
+    if (instruction.as<Instruction::Fold>() && nest.axes[axis].reduced) cost += 6 / size;
+    if (!moves_data(instruction)) continue;
+    const bool stores = instruction.as<Instruction::Store>() != nullptr;
+    if (is_scattered(instruction, axis)) {
+      const int dense = dense_axis(nest, instruction);
+      const double shuffle = dense < 0 ? 1.5 : std::max(0.3, 5.0 / static_cast<double>(size_of(nest, dense)));
+      cost += (std::abs(stride_of(instruction, axis)) <= 4 ? 0.15 : shuffle) * (stores ? 1.25 : 1);
+    } else if (!stores && !instruction.arguments.empty() && stride_of(instruction, axis) == 0) {
+      cost += 1;  // a gather of single elements
+    }
+  }
+  return cost;
+}
+
+/// The axis that turns the strided accesses along `column_axis` into a transposition, or -1.
+int transposed_axis(const LoopNest& nest, int column_axis) {
+  for (auto instruction = nest.instructions.rbegin(); instruction != nest.instructions.rend(); ++instruction) {
+    if (!is_scattered(*instruction, column_axis)) continue;
+    if (const int dense = dense_axis(nest, *instruction); dense >= 0) return dense;
+  }
+  return -1;
+}
+
+int choose_row_axis(const LoopNest& nest, int column_axis) {
+  if (const int transposed = transposed_axis(nest, column_axis); transposed >= 0) return transposed;
+  // Reduced axes first, so that a reduction may end within a tile; then the innermost that fills one.
+  auto merit = [&](int axis) {
+    return std::pair(nest.axes[axis].reduced,
+                     std::min(size_of(nest, axis) * size_of(nest, column_axis), kBusyTile / 2));
+  };
+  int best = -1;
+  for (int axis = 0; axis < nest.axes.size(); ++axis) {
+    if (axis != column_axis && (best < 0 || merit(axis) >= merit(best))) best = axis;
+  }
+  return best;
+}
+
+/// The most bytes per element that are alive at once.
+int64_t live_bytes(const LoopNest& nest) {
+  std::vector<bool> alive(nest.instructions.size());
+  int64_t bytes = 0;
+  int64_t peak = 4;
+  auto lane_bytes = [&](int value) { return std::max<int64_t>(width_of(nest.instructions[value]), 4); };
+  for (int i = static_cast<int>(alive.size()) - 1; i >= 0; --i) {
+    for (const int argument : nest.instructions[i].arguments) {
+      if (alive[argument] || nest.instructions[argument].as<Instruction::Literal>()) continue;
+      alive[argument] = true;
+      bytes += lane_bytes(argument);
+    }
+    peak = std::max(peak, bytes);
+    if (alive[i]) bytes -= lane_bytes(i);
+  }
+  return peak;
+}
+
+/// Whether some value is needed both before and after a reduction.
+bool rereads(const LoopNest& nest) {
+  const std::vector<int> passes = passes_before(nest);
+  for (size_t i = 0; i < passes.size(); ++i) {
+    const Instruction& instruction = nest.instructions[i];
+    if (passes[i] > 1) return true;
+    if (passes[i] == 0 || !instruction.as<Instruction::Store>()) continue;
+    for (int axis = 0; axis < nest.axes.size(); ++axis) {
+      if (nest.axes[axis].reduced && stride_of(instruction, axis) != 0) return true;
+    }
+  }
+  return false;
+}
+
+/// The length of equal pieces of at most about `limit`, in whole `units`.
+int64_t piece_of(int64_t size, int64_t limit, int64_t unit) {
+  if (size <= limit + limit / 4) return size;
+  const int64_t pieces = (size + limit - 1) / limit;
+  return std::min(size, ((size + pieces - 1) / pieces + unit - 1) / unit * unit);
+}
+
+}  // namespace
+
+std::vector<int> passes_before(const LoopNest& nest) {
+  std::vector<int> passes;
+  passes.reserve(nest.instructions.size());
+  for (const Instruction& instruction : nest.instructions) {
+    int before = 0;
+    for (const int argument : instruction.arguments) before = std::max(before, passes[argument]);
+    for (const int earlier : instruction.after) before = std::max(before, passes[earlier]);
+    passes.push_back(before + (instruction.as<Instruction::Fold>() ? 1 : 0));
+  }
+  return passes;
+}
+
+Tiling size_tiles(const LoopNest& nest, int row_axis, int column_axis, TilingLimits limits) {
+  const int64_t rows = size_of(nest, row_axis);
+  const int64_t columns = size_of(nest, column_axis);
+  const int64_t bytes = live_bytes(nest);
+  const bool reread = rereads(nest);
+  int64_t elements = std::clamp(kCacheBytes / bytes, kBusyTile / 4, kBusyTile);
+  int64_t most = kLongestKeptRow;
+  if (reread) {
+    elements = kRereadTile;
+  } else if (std::ranges::count_if(nest.instructions, computes) <= 1 && !limits.shares_cache) {
+    const bool widens = std::ranges::any_of(nest.instructions,
+                                            [](const Instruction& instruction) { return width_of(instruction) < 4; });
+    elements = widens ? 2 * kBusyTile : kPlainTile;
+  }
+  if (limits.buffer_bytes > 0) elements = most = std::max(limits.buffer_bytes / bytes, kLanes);
+
+  Extent tile;
+  const bool reduces_rows = nest.axes[row_axis].reduced;
+  const bool reduces_columns = nest.axes[column_axis].reduced;
+  if (reread && reduces_columns && columns * (reduces_rows ? rows : 1) <= most) {
+    tile = {reduces_rows ? rows : piece_of(rows, std::max<int64_t>(elements / columns, 1), 1), columns};
+  } else if (reread && reduces_rows && !reduces_columns && rows * std::min(columns, 2 * kLanes) <= most) {
+    tile = {rows, piece_of(columns, std::max(elements / rows, 2 * kLanes), kLanes)};
+  } else if (transposed_axis(nest, column_axis) == row_axis) {
+    elements = std::min(elements, kRereadTile);
+    tile.rows = piece_of(rows, std::max(2 * kLanes, elements / columns), kLanes);
+    tile.columns = piece_of(columns, std::max(elements / tile.rows, kLanes), kLanes);
+  } else {
+    // Each tile of a reduction down the rows ends with a step as long as a row, so it should have several.
+    const int64_t least_rows = reduces_rows && !reduces_columns ? std::min<int64_t>(rows, 16) : 1;
+    if (least_rows > 1) elements = std::max(elements, std::min(most, kRereadTile));
+    tile.columns = piece_of(columns, std::max(elements / least_rows, kLanes), 4 * kLanes);
+    tile.rows = piece_of(rows, std::max<int64_t>(elements / tile.columns, 1), 1);
+  }
+  return {row_axis, column_axis, tile, tile.columns == columns};
+}
+
+Tiling choose_tiling(const LoopNest& nest, TilingLimits limits) {
+  int column_axis = 0;
+  double least = cost_along(nest, 0);
+  for (int axis = 1; axis < nest.axes.size(); ++axis) {
+    const double cost = cost_along(nest, axis);
+    if (cost <= least) {
+      least = cost;
+      column_axis = axis;
+    }
+  }
+  return size_tiles(nest, choose_row_axis(nest, column_axis), column_axis, limits);
+}
+
+double estimate_nanoseconds(const LoopNest& nest) {
+  double elements = 1;
+  for (int axis = 0; axis < nest.axes.size(); ++axis) elements *= static_cast<double>(size_of(nest, axis));
+  double each = 0;
+  for (const Instruction& instruction : nest.instructions) {
+    if (!instruction.as<Instruction::Literal>()) each += is_costly(instruction) ? 0.2 : 0.025;
+  }
+  return elements * each;
+}
+
+}  // namespace jumar::hal::cpu

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "hal/cpu/tile/step.hpp"
+#include "messages/tile_program.hpp"
+
+namespace jumar::hal::cpu {
+
+/// How a bound nest is cut. Two of its axes span a tile, and the others step from one tile to the next.
+struct Tiling {
+  int row_axis = 0;
+  int column_axis = 0;  // the one that vectors lie along
+  Extent tile;
+  bool whole_rows = false;  // every tile has all of the column axis
+};
+
+struct TilingLimits {
+  int64_t buffer_bytes = 0;  // as in TileProgram
+  /// Other groups work on the same cache lines in turn, so a tile should not fill the cache.
+  bool shares_cache = false;
+};
+
+/// `nest` has two axes or more.
+Tiling choose_tiling(const LoopNest& nest, TilingLimits limits);
+/// The tile's size along given axes.
+Tiling size_tiles(const LoopNest& nest, int row_axis, int column_axis, TilingLimits limits);
+
+/// A rough time on one core, for deciding how many threads are worth waking.
+double estimate_nanoseconds(const LoopNest& nest);
+
+/// For each instruction, how many passes over the reduced axes must end before it can run.
+std::vector<int> passes_before(const LoopNest& nest);
+
+}  // namespace jumar::hal::cpu

@@ -1,0 +1,82 @@
+#include "runtime/fuse/cost.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace jumar::fusion {
+namespace {
+
+// In nanoseconds.
+constexpr double kLaunch = 150;
+constexpr double kNest = 20;
+constexpr double kByte = 0.03;
+constexpr double kCheapElement = 0.015;
+constexpr double kCostlyElement = 0.15;
+
+constexpr double kTileElements = 1024;
+
+/// For each instruction, the axes that it varies along, as bits.
+std::vector<uint64_t> variation_of(const LoopNest& nest) {
+  uint64_t reduced = 0;
+  for (size_t axis = 0; axis < nest.axes.size(); ++axis) reduced |= uint64_t{nest.axes[axis].reduced} << axis;
+  std::vector<uint64_t> variation;
+  variation.reserve(nest.instructions.size());
+  for (const Instruction& instruction : nest.instructions) {
+    uint64_t axes = 0;
+    const Shape& strides = instruction.access.strides;
+    for (size_t axis = 0; axis < strides.size(); ++axis) axes |= uint64_t{strides[axis] != 0} << axis;
+    for (const int argument : instruction.arguments) axes |= variation[argument];
+    variation.push_back(instruction.as<Instruction::Fold>() ? axes & ~reduced : axes);
+  }
+  return variation;
+}
+
+}  // namespace
+
+double CostModel::typical(const Size& size) const {
+  // The plan also serves other sizes, so a first request with a batch or length of 0 or 1 must not decide too much.
+  return static_cast<double>(size.is_constant() ? size.value() : std::max<int64_t>(symbols_.hint(size), 2));
+}
+
+double CostModel::bytes(ValueId value) const {
+  const Type& type = graph_.type(value);
+  double total = bits_of(type.dtype) / 8.0;
+  for (const Size& size : type.shape) total *= typical(size);
+  return total;
+}
+
+double CostModel::nanoseconds(const Nests& nests) const {
+  double time = kLaunch;
+  std::map<ValueId, double> traffic;
+  for (const LoopNest& nest : nests) {
+    time += kNest;
+    std::vector<double> sizes;
+    for (const LoopAxis& axis : nest.axes) sizes.push_back(typical(axis.size));
+    const std::vector<uint64_t> variation = variation_of(nest);
+    for (size_t i = 0; i < variation.size(); ++i) {
+      const Instruction& instruction = nest.instructions[i];
+      if (instruction.as<Instruction::Literal>()) continue;
+      const uint64_t axes = instruction.as<Instruction::Fold>() ? ~uint64_t{0} : variation[i];
+      // A value is computed once along the reduced axes and within a tile, and again in every other tile.
+      double distinct = 1;
+      double computed = 1;
+      double room = kTileElements;
+      for (size_t axis = sizes.size(); axis-- > 0;) {
+        const double in_tile = axis + 2 >= sizes.size() ? std::clamp(sizes[axis], 1.0, room) : 1;
+        room = std::max(room / in_tile, 1.0);
+        const bool varies = (axes >> axis & 1) != 0;
+        distinct *= varies ? sizes[axis] : 1;
+        computed *= varies ? sizes[axis] : nest.axes[axis].reduced ? 1 : sizes[axis] / in_tile;
+      }
+      if (instruction.access.operand >= 0) {
+        traffic[instruction.access.operand] += distinct * bits_of(instruction.dtype) / 8;
+      } else {
+        time += computed * (is_costly(instruction) ? kCostlyElement : kCheapElement);
+      }
+    }
+  }
+  for (const auto& [value, moved] : traffic) time += kByte * std::min(moved, bytes(value));
+  return time;
+}
+
+}  // namespace jumar::fusion
