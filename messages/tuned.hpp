@@ -16,7 +16,7 @@ enum class Arithmetic : uint8_t { F32, BF16, Int8 };
 constexpr int64_t kPanelColumns = 16;
 constexpr int64_t per_word(Arithmetic arithmetic) { return int64_t{1} << static_cast<int>(arithmetic); }
 
-/// function(x * scale + shift), clamped to [low, high]; then times x if `gated`.
+/// A function of x, times x if `gated`. Identity stands for x * scale + shift, clamped to [low, high].
 struct Activation {
   enum class Function : uint8_t { Identity, Leaky, Sigmoid, Tanh, Gelu, GeluTanh };
   Function function = Function::Identity;
@@ -45,12 +45,13 @@ struct Strided {
   Shape strides;
 };
 
-/// (w) -> U32 [groups, panels, taps * words, kPanelColumns]. The layout serves every size, algorithm and SIMD width.
+/// (w...), with their columns side by side -> U32 [groups, panels, taps * words, kPanelColumns].
+/// The layout serves every size, algorithm and SIMD width. Every w but the last fills whole panels.
 /// Int8 weights are stored signed, and each panel ends with one more row: its columns' sums.
 struct PackWeights {
   Arithmetic arithmetic = Arithmetic::F32;
-  Dims shape;      // w is read as [groups, columns, taps, depth]
-  Strided source;  // over `shape`
+  int64_t groups = 1;
+  bool depth_first = false;  // each w is a matmul's [depth, columns], not a convolution's [columns, depth, taps...]
 };
 
 /// (x, packed weights, zero points if Int8: x's of rank 0 and the weights' [columns], tail...).
@@ -75,14 +76,15 @@ struct ChannelsLastPool {
   Pool pool;
 };
 
-/// (a, b) -> [..., M, N], where neither is a constant.
+/// (a, b) -> [..., M, N], where b is not one constant matrix. a is dense along its last axis.
 struct StridedMatMul {
   Size depth;
   Strided a;  // over [..., M, depth]
   Strided b;  // over [..., depth, N]
 };
 
-/// (q, k, v, mask if given), a few rows of scores at a time. All but k are dense along their last axis.
+/// (q, k, v, mask if given), a few rows of scores at a time. q, the mask and the output are dense along
+/// their last axis.
 struct StridedAttention {
   Attention attention;
   Arithmetic arithmetic = Arithmetic::F32;

@@ -1,0 +1,271 @@
+#include "hal/cpu/tuned/conv.hpp"
+
+#include <cstring>
+
+#include "hal/cpu/tuned/product.hpp"
+#include "hal/cpu/tuned/rows.hpp"
+
+namespace jumar::hal::cpu {
+namespace {
+
+constexpr int64_t kCachedWords = 64 * 1024;  // a quarter of a second-level cache
+constexpr int64_t kShortBlockRows = 48;
+constexpr int64_t kMaxBlockRows = 528;
+constexpr int64_t kMaxGatheredRows = 16 * 1024;  // rows times taps
+
+/// A convolution or matmul as one product, whose rows are output pixels. Nothing is unfolded: a table says where each
+/// tap of each row is.
+class DirectConv final : public CpuKernel {
+ public:
+  DirectConv(const PackedConv& work, const Kernel& kernel, int threads)
+      : arithmetic_(work.arithmetic),
+        tail_(work.tail),
+        multiply_(multiply_for(arithmetic_)),
+        axes_(window_axes(kernel, work.kernel, work.window, 3)),
+        groups_(work.groups),
+        depth_(kernel.inputs[0].shape.back().value() / groups_),
+        columns_(kernel.outputs[0].shape.back().value() / groups_),
+        pixels_(kernel.inputs[0].elements().value() / (groups_ * depth_)),
+        rows_(kernel.outputs[0].elements().value() / (groups_ * columns_)),
+        words_(divide_up(depth_, per_word(arithmetic_))),
+        pixel_stride_(groups_ * words_),
+        taps_(element_count(work.kernel)),
+        total_depth_(taps_ * depth_),
+        panel_stride_(kernel.inputs[1].shape[2].value() * kPanelColumns),
+        input_flip_(kernel.inputs[0].dtype == DType::I8 ? 0x80 : 0),
+        signed_weights_(arithmetic_ == Arithmetic::Int8 && kernel.inputs[3].dtype == DType::I8),
+        converts_(arithmetic_ == Arithmetic::BF16 || input_flip_ != 0 || depth_ % per_word(arithmetic_) != 0),
+        threads_(threads),
+        scratch_(threads) {
+    gathers_ = std::ranges::any_of(axes_, [](const WindowAxis& axis) {
+      return axis.taps != 1 || axis.stride != 1 || axis.pad != 0 || axis.input != axis.output;
+    });
+    join_neighbouring_taps();
+    divide_work();
+    converted_ = scratch_.shared(converts_ ? pixels_ * pixel_stride_ * sizeof(Word) : 0);
+    padding_ = scratch_.shared(gathers_ ? words_ * sizeof(Word) : 0);
+    table_ = scratch_.per_thread(gathers_ ? block_rows_ * taps_ * sizeof(Word*) : 0);
+    column_terms_ = scratch_.per_thread(arithmetic_ == Arithmetic::Int8 ? 2 * columns_ * sizeof(int32_t) : 0);
+  }
+
+  size_t scratch_bytes() const override { return scratch_.bytes(); }
+  std::string implementation() const override { return gathers_ ? "direct" : "matmul"; }
+
+  void run(const Call& call) const override {
+    const Word* x = converts_ ? convert(call) : static_cast<const Word*>(call.inputs[0]);
+    if (gathers_) fill_padding(call);
+    call.workers.parallel_for(group_parts_ * row_parts_ * column_parts_, [&](int64_t chunk, int worker) {
+      const Range groups = share(groups_, group_parts_, chunk / (row_parts_ * column_parts_));
+      const Range rows = share(rows_, row_parts_, chunk / column_parts_ % row_parts_);
+      const Range columns = share(columns_, column_parts_, chunk % column_parts_, column_unit_);
+      const int64_t blocks = divide_up(rows.size(), block_rows_);
+      for (int64_t group = groups.begin; group < groups.end; ++group) {
+        for (int64_t block = 0; block < blocks; ++block) {
+          const Range part = share(rows.size(), blocks, block, kTileRows);
+          run_block(call, worker, x, group, {rows.begin + part.begin, rows.begin + part.end}, columns);
+        }
+      }
+    });
+  }
+
+ private:
+  /// Where no padding lies between them, the taps along the last axis are one longer run of words.
+  void join_neighbouring_taps() {
+    WindowAxis& last = axes_.back();
+    if (groups_ > 1 || last.dilation > 1 || last.pad > 0 || !last.holds(last.source(last.output - 1, last.taps - 1)))
+      return;
+    words_ *= last.taps;
+    taps_ /= last.taps;
+    last.taps = 1;
+  }
+
+  void divide_work() {
+    const int64_t weight_words = taps_ * words_;
+    // A few rows cost as much as a whole tile, because they wait for the weights.
+    const double work = static_cast<double>(groups_ * std::max(rows_, 2 * kTileRows)) *
+                        round_up(columns_, kPanelColumns) * weight_words;
+    int64_t chunks = chunks_for(work, threads_);
+    group_parts_ = std::min(groups_, chunks);
+    chunks = divide_up(chunks, group_parts_);
+
+    // Each part of the rows reads all weights, and each part of the columns reads all rows. Cut the larger operand.
+    const int64_t panels = divide_up(columns_, kPanelColumns);
+    const bool cut_columns = columns_ * taps_ >= rows_;
+    for (int64_t parts = cut_columns ? std::min(chunks, panels) : 1; parts > 1; --parts) {
+      const int64_t most = divide_up(panels, parts);
+      const bool even = most * parts * 16 <= panels * 17 && chunks % parts == 0;
+      if (rows_ <= 2 * kTileRows || (even && most >= (parts <= threads_ ? 2 : 4))) {
+        column_parts_ = parts;
+        break;
+      }
+    }
+    column_unit_ = columns_ % (column_parts_ * kTileColumns) == 0 ? kTileColumns : kPanelColumns;
+    row_parts_ = std::min(divide_up(chunks, column_parts_), divide_up(rows_, kTileRows));
+    if (cut_columns) row_parts_ = std::min<int64_t>(row_parts_, column_parts_ % threads_ == 0 ? 1 : threads_);
+
+    // Weights that stay in cache allow short blocks, whose outputs stay there too. Others are worth many rows.
+    const bool weights_stay = weight_words * divide_up(columns_, column_parts_) <= kCachedWords;
+    block_rows_ =
+        weights_stay ? kShortBlockRows : std::clamp(2 * kCachedWords / words_, 4 * kShortBlockRows + 24, kMaxBlockRows);
+    block_rows_ = round_up(std::clamp<int64_t>(kMaxGatheredRows / taps_, 1, block_rows_), kTileRows);
+  }
+
+  /// Makes whole words of BF16 or of unsigned bytes.
+  const Word* convert(const Call& call) const {
+    Word* converted = scratch_.at<Word>(call, converted_);
+    const int64_t words = pixel_stride_ / groups_;
+    const int64_t runs = pixels_ * groups_;
+    const int64_t chunks = chunks_for(8.0 * runs * depth_, threads_);
+    call.workers.parallel_for(chunks, [&](int64_t chunk, int) {
+      const Range range = share(runs, chunks, chunk);
+      const int64_t step = depth_ % per_word(arithmetic_) == 0 ? range.size() : 1;
+      const int64_t count = step * depth_;
+      const uint8_t flip = input_flip_;
+      for (int64_t run = range.begin; run < range.end; run += step) {
+        if (arithmetic_ == Arithmetic::BF16) {
+          functions_.narrow(static_cast<const float*>(call.inputs[0]) + run * depth_, count, converted + run * words);
+          continue;
+        }
+        const uint8_t* from = static_cast<const uint8_t*>(call.inputs[0]) + run * depth_;
+        auto* to = reinterpret_cast<uint8_t*>(converted + run * words);
+        converted[(run + step) * words - 1] = 0;
+        std::transform(from, from + count, to, [flip](uint8_t value) { return value ^ flip; });
+      }
+    });
+    return converted;
+  }
+
+  uint8_t input_zero(const Call& call) const { return *static_cast<const uint8_t*>(call.inputs[2]) ^ input_flip_; }
+
+  void fill_padding(const Call& call) const {
+    auto* padding = scratch_.at<uint8_t>(call, padding_);
+    std::memset(padding, 0, words_ * sizeof(Word));
+    if (arithmetic_ != Arithmetic::Int8) return;
+    for (int64_t word = 0; word < words_; word += pixel_stride_ / groups_) {
+      std::memset(padding + word * sizeof(Word), input_zero(call), depth_);
+    }
+  }
+
+  void gather_rows(const Word* x, const Word* padding, Range rows, const Word** table) const {
+    const WindowAxis& deep = axes_[0];
+    const WindowAxis& tall = axes_[1];
+    const WindowAxis wide = axes_[2];
+    for (int64_t row = rows.begin; row < rows.end;) {
+      const int64_t line = row / wide.output;
+      const int64_t first = row % wide.output;
+      const int64_t count = std::min(wide.output - first, rows.end - row);
+      const int64_t plane = line / tall.output;
+      const Word** entry = table + (row - rows.begin);
+      for (int64_t deep_tap = 0; deep_tap < deep.taps; ++deep_tap) {
+        const int64_t z = deep.source(plane % deep.output, deep_tap);
+        for (int64_t tall_tap = 0; tall_tap < tall.taps; ++tall_tap) {
+          const int64_t y = tall.source(line % tall.output, tall_tap);
+          const int64_t line_start = ((plane / deep.output * deep.input + z) * tall.input + y) * wide.input;
+          const uint64_t limit = deep.holds(z) && tall.holds(y) ? wide.input : 0;
+          const int64_t pixel_stride = pixel_stride_;
+          for (int64_t tap = 0; tap < wide.taps; ++tap, entry += rows.size()) {
+            for (int64_t i = 0, place = wide.source(first, tap); i < count; ++i, place += wide.stride) {
+              entry[i] = static_cast<uint64_t>(place) < limit ? x + (line_start + place) * pixel_stride : padding;
+            }
+          }
+        }
+      }
+      row += count;
+    }
+  }
+
+  void run_block(const Call& call, int worker, const Word* x, int64_t group, Range rows, Range columns) const {
+    const int64_t column = group * columns_ + columns.begin;
+    const int64_t offset = rows.begin * groups_ * columns_ + column;
+    const Panels weights{static_cast<const Word*>(call.inputs[1]), panel_stride_};
+    const TailOperands tail = TailOperands::of(tail_, call).at(offset, column);
+    x += group * (pixel_stride_ / groups_);
+    Product product{.rows = rows.size(),
+                    .columns = columns.size(),
+                    .words = words_,
+                    .taps = taps_,
+                    .b = weights.from_column(group * round_up(columns_, kPanelColumns) + columns.begin),
+                    .out = static_cast<float*>(call.outputs[0]) + offset,
+                    .out_stride = groups_ * columns_};
+    if (gathers_) {
+      auto* table = scratch_.at<const Word*>(call, table_, worker);
+      gather_rows(x, scratch_.at<Word>(call, padding_), rows, table);
+      product.gathered = table;
+    } else {
+      product.a = x + rows.begin * pixel_stride_;
+      product.a_stride = pixel_stride_;
+    }
+    if (arithmetic_ != Arithmetic::Int8) product.tail = tail;
+    multiply_(product);
+    if (arithmetic_ == Arithmetic::Int8) apply_zero_points(call, worker, product, column, tail);
+  }
+
+  /// sum (a - p)(b - q) = sum ab - p sum b - q (sum a - depth p), in arithmetic that wraps.
+  void apply_zero_points(const Call& call, int worker, const Product& product, int64_t column,
+                         const TailOperands& tail) const {
+    const uint32_t zero = input_zero(call);
+    auto* column_terms = scratch_.at<int32_t>(call, column_terms_, worker);
+    int32_t* weight_zeros = column_terms + columns_;
+    const auto* given_zeros = static_cast<const uint8_t*>(call.inputs[3]) + column;
+    bool symmetric = true;
+    for (int64_t i = 0; i < product.columns; ++i) {
+      uint32_t sum = 0;
+      std::memcpy(&sum, product.b.from_column(i).data + panel_stride_ - kPanelColumns + i % kPanelColumns, sizeof sum);
+      column_terms[i] = static_cast<int32_t>(0 - zero * sum);
+      weight_zeros[i] = signed_weights_ ? (given_zeros[i] ^ 0x80) - 128 : given_zeros[i] - 128;
+      symmetric = symmetric && weight_zeros[i] == 0;
+    }
+    for (int64_t row = 0; row < product.rows; ++row) {
+      uint32_t row_term = symmetric ? 0 : 0 - zero * static_cast<uint32_t>(total_depth_);
+      for (int64_t tap = 0; !symmetric && tap < taps_; ++tap) {
+        const Word* words = gathers_ ? product.gathered[tap * product.rows + row] : product.a + row * product.a_stride;
+        row_term += functions_.sum_bytes(words, words_);
+      }
+      functions_.finish_integers({product.out + row * product.out_stride, product.columns, column_terms, weight_zeros,
+                                  static_cast<int32_t>(row_term), tail.at(row * product.out_stride, 0)});
+    }
+  }
+
+  Arithmetic arithmetic_;
+  Tail tail_;
+  Multiply multiply_;
+  const RowFunctions& functions_ = row_functions();
+  std::vector<WindowAxis> axes_;
+  int64_t groups_;
+  int64_t depth_;    // channels of a group
+  int64_t columns_;  // of a group
+  int64_t pixels_;   // of the input
+  int64_t rows_;
+  int64_t words_;  // of a tap
+  int64_t pixel_stride_;
+  int64_t taps_;
+  int64_t total_depth_;
+  int64_t panel_stride_;
+  uint8_t input_flip_;
+  bool signed_weights_;
+  bool converts_;
+  bool gathers_ = false;
+
+  int threads_;
+  int64_t group_parts_ = 1;
+  int64_t row_parts_ = 1;
+  int64_t column_parts_ = 1;
+  int64_t column_unit_ = kPanelColumns;
+  int64_t block_rows_ = 0;
+
+  ScratchLayout scratch_;
+  ScratchLayout::Slot converted_;
+  ScratchLayout::Slot padding_;
+  ScratchLayout::Slot table_;
+  ScratchLayout::Slot column_terms_;
+};
+
+}  // namespace
+
+CpuKernelPtr prepare_work(const PackedConv& work, const Kernel& kernel, int threads) {
+  const CpuKernelPtr direct = std::make_shared<DirectConv>(work, kernel, threads);
+  const CpuKernelPtr winograd = prepare_winograd(work, kernel, threads, direct);
+  return winograd ? winograd : direct;
+}
+
+}  // namespace jumar::hal::cpu

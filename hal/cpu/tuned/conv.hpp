@@ -1,0 +1,11 @@
+#pragma once
+
+#include "hal/cpu/tuned/kernels.hpp"
+
+namespace jumar::hal::cpu {
+
+/// Winograd's algorithm for `work`, or null where that would not be faster. It reads the same packed weights as
+/// `direct`, and hands over to it whenever a result is not finite, since its transforms would smear such values.
+CpuKernelPtr prepare_winograd(const PackedConv& work, const Kernel& kernel, int threads, CpuKernelPtr direct);
+
+}  // namespace jumar::hal::cpu

@@ -1,0 +1,34 @@
+#include <hwy/targets.h>
+
+#include <cstdlib>
+
+#include "hal/cpu/tuned/dispatch.hpp"
+#include "hal/cpu/tuned/kernels.hpp"
+
+namespace jumar::hal::cpu {
+
+int64_t allowed_targets() {
+  static const int64_t supported = hwy::SupportedTargets() | HWY_STATIC_TARGET;  // slow in a virtual machine
+  const char* wanted = std::getenv("JUMAR_SIMD");
+  for (int64_t rest = supported; wanted && rest != 0; rest &= rest - 1) {
+    if (std::string_view(wanted) == hwy::TargetName(rest & -rest)) return rest | HWY_STATIC_TARGET;
+  }
+  return supported;
+}
+
+std::vector<WindowAxis> window_axes(const Kernel& kernel, const Dims& taps, const Window& window, size_t count) {
+  std::vector<WindowAxis> axes(count - taps.size());
+  for (size_t axis = 0; axis < taps.size(); ++axis) {
+    axes.push_back({kernel.inputs[0].shape[axis + 1].value(), kernel.outputs[0].shape[axis + 1].value(), taps[axis],
+                    window.strides[axis], window.dilations[axis], window.pads_before[axis].value()});
+  }
+  return axes;
+}
+
+CpuKernelPtr prepare_tuned(const Kernel& kernel, int threads) {
+  const auto* tuned = std::get_if<Tuned>(&kernel.op);
+  if (!tuned) return prepare_onednn(kernel, threads);
+  return std::visit([&](const auto& work) { return prepare_work(work, kernel, threads); }, tuned->kernel->work);
+}
+
+}  // namespace jumar::hal::cpu

@@ -1,0 +1,163 @@
+#include <algorithm>
+#include <utility>
+
+#include "messages/archive.hpp"
+#include "runtime/tune/passes.hpp"
+
+// Convolutions and matmuls whose weights are packed.
+
+namespace jumar::tuning {
+namespace {
+
+bool is_fixed(const Shape& shape) {
+  return std::ranges::all_of(shape, [](const Size& size) { return size.is_constant() && size.value() > 0; });
+}
+
+std::optional<Arithmetic> arithmetic_for(DType dtype, const TuneOptions& options) {
+  if (dtype == DType::U8 || dtype == DType::I8) return Arithmetic::Int8;
+  return computes_in_f32(dtype) ? std::optional(float_arithmetic(options)) : std::nullopt;
+}
+
+Var pack(Var w, const PackWeights& work) {
+  const Size depth = w.dim(work.depth_first ? 0 : 1);
+  const Size columns = floor_div(w.dim(work.depth_first ? 1 : 0), work.groups);
+  const Size rows = product(std::span(w.shape()).subspan(2)) * ceil_div(depth, per_word(work.arithmetic)) +
+                    (work.arithmetic == Arithmetic::Int8 ? 1 : 0);
+  return add_tuned({work}, {w}, {DType::U32, {work.groups, ceil_div(columns, kPanelColumns), rows, kPanelColumns}});
+}
+
+/// `zero_points` has both or none.
+Var packed_product(PackedConv work, Var x, Var w, std::span<const Var> zero_points, const Shape& result) {
+  const PackWeights packing{work.arithmetic, work.groups, work.kernel.empty()};
+  if (work.arithmetic != Arithmetic::Int8) {
+    const std::vector<Var> inputs = {ops::cast(x, DType::F32), pack(ops::cast(w, DType::F32), packing)};
+    return ops::cast(add_tuned({std::move(work)}, inputs, {DType::F32, result}), x.dtype());
+  }
+  const Var x_zero = zero_points.empty() ? ops::scalar_like(x, 0) : zero_points[0];
+  const Var w_zero = zero_points.empty() ? ops::scalar_like(w, 0) : zero_points[1];
+  return add_tuned({std::move(work)}, {x, pack(w, packing), x_zero, ops::broadcast_to(w_zero, {result.back()})},
+                   {DType::I32, result});
+}
+
+/// With few channels, a tap is too short to be worth finding. Padding in memory lets a whole line of taps be one run.
+Var pad_last_axis(Var x, PackedConv& work, const Shape& result) {
+  const size_t axis = work.kernel.size();
+  Size& before = work.window.pads_before.back();
+  const Size reach = (result[axis] - 1) * work.window.strides.back() + work.kernel.back();
+  if (work.kernel.back() == 1 || work.window.dilations.back() > 1 || before.lower_bound() < 0 || before == 0) return x;
+  Pad pad{Shape(x.rank())};
+  pad.before[axis] = std::exchange(before, 0);
+  Shape shape = x.shape();
+  shape[axis] = max(reach, shape[axis] + pad.before[axis]);
+  return x.builder->add(std::move(pad), {x, ops::scalar_like(x, 0)}, {x.dtype(), std::move(shape)});
+}
+
+Var lower_forward(PackedConv work, Var x, Var w, std::span<const Var> zero_points, const Shape& result) {
+  const bool is_float = work.arithmetic != Arithmetic::Int8;
+  if (is_float && work.groups > 1 && w.dim(0) == work.groups && w.dim(1) == 1 && work.kernel.size() <= 2) {
+    const Var taps = ops::swap_axes(ops::reshape(w, {work.groups, element_count(work.kernel)}), 0, 1);
+    const std::vector<Var> inputs = {ops::cast(x, DType::F32), ops::cast(taps, DType::F32)};
+    return ops::cast(add_tuned({DepthwiseConv{work.kernel, work.window}}, inputs, {DType::F32, result}), x.dtype());
+  }
+  if (is_float && work.groups == 1 && w.dim(1).value() < kPanelColumns) x = pad_last_axis(x, work, result);
+  return packed_product(std::move(work), x, w, zero_points, result);
+}
+
+/// A transposed convolution whose strides divide its kernel is a plain one with a set of channels for each phase of
+/// the stride, followed by a shuffle. Along one axis the shuffle moves nothing.
+Var lower_transposed(PackedConv work, Var x, Var w, const Shape& result) {
+  const size_t axes = work.kernel.size();
+  const Dims strides = work.window.strides;
+  const Size channels = result.back();
+  Shape split = {w.dim(0), channels};  // [C, M, (taps, phases)...]
+  Shape coarse = {x.dim(0)};
+  Shape fine = {x.dim(0)};
+  Shape crops;
+  Dims weight_order = {1, 0};
+  Dims shuffle = {0};
+  for (size_t axis = 0; axis < axes; ++axis) {
+    const int64_t stride = strides[axis];
+    Size& pad = work.window.pads_before[axis];
+    if (work.kernel[axis] % stride != 0 || work.window.dilations[axis] != 1 || !pad.is_constant()) return {};
+    const int64_t taps = work.kernel[axis] /= stride;
+    split.insert(split.end(), {taps, stride});
+    crops.push_back(floor_mod(pad, stride));
+    coarse.push_back(ceil_div(result[axis + 1] + crops.back(), stride));
+    fine.push_back(coarse.back() * stride);
+    pad = taps - 1 - floor_div(pad, stride);
+    work.window.strides[axis] = 1;
+    weight_order.insert(weight_order.begin() + axis, 2 * axis + 3);
+    weight_order.push_back(2 * axis + 2);
+    shuffle.push_back(axis + 1);
+    shuffle.push_back(axes + axis + 1);
+  }
+  View reordered{{weight_order.begin(), weight_order.end()}, Dims(split.size(), 1), Shape(split.size())};
+  Shape reordered_shape;
+  for (const int64_t axis : weight_order) reordered_shape.push_back(split[axis]);
+  for (size_t axis = 0; axis < axes; ++axis) {
+    reordered.step[axes + 2 + axis] = -1;
+    reordered.start[2 * axis + 2] = work.kernel[axis] - 1;
+  }
+  Shape weights = shape_of(work.kernel);
+  weights.insert(weights.begin(), {channels * element_count(strides), w.dim(0)});
+  w = ops::reshape(ops::view(ops::reshape(w, split), reordered, reordered_shape), weights);
+
+  Shape phases = coarse;
+  phases.insert(phases.end(), strides.begin(), strides.end());
+  phases.push_back(channels);
+  coarse.push_back(weights[0]);
+  fine.push_back(channels);
+  shuffle.push_back(2 * axes + 1);
+  Var y = ops::reshape(ops::transpose(ops::reshape(lower_forward(work, x, w, {}, coarse), phases), shuffle), fine);
+  for (size_t axis = 0; axis < axes; ++axis) y = ops::slice(y, axis + 1, crops[axis], result[axis + 1]);
+  return y;
+}
+
+}  // namespace
+
+Var lower_conv(const Conv& conv, Var x, std::span<const Var> inputs, const Shape& result, const TuneOptions& options) {
+  const Var w = inputs[1];
+  const std::optional<Arithmetic> arithmetic = arithmetic_for(x.dtype(), options);
+  if (!arithmetic || !is_fixed(w.shape()) || x.rank() > 5) return {};
+  PackedConv work{*arithmetic, evaluate({w.shape().begin() + 2, w.shape().end()}), conv.window, conv.groups};
+  if (!conv.transposed) return lower_forward(std::move(work), x, w, inputs.subspan(2), result);
+  return conv.groups == 1 && arithmetic != Arithmetic::Int8 ? lower_transposed(std::move(work), x, w, result) : Var();
+}
+
+Var lower_matmul_by_constant(std::span<const Var> inputs, const Type& result, const TuneOptions& options) {
+  const Var b = inputs[1];
+  const std::optional<Arithmetic> arithmetic = arithmetic_for(b.dtype(), options);
+  // Integers have no other fast kernel, so theirs are packed in each run if they must be.
+  if (!arithmetic || !is_fixed(b.shape()) || b.type().elements() != b.dim(-2) * b.dim(-1) ||
+      !(b.constant() || arithmetic == Arithmetic::Int8)) {
+    return {};
+  }
+  return packed_product({*arithmetic}, inputs[0], ops::reshape(b, {b.dim(-2), b.dim(-1)}), inputs.subspan(2),
+                        result.shape);
+}
+
+Graph fold_packing(const Graph& graph, const PassContext& context) {
+  return rewrite(graph, context, [&](Builder& builder, const Node& node, std::span<const Var> inputs) -> Replacement {
+    if (!work_of<PackWeights>(&node) || !std::ranges::all_of(inputs, [](Var w) { return w.constant() != nullptr; }))
+      return {};
+    const Kernel kernel = kernel_of(graph, node);
+    Digest key = digest_of(kernel);
+    std::vector<ConstantPtr> sources;
+    for (const Var w : inputs) {
+      sources.push_back(w.constant());
+      key = combine(key, w.constant()->key());
+    }
+    auto recipe = [kernel, sources, run = context.evaluate] {
+      std::vector<Value> values;
+      for (const ConstantPtr& source : sources) {
+        values.emplace_back(source->tensor());
+        source->release();
+      }
+      return run(kernel, values)[0].tensor;
+    };
+    return replace_with(
+        builder.constant(Constant::derived(key, DType::U32, evaluate(kernel.outputs[0].shape), recipe)));
+  });
+}
+
+}  // namespace jumar::tuning

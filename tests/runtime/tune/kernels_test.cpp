@@ -1,0 +1,264 @@
+#include <catch2/catch_test_macros.hpp>
+#include <cmath>
+
+#include "tests/runtime/tune/comparison.hpp"
+
+// Each tuned kernel against the plain one, on every SIMD target and several numbers of threads.
+
+namespace jumar::test {
+namespace {
+
+constexpr double kRounding = 3e-6;
+constexpr double kWinogradRounding = 2e-5;
+constexpr double kBf16Rounding = 2e-2;
+
+Var random_tail(Comparison& test, Var y, int channel_axis) {
+  Dims per_channel(y.rank(), 1);
+  per_channel[channel_axis] = y.dim(channel_axis).value();
+  if (test.between(0, 1)) y = y + test.weights(per_channel);
+  if (test.between(0, 1)) y = y + test.input(y.shape());
+  const int64_t activation = test.between(0, 2);
+  return activation == 0 ? y : activation == 1 ? ops::unary(UnaryOp::Relu, y) : y * ops::unary(UnaryOp::Sigmoid, y);
+}
+
+struct RandomWindow {
+  Window window;
+  Dims kernel;
+  Shape after;
+  Shape input;
+};
+
+RandomWindow random_window(Comparison& test, int64_t axes, int64_t channels) {
+  RandomWindow made{.input = {test.between(1, 2), channels}};
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    made.kernel.push_back(axes == 3 ? test.between(1, 3) : test.one_of({1, 2, 3, 3, 5, 7}));
+    made.window.strides.push_back(test.one_of({1, 1, 2, 3}));
+    made.window.dilations.push_back(test.one_of({1, 1, 1, 2}));
+    made.window.pads_before.emplace_back(test.between(0, made.kernel.back() - 1));
+    made.after.emplace_back(test.between(0, made.kernel.back() - 1));
+    made.input.emplace_back((made.kernel.back() - 1) * made.window.dilations.back() + test.between(1, 30 / axes));
+  }
+  return made;
+}
+
+Dims with_kernel(Dims front, const Dims& kernel) {
+  front.insert(front.end(), kernel.begin(), kernel.end());
+  return front;
+}
+
+DType random_byte_type(Comparison& test) { return test.between(0, 1) ? DType::U8 : DType::I8; }
+
+TEST_CASE("matmuls by a constant agree with the plain kernel") {
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    Comparison test(seed);
+    const int64_t depth = test.one_of({1, 3, 16, 67, 1300});
+    const int64_t columns = test.one_of({1, 7, 16, 24, 48, 80, 133, 256});
+    const Var x = test.input({test.one_of({1, 2, 5, 7, 13, 49, depth < 100 ? 300 : 20}), depth});
+    const bool bf16 = seed % 3 == 0;
+    const auto result = test.run({random_tail(test, ops::matmul(x, test.weights({depth, columns})), 1)}, {bf16});
+    CHECK(result.error < (bf16 ? kBf16Rounding : kRounding));
+    CHECK(result.count("matmul") == 1);
+  }
+}
+
+TEST_CASE("convolutions of any window, rank and groups agree with the plain kernel") {
+  for (unsigned seed = 0; seed < 120; ++seed) {
+    CAPTURE(seed);
+    Comparison test(seed);
+    const int64_t groups = test.one_of({1, 1, 1, 2, 3});
+    const int64_t depth = test.one_of({1, 3, 8, 17});
+    const RandomWindow made = random_window(test, test.one_of({1, 2, 2, 3}), groups * depth);
+    const Var x = test.input(made.input);
+    const Dims shape = with_kernel({groups * test.one_of({2, 5, 16, 40}), depth}, made.kernel);
+    const Var w = seed % 5 == 0 ? test.input(shape_of(shape)) : test.weights(shape);
+    const bool bf16 = seed % 4 == 0;
+    const auto result = test.run({random_tail(test, ops::conv(x, w, {made.window, groups}, made.after), 1)}, {bf16});
+    CHECK(result.error < (bf16 ? kBf16Rounding : kRounding));
+    CHECK(result.count("direct") + result.count("matmul") == 1);
+  }
+}
+
+TEST_CASE("a convolution deeper than one pass adds its passes up") {
+  Comparison test;
+  const Var y = conv(test.input({1, 200, 9, 9}), test.weights({70, 200, 3, 3}), 1, 2);
+  CHECK(test.run({ops::unary(UnaryOp::Relu, y + test.weights({70, 1, 1}) + test.input(y.shape()))}).error < kRounding);
+}
+
+TEST_CASE("depthwise convolutions agree with the plain kernel") {
+  for (unsigned seed = 0; seed < 80; ++seed) {
+    CAPTURE(seed);
+    Comparison test(seed);
+    const int64_t channels = test.one_of({2, 16, 24, 67});
+    const RandomWindow made = random_window(test, test.between(1, 2), channels);
+    const Var x = test.input(made.input);
+    const Var y =
+        ops::conv(x, test.weights(with_kernel({channels, 1}, made.kernel)), {made.window, channels}, made.after);
+    const auto result = test.run({random_tail(test, y, 1)});
+    CHECK(result.error < kRounding);
+    CHECK(result.count("depthwise") == 1);
+  }
+}
+
+TEST_CASE("transposed convolutions agree with the plain kernel") {
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    CAPTURE(seed);
+    Comparison test(seed);
+    RandomWindow made = random_window(test, test.between(1, 2), 6);
+    for (size_t axis = 0; axis < made.kernel.size(); ++axis) {
+      made.kernel[axis] *= made.window.strides[axis];
+      made.window.dilations[axis] = 1;
+      made.after[axis] = made.after[axis] - test.between(0, 1);
+    }
+    const Var x = test.input(made.input);
+    const Var y = ops::conv(x, test.weights(with_kernel({6, 5}, made.kernel)), {made.window, 1, true}, made.after);
+    const auto result = test.run({random_tail(test, y, 1)});
+    CHECK(result.error < kRounding);
+    CHECK(result.count("direct") + result.count("matmul") == 1);
+  }
+}
+
+TEST_CASE("Winograd's algorithm stays within its tolerance") {
+  struct Case {
+    Dims input;
+    Dims weights;
+    int64_t pad;
+    int64_t dilation = 1;
+  };
+  const std::vector<Case> cases = {{{1, 32, 37, 35}, {48, 32, 3, 3}, 1}, {{2, 96, 7, 8}, {96, 96, 3, 3}, 1},
+                                   {{1, 48, 14, 15}, {80, 48, 3, 3}, 0}, {{1, 32, 16, 23}, {32, 32, 3, 3}, 2, 2},
+                                   {{1, 128, 7, 7}, {48, 128, 3, 3}, 1}, {{1, 32, 13, 12}, {32, 32, 5, 5}, 2},
+                                   {{1, 64, 9, 17}, {64, 64, 1, 7}, 0},  {{1, 64, 18, 9}, {64, 64, 7, 1}, 1},
+                                   {{2, 64, 301}, {64, 64, 3}, 1},       {{1, 32, 500}, {32, 32, 5}, 12, 6},
+                                   {{1, 64, 203}, {48, 64, 7}, 9, 3}};
+  for (unsigned index = 0; index < cases.size(); ++index) {
+    CAPTURE(index);
+    const Case& given = cases[index];
+    Comparison test(index);
+    const Var y = conv(test.input(shape_of(given.input)), test.weights(given.weights), given.pad, 1, 1, given.dilation);
+    const auto result = test.run({random_tail(test, y, 1)});
+    CHECK(result.error < kWinogradRounding);
+    CHECK(result.count("winograd") == 1);
+  }
+}
+
+TEST_CASE("NaN and infinity reach the same outputs as in the plain kernels") {
+  for (const float special : {NAN, INFINITY, -INFINITY}) {
+    CAPTURE(special);
+    Comparison test;
+    const Var x = test.input({1, 32, 16, 16});
+    test.data(0)[5 * 256 + 7 * 16 + 4] = special;
+    auto clip = [](Var y) { return ops::binary(BinaryOp::Min, ops::binary(BinaryOp::Max, y, 0.0), 6.0); };
+    const Window window{{2, 2}, {1, 1}, {1, 1}};
+    const auto result =
+        test.run({ops::unary(UnaryOp::Relu, conv(x, test.weights({32, 32, 3, 3}), 1)),
+                  clip(conv(x, test.weights({20, 32, 1, 1}))), clip(conv(x, test.weights({32, 1, 3, 3}), 1, 1, 32)),
+                  ops::pool(x, {Pool::Kind::Max, {3, 3}, window, {1, 1}}),
+                  ops::pool(x, {Pool::Kind::Mean, {3, 3}, window, {1, 1}}), ops::attention(x, x, x, {}, 0.25F)});
+    CHECK(result.error < kRounding);
+    CHECK(result.count("winograd") == 1);
+  }
+}
+
+TEST_CASE("integer products are exact") {
+  for (unsigned seed = 0; seed < 80; ++seed) {
+    CAPTURE(seed);
+    Comparison test(seed);
+    const DType x_type = random_byte_type(test);
+    const DType w_type = random_byte_type(test);
+    const int64_t groups = test.one_of({1, 1, 2});
+    const int64_t columns = groups * test.one_of({1, 9, 16, 70});
+    const bool has_zeros = seed % 4 != 0;
+    const Var x_zero = has_zeros ? test.input({}, x_type) : Var();
+    const Var w_zero = has_zeros ? test.weights(seed % 3 == 0 ? Dims{} : Dims{columns}, w_type) : Var();
+    Var y;
+    if (test.between(0, 1)) {
+      const int64_t depth = test.one_of({1, 6, 64, 4700});
+      y = ops::matmul(test.input({test.between(1, 15), depth}, x_type), test.weights({depth, columns}, w_type), x_zero,
+                      w_zero);
+    } else {
+      const int64_t depth = test.one_of({1, 3, 8, 13});
+      const RandomWindow made = random_window(test, 2, groups * depth);
+      y = ops::conv(test.input(made.input, x_type), test.weights(with_kernel({columns, depth}, made.kernel), w_type),
+                    {made.window, groups}, made.after, x_zero, w_zero);
+    }
+    const auto result = test.run({y});
+    CHECK(result.error == 0);
+    CHECK(result.count("direct") + result.count("matmul") == 1);
+  }
+}
+
+TEST_CASE("pools agree with the plain kernel") {
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    Comparison test(seed);
+    const RandomWindow made = random_window(test, test.between(1, 2), test.one_of({8, 19, 70}));
+    const Pool pool{static_cast<Pool::Kind>(seed % 3), made.kernel, made.window, made.after};
+    const auto result = test.run({ops::pool(test.input(made.input), pool, seed % 2 == 0)});
+    CHECK(result.error < kRounding);
+    CHECK(result.count("channels-last pool") == 1);
+  }
+}
+
+TEST_CASE("products of two activations read transposes and broadcasts in place") {
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    Comparison test(seed);
+    const int64_t rows = test.one_of({1, 5, 30});
+    const int64_t depth = test.one_of({0, 1, 9, 32, 600});
+    const int64_t columns = test.one_of({1, 16, 21, 200});
+    const Var a = test.input({2, test.one_of({1, 3}), rows, depth});
+    const Shape batch = seed % 3 == 0 ? Shape{} : Shape{test.one_of({1, 2}), 3};
+    auto matrices = [&](int64_t height, int64_t width) {
+      Shape shape = batch;
+      shape.insert(shape.end(), {height, width});
+      return test.input(shape);
+    };
+    const Var b = seed % 2 == 0 ? matrices(depth, columns) : ops::swap_axes(matrices(columns, depth), -1, -2);
+    const auto result = test.run({ops::matmul(a, b)});
+    CHECK(result.error < kRounding);
+    CHECK(result.tasks == std::vector<std::string>{"strided matmul"});
+  }
+}
+
+TEST_CASE("attention agrees with its expansion") {
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    Comparison test(seed);
+    const int64_t queries = test.one_of({1, 7, 60});
+    const int64_t keys = test.one_of({0, 1, 16, 37, 130});
+    const int64_t depth = test.one_of({3, 32});
+    const int64_t heads = test.one_of({1, 3});
+    const int64_t key_heads = test.one_of({1, heads});
+    const Var q = test.input({2, heads, queries, depth});
+    const Var k = test.input({2, key_heads, keys, depth});
+    const Var v = test.input({2, key_heads, keys, test.one_of({5, 32})});
+    const Var mask =
+        seed % 2 == 0 ? Var() : test.input({2, 1, test.one_of({1, queries}), test.one_of({1, keys, keys})});
+    if (mask) std::fill_n(test.data(3).begin(), std::min<size_t>(test.data(3).size(), keys + keys / 2), -INFINITY);
+    const bool bf16 = seed % 5 == 0;
+    const auto result = test.run({ops::attention(q, k, v, mask, 0.7F, seed % 4 == 1)}, {bf16});
+    CHECK(result.error < (bf16 ? kBf16Rounding : kRounding));
+    CHECK(result.count("blocked attention") == 1);
+  }
+}
+
+TEST_CASE("bare primitives run on oneDNN, and never on a reference implementation") {
+  for (const DType dtype : {DType::F32, DType::F16}) {
+    Comparison test;
+    const Var x = test.input({2, 32, 20, 20}, dtype);
+    auto weights = [&](const Dims& shape) { return test.weights(shape, dtype); };
+    const auto result =
+        test.run_untuned({conv(x, weights({24, 32, 3, 3}), 1), conv(x, weights({16, 16, 3, 3}), 2, 2, 2, 2),
+                          conv(x, weights({32, 1, 5, 5}), 2, 1, 32), conv(x, weights({32, 8, 3, 3}), 1, 2, 1, 1, true),
+                          ops::matmul(x, weights({20, 48})), ops::matmul(x, weights({1, 32, 20, 16}))});
+    CHECK(result.error < (dtype == DType::F32 ? kRounding : 2e-3));
+    for (const std::string& task : result.tasks) {
+      CAPTURE(task);
+      CHECK((task.starts_with("oneDNN") && task.find("ref") == std::string::npos));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace jumar::test

@@ -1,0 +1,137 @@
+#include <catch2/catch_test_macros.hpp>
+
+#include "tests/runtime/tune/comparison.hpp"
+
+// What the pass makes of whole patterns.
+
+namespace jumar::test {
+namespace {
+
+using Tasks = std::vector<std::string>;
+
+constexpr double kRounding = 1e-5;
+
+Var clip(Var x, double low, double high) {
+  return ops::binary(BinaryOp::Min, ops::binary(BinaryOp::Max, x, low), high);
+}
+
+TEST_CASE("a convolution chain changes layout only at its ends, and adds no guard") {
+  Comparison test;
+  const Var x = test.input({test.symbol(2), 20, test.symbol(11), test.symbol(9)});
+  const Var first = ops::unary(UnaryOp::Relu, conv(x, test.weights({12, 20, 3, 3}), 1) + test.weights({12, 1, 1}));
+  const Var gate =
+      ops::unary(UnaryOp::Sigmoid, conv(ops::reduce(ReduceOp::Max, first, {2, 3}), test.weights({12, 12, 1, 1})));
+  const Var second = ops::unary(UnaryOp::Relu, conv(first * gate, test.weights({12, 12, 1, 1})) + first);
+  const Var joined = ops::concat({ops::slice(second, 1, 2, 6), first}, 1);
+  const auto result = test.run({ops::pool(joined, {Pool::Kind::Max, {2, 2}, {{2, 2}, {1, 1}, {0, 0}}, {0, 0}})});
+  CHECK(result.error < kRounding);
+  CHECK(result.new_guards == 0);
+  CHECK(result.tasks == Tasks{"View", "direct", "ReduceMax", "matmul", "Mul", "matmul", "View", "Concat",
+                              "channels-last pool", "View"});
+}
+
+TEST_CASE("pads, gathers, softmax and reshapes follow a convolution into its layout") {
+  Comparison test;
+  Var y = conv(test.input({2, 20, 6, 5}), test.weights({7, 20, 1, 1}));
+  y = ops::pad(y, {0, 1, 2, 0}, {0, 0, 1, 3}, ops::scalar_like(y, 2));
+  y = ops::softmax(ops::gather(y, y.builder->constant(Tensor::of<int64_t>({3}, {4, 0, 4})), 2), 1);
+  const auto result = test.run({ops::swap_axes(ops::reshape(y, {2, 8, 24}), 1, 2)});
+  CHECK(result.error < kRounding);
+  CHECK(result.count("View") == 1);
+}
+
+TEST_CASE("activations become tails in the spellings that lowerings give them") {
+  const std::vector<std::function<Var(Var)>> activations = {
+      [](Var x) { return ops::unary(UnaryOp::Gelu, x); },
+      [](Var x) { return ops::unary(UnaryOp::GeluTanh, x); },
+      [](Var x) { return ops::unary(UnaryOp::Tanh, x); },
+      [](Var x) { return ops::unary(UnaryOp::Sigmoid, x) * x; },
+      [](Var x) { return clip(x, 0, 6); },
+      [](Var x) { return clip(x, 1, -1); },
+      [](Var x) { return ops::binary(BinaryOp::Max, ops::binary(BinaryOp::Min, x, 1.0), -1.0); },
+      [](Var x) { return clip(x * 0.2 + 0.5, 0, 1); },
+      [](Var x) { return x * clip(x * (1.0 / 6) + 0.5, 0, 1); },
+      [](Var x) { return ops::select(ops::binary(BinaryOp::Less, x, 0.0), x * 0.1, x); }};
+  for (size_t index = 0; index < activations.size(); ++index) {
+    CAPTURE(index);
+    Comparison test;
+    const auto result =
+        test.run({activations[index](ops::matmul(test.input({9, 30}), test.weights({30, 21})) + test.weights({21}))});
+    CHECK(result.error < kRounding);
+    CHECK(result.tasks == Tasks{"matmul"});
+  }
+}
+
+TEST_CASE("a value that something else reads ends a tail") {
+  Comparison test;
+  const Var biased = ops::matmul(test.input({4, 8}), test.weights({8, 4})) + test.weights({4});
+  const Var by_row = ops::matmul(test.input({4, 8}), test.weights({8, 4})) + test.weights({4, 1});
+  const auto result = test.run({biased, ops::unary(UnaryOp::Relu, biased), by_row});
+  CHECK(result.error < kRounding);
+  CHECK(result.tasks == Tasks{"matmul", "matmul", "Add", "Relu"});
+}
+
+TEST_CASE("the sum of two kernels is the tail of one") {
+  Comparison test;
+  const Var x = test.input({6, 8});
+  const auto result = test.run({ops::matmul(x, test.weights({8, 5})) + ops::matmul(x, test.weights({8, 5}))});
+  CHECK(result.error < kRounding);
+  CHECK(result.tasks == Tasks{"matmul", "matmul"});
+}
+
+TEST_CASE("a quantised matmul takes its scale, bias and activation along") {
+  Comparison test;
+  const Var sums = ops::matmul(test.input({10, 40}, DType::U8), test.weights({40, 24}, DType::I8),
+                               test.input({}, DType::U8), test.weights({24}, DType::I8));
+  const auto result =
+      test.run({ops::unary(UnaryOp::Relu, ops::cast(sums, DType::F32) * test.input({24}) + test.weights({24}))});
+  CHECK(result.error < kRounding);
+  CHECK(result.tasks == Tasks{"matmul"});
+}
+
+TEST_CASE("self-attention is one projection, one attention and no transpose") {
+  Comparison test;
+  const Size batch = test.symbol(2);
+  const Size length = test.symbol(13);
+  const Var x = test.input({batch, length, 32});
+  auto heads = [&](bool biased) {
+    const Var y = ops::matmul(x, test.weights({32, 32}));
+    return ops::swap_axes(ops::reshape(biased ? y + test.weights({32}) : y, {batch, length, 4, 8}), 1, 2);
+  };
+  const Var mixed = ops::attention(heads(true), heads(false), heads(true), test.input({batch, 1, 1, length}), 0.1F);
+  const auto result =
+      test.run({ops::matmul(ops::reshape(ops::swap_axes(mixed, 1, 2), x.shape()), test.weights({32, 32})) + x});
+  CHECK(result.error < kRounding);
+  CHECK(result.new_guards == 0);
+  CHECK(result.tasks == Tasks{"matmul", "blocked attention", "matmul"});
+}
+
+TEST_CASE("a reshape that strides cannot express is made in memory") {
+  Comparison test;
+  const Var b = ops::reshape(ops::swap_axes(test.input({4, 6, 5}), 0, 1), {24, 5});
+  const auto result = test.run({ops::matmul(test.input({3, 24}), b)});
+  CHECK(result.error < kRounding);
+  CHECK(result.tasks == Tasks{"View", "strided matmul"});
+}
+
+TEST_CASE("16-bit floats are computed in F32") {
+  Comparison test;
+  const Var x = test.input({1, 20, 5, 5}, DType::F16);
+  const auto result =
+      test.run({ops::matmul(conv(x, test.weights({4, 20, 3, 3}, DType::F16), 1), test.weights({5, 3}, DType::F16))});
+  CHECK(result.error < 2e-3);
+  CHECK(result.count("direct") + result.count("matmul") == 2);
+}
+
+TEST_CASE("packed weights are the same constant at every size") {
+  auto packed_key = [](int64_t size) {
+    Comparison test;
+    const Var w = test.weights({32, 32, 3, 3});
+    const Graph tuned = test.run({conv(test.input({1, 32, size, size}), w, 1)}).tuned;
+    return tuned.values[tuned.nodes[1].inputs[1]].constant->key();
+  };
+  CHECK(packed_key(2) == packed_key(20));
+}
+
+}  // namespace
+}  // namespace jumar::test
