@@ -1,5 +1,5 @@
 jumar_layer(runtime)
-target_link_libraries(jumar_runtime PUBLIC jumar_hal PRIVATE ONNX::onnx ONNX::onnx_proto nlohmann_json::nlohmann_json)
+target_link_libraries(jumar_runtime PUBLIC jumar_hal PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf nlohmann_json::nlohmann_json)
 target_link_libraries(jumar_runtime PRIVATE ${UTF8PROC_LIBRARY} ${ZIP_LIBRARY})
 
 # Lowerings are many and run once per node, so they are built for size, which also compiles sooner.
