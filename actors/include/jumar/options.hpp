@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <jumar/compile_options.hpp>
+#include <jumar/engine.hpp>
 #include <jumar/tensor.hpp>
 
 // In an options file each field below, and each of CompileOptions, is a key of the same name.
@@ -65,6 +66,8 @@ struct SessionOptions {
   bool profile = false;
   /// For graphs that are added without options.
   GraphOptions graph;
+  /// The host's own engines and stream passes.
+  Extensions extensions;
   /// Gets one line for each compilation, guard miss, eviction and fault. Any thread may call it.
   std::function<void(LogLevel, std::string_view)> log;
 };

@@ -36,12 +36,28 @@ struct Inputs {
 /// In the order of GraphHandle::outputs().
 using Outputs = std::vector<Value>;
 
+/// An in-order queue for requests to any of a session's graphs. Session::create_stream makes one.
+struct HostStream {
+  uint64_t id = 0;
+};
+
+/// A point in a HostStream that other streams, and the host, can wait for.
+struct HostEvent {
+  uint64_t id = 0;
+};
+
 struct RunOptions {
   /// Counted from the call. Past it, the request ends with ErrorCode::DeadlineExceeded.
   std::optional<std::chrono::nanoseconds> timeout;
   /// The caller's buffers for the first outputs, each of its output's type and shape. Jumar allocates the outputs whose
   /// entry is missing or a default Tensor.
   std::vector<Tensor> into;
+  /// An index in SessionOptions::devices, where a collective's rank needs one. Otherwise the least loaded is taken.
+  std::optional<int> device;
+  /// The request starts once all that was put on this stream before it has ended.
+  HostStream stream;
+  /// A blocking run() calls it every 50 ms on the caller's thread, and cancels the request when it returns true.
+  std::function<bool()> interrupted;
 };
 
 /// How a request ended.
@@ -66,7 +82,7 @@ class JUMAR_API Request {
   /// Ends the request with ErrorCode::Cancelled, unless it ends otherwise first. Returns at once.
   void cancel() const;
   bool done() const;
-  /// Waiting lends the calling thread to the session.
+  /// Waiting lends the calling thread to the session. Except in a callback, it also waits for the request's callback.
   void wait() const;
   /// Whether the request has ended.
   bool wait_for(std::chrono::nanoseconds timeout) const;

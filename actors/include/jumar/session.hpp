@@ -54,7 +54,7 @@ class JUMAR_API GraphHandle {
   std::string explain() const;
   /// Runs `inputs`, and explains the slices that they went through, at their sizes.
   std::string explain(Inputs inputs) const;
-  /// Slowest first. Needs SessionOptions::profile.
+  /// Of all the session's graphs, slowest first. Needs SessionOptions::profile.
   std::vector<TaskProfile> profile() const;
 
   const std::shared_ptr<actors::GraphPort>& port() const { return port_; }
@@ -81,7 +81,8 @@ class JUMAR_API Session {
   GraphHandle graph(const std::string& id) const;
   std::vector<std::string> graphs() const;
   /// Compiles and loads `model` for the inputs that the graph last served, then switches to it. Requests submitted
-  /// before the switch finish on the old model. If the new one fails, this throws and the old one stays.
+  /// before the switch finish on the old model, and counters restart. If the new one fails, this throws and the old one
+  /// stays.
   void replace(const std::string& id, const Model& model, std::optional<GraphOptions> options = {});
   /// Refuses new requests, waits for those submitted, then unloads the graph with all its instances.
   void remove(const std::string& id);
@@ -89,6 +90,17 @@ class JUMAR_API Session {
   /// Both take their turn after the requests already submitted that use the variable.
   void set_variable(const std::string& name, Value value);
   Value variable(const std::string& name) const;
+
+  /// Streams and events hold nothing while idle, so they need no destroying.
+  HostStream create_stream();
+  HostEvent create_event();
+  /// Both return at once. A wait holds `stream` back until the latest earlier record of `event` is reached.
+  void record(HostStream stream, HostEvent event);
+  void wait(HostStream stream, HostEvent event);
+  void synchronize(HostStream stream);
+  void synchronize(HostEvent event);
+  /// An uninitialised tensor in host memory that the device copies from fastest. It may outlive the session.
+  Tensor allocate(DType dtype, Dims shape, int device = 0);
 
   /// Returns idle working memory and bindings to the system. Plans and weights stay.
   void trim();

@@ -1,0 +1,190 @@
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "actors/api/calls.hpp"
+#include "hal/recorder.hpp"
+#include "messages/polynomial.hpp"
+#include "runtime/explain.hpp"
+
+namespace jumar {
+namespace actors {
+
+GraphSnapshot inspect(GraphPort& port) {
+  for (auto link = port.link();;) {
+    try {
+      return std::any_cast<GraphSnapshot>(port.stage->ask(link->graph, Message::of<fb::Inspect>()));
+    } catch (const Error&) {
+      if (std::exchange(link, port.link()) == link) throw;  // otherwise it was replaced meanwhile
+    }
+  }
+}
+
+std::optional<Value> peek_variable(Stage& stage, const Address& session, const std::string& name) {
+  return std::any_cast<std::optional<Value>>(stage.ask(session, Message::of<fb::GetVariable>(name)));
+}
+
+namespace {
+
+Explanation explanation_of(const Visited& visited, const DeviceTable& devices) {
+  return explain(*visited.slice, visited.symbols, *devices[visited.device]->target().profile);
+}
+
+std::string explain_all(const std::vector<Visited>& slices, const DeviceTable& devices, const GraphOptions& options) {
+  double modelled_us = 0;
+  double eager_us = 0;
+  std::vector<std::string> objects;
+  for (const Visited& visited : slices) {
+    Explanation explanation = explanation_of(visited, devices);
+    modelled_us += explanation.modelled_us;
+    eager_us += explanation.modelled_eager_us;
+    objects.push_back(std::move(explanation.json));
+  }
+  const char* mode = !options.gears.empty() ? "ahead of the first run, because the graph has gears"
+                     : !options.slicing     ? "ahead of the first run, because slicing is switched off"
+                                            : "slice by slice, as requests reach them";
+  return fmt::format(R"({{"modelled_us":{},"modelled_eager_us":{},"compiled":"{}","slices":[{}]}})", modelled_us,
+                     eager_us, mode, fmt::join(objects, ","));
+}
+
+VariantSummary summarize(const GraphSnapshot::Plan& variant, const DeviceTable& devices, const Model& model) {
+  const CompiledSlice& slice = *variant.visited.slice;
+  const Explanation explanation = explanation_of(variant.visited, devices);
+  VariantSummary summary{.slice = variant.slice,
+                         .gear = variant.visited.gear,
+                         .is_static = slice.signature.symbols.empty(),
+                         .hits = variant.hits,
+                         .constant_bytes = static_cast<uint64_t>(explanation.constant_bytes),
+                         .working_bytes = static_cast<uint64_t>(explanation.arena_bytes),
+                         .streams = slice.plan.streams,
+                         .events = slice.plan.events};
+  for (const Signature::Input& input : slice.signature.inputs) {
+    summary.inputs.push_back(input.name + ": " + input.type.describe(slice.signature.symbols));
+  }
+  for (const Type& type : slice.plan.outputs) summary.outputs.push_back(type.describe(slice.signature.symbols));
+  for (const Routing::Result& result : variant.is_root ? slice.routing.results : std::vector<Routing::Result>()) {
+    summary.outputs[result.slot - summary.inputs.size()].insert(0, model.outputs()[result.output].name + ": ");
+  }
+  summary.stream_nodes.resize(slice.plan.streams);
+  std::set<std::pair<int, int>> listed;
+  for (const Command& command : slice.plan.commands) {
+    for (const int origin : command.origins) {
+      if (!listed.emplace(command.stream, origin).second) continue;
+      summary.stream_nodes[command.stream].push_back(slice.plan.origins[origin].name);
+    }
+  }
+  return summary;
+}
+
+bool uses_only(const Size& size, const std::set<int>& symbols) {
+  if (size.is_constant()) return true;
+  return std::ranges::all_of(size.polynomial().terms, [&](const Term& term) {
+    return std::ranges::all_of(term.factors, [&](const Atom& atom) {
+      if (atom.kind == Atom::Kind::Dimension || atom.kind == Atom::Kind::Element) return symbols.contains(atom.symbol);
+      return uses_only(atom.left, symbols) && uses_only(atom.right, symbols);
+    });
+  });
+}
+
+/// Whether the variables' values pass all that `signature` asks of them alone.
+bool accepts(const Signature& signature, const std::map<std::string, Value>& by_input) {
+  Signature part{.symbols = signature.symbols};
+  std::vector<Value> values;
+  std::set<int> symbols;
+  for (const Signature::Input& input : signature.inputs) {
+    if (!by_input.contains(input.name)) continue;
+    part.inputs.push_back(input);
+    values.push_back(by_input.at(input.name));
+    for (const Shape* sizes : {&input.type.shape, &input.elements}) {
+      for (const Size& size : *sizes) symbols.insert(size.as_symbol().value_or(-1));
+    }
+  }
+  std::ranges::copy_if(signature.guards, std::back_inserter(part.guards),
+                       [&](const Guard& guard) { return uses_only(guard.expression, symbols); });
+  std::vector<int64_t> bound;
+  return part.match(values, bound);
+}
+
+bool is_stale(GraphPort& port, const GraphSnapshot& snapshot) {
+  const auto link = port.link();
+  std::map<std::string, Value> by_input;
+  for (const GraphDefinition::Variable& variable : link->definition->variables()) {
+    const auto value = variable.input < 0 ? std::nullopt : peek_variable(*port.stage, link->session, variable.name);
+    if (value) by_input[link->definition->model().inputs()[variable.input].name] = *value;
+  }
+  return std::ranges::none_of(snapshot.plans, [&](const GraphSnapshot::Plan& plan) {
+    return plan.is_root && accepts(plan.visited.slice->signature, by_input);
+  });
+}
+
+}  // namespace
+}  // namespace actors
+
+GraphSummary GraphHandle::summary() const {
+  const actors::GraphSnapshot snapshot = actors::inspect(*port_);
+  GraphSummary summary{
+      .needs_rebuild = actors::is_stale(*port_, snapshot), .instances = snapshot.instances, .slices = snapshot.slices};
+  for (const actors::GraphSnapshot::Plan& plan : snapshot.plans) {
+    summary.compiled |= plan.is_root;
+    summary.loaded |= plan.is_root && plan.loaded;
+    summary.variants.push_back(actors::summarize(plan, snapshot.devices, snapshot.definition->model()));
+  }
+  return summary;
+}
+
+bool GraphHandle::needs_rebuild() const { return actors::is_stale(*port_, actors::inspect(*port_)); }
+
+GraphCounters GraphHandle::counters() const {
+  GraphCounters counters = actors::inspect(*port_).counters;
+  counters.refused = port_->refused;
+  return counters;
+}
+
+std::string GraphHandle::explain() const {
+  const actors::GraphSnapshot snapshot = actors::inspect(*port_);
+  std::vector<actors::Visited> slices;
+  for (const actors::GraphSnapshot::Plan& plan : snapshot.plans) slices.push_back(plan.visited);
+  return actors::explain_all(slices, snapshot.devices, snapshot.definition->options());
+}
+
+std::string GraphHandle::explain(Inputs inputs) const {
+  const actors::RequestPtr request = actors::make_request(port_);
+  request->keep_trail = true;
+  actors::run_request(request, std::move(inputs), {});
+  const actors::GraphSnapshot snapshot = actors::inspect(*port_);
+  return actors::explain_all(request->trail, snapshot.devices, snapshot.definition->options());
+}
+
+std::vector<TaskProfile> GraphHandle::profile() const {
+  const std::shared_ptr<hal::Recorder> recorder = actors::inspect(*port_).devices.front()->options().recorder;
+  if (!recorder) fail(ErrorCode::InvalidArgument, "set the session's option `profile` to measure tasks");
+  std::vector<TaskProfile> tasks;
+  for (const hal::KernelTime& time : recorder->kernel_times()) {
+    const std::string how = time.implementation.empty() ? "" : " (" + time.implementation + ")";
+    tasks.push_back(
+        {time.nodes, time.kernel + how + " " + time.shapes, static_cast<uint64_t>(time.runs), time.total_us});
+  }
+  return tasks;
+}
+
+void Histogram::add(int64_t nanoseconds) {
+  const auto value = static_cast<uint64_t>(std::max<int64_t>(nanoseconds, 4));
+  const int shift = std::bit_width(value) - 3;  // leaves the leading bit and two more
+  ++counts[std::min<size_t>(shift * 4 + (value >> shift & 3), counts.size() - 1)];
+}
+
+int64_t Histogram::quantile_ns(double fraction) const {
+  const auto total = static_cast<double>(std::accumulate(counts.begin(), counts.end(), uint64_t{0}));
+  const double wanted = std::clamp(std::ceil(fraction * total), 1.0, std::max(total, 1.0));
+  double seen = 0;
+  for (size_t bucket = 0; bucket < counts.size(); ++bucket) {
+    seen += static_cast<double>(counts[bucket]);
+    if (seen >= wanted) return static_cast<int64_t>(5 + bucket % 4) << (bucket / 4);
+  }
+  return 0;
+}
+
+}  // namespace jumar

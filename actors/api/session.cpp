@@ -1,0 +1,170 @@
+#include "actors/api/calls.hpp"
+#include "actors/api/session_port.hpp"
+#include "actors/session/session_actor.hpp"
+#include "runtime/onnx/model_state.hpp"
+
+namespace jumar {
+namespace {
+
+using actors::Message;
+
+actors::Added add_graph(actors::SessionPort& session, const std::string& id, const Model& model, GraphOptions options,
+                        bool staged) {
+  std::shared_ptr<const actors::GraphDefinition> definition;
+  try {
+    for (const auto& device : session.devices()) check_options(options.compile, *model.state().graph, device->target());
+    definition = std::make_shared<const actors::GraphDefinition>(id, model, std::move(options));
+  } catch (const Error& error) {
+    throw error.within("graph '" + id + "'");
+  }
+  return std::any_cast<actors::Added>(session.ask(Message::of<fb::AddGraph>(id, staged).with(definition)));
+}
+
+/// Removes the new graph again if `prepare` throws.
+void prepare_or_remove(actors::SessionPort& session, const actors::Added& added, const std::function<void()>& prepare) {
+  try {
+    prepare();
+  } catch (...) {
+    session.ask(Message::of<fb::RemoveGraph>(added.number));
+    throw;
+  }
+}
+
+bool compiles_ahead(const GraphOptions& options) { return !options.slicing || !options.gears.empty(); }
+
+/// The inputs that the graph's first slice has plans for, gears apart.
+std::vector<Inputs> served_inputs(const GraphHandle& graph) {
+  const std::vector<std::string> names = graph.inputs();
+  std::vector<Inputs> served;
+  for (const actors::GraphSnapshot::Plan& plan : actors::inspect(*graph.port()).plans) {
+    if (!plan.is_root || !plan.visited.gear.empty()) continue;
+    Inputs& inputs = served.emplace_back();
+    for (size_t i = 0; i < plan.example.size(); ++i) {
+      const std::string& name = plan.visited.slice->signature.inputs[i].name;
+      if (std::ranges::count(names, name) > 0) inputs.add(name, plan.example[i]);
+    }
+  }
+  return served;
+}
+
+bool has_fixed_inputs(const Model& model) {
+  return std::ranges::all_of(model.inputs(), [](const ValueInfo& input) {
+    return input.shape && std::ranges::all_of(*input.shape, [](const Dimension& dim) { return dim.size >= 0; });
+  });
+}
+
+}  // namespace
+
+Session::Session(SessionOptions options) : port_(std::make_shared<actors::SessionPort>(std::move(options))) {}
+
+Session& Session::operator=(Session&& other) noexcept {
+  const Session old(std::exchange(port_, std::move(other.port_)));
+  return *this;
+}
+
+Session::~Session() {
+  if (port_) port_->finalize();
+}
+
+void Session::finalize() { port_->finalize(); }
+
+GraphHandle Session::add(const std::string& id, const Model& model, std::optional<GraphOptions> options) {
+  if (!options) options = port_->options().graph;
+  const actors::Added added = add_graph(*port_, id, model, *options, false);
+  GraphHandle graph(added.port);
+  if (added.is_new && compiles_ahead(*options)) prepare_or_remove(*port_, added, [&] { graph.compile(); });
+  return graph;
+}
+
+GraphHandle Session::add(const std::string& path) { return add(path, Model::from_file(path)); }
+
+GraphHandle Session::graph(const std::string& id) const {
+  return GraphHandle(std::any_cast<actors::PortPtr>(port_->ask(Message::of<fb::FindGraph>(id))));
+}
+
+std::vector<std::string> Session::graphs() const {
+  std::vector<std::string> ids;
+  for (const auto& port : std::any_cast<std::vector<actors::PortPtr>>(port_->ask(Message::of<fb::ListGraphs>()))) {
+    ids.push_back(port->id);
+  }
+  return ids;
+}
+
+void Session::replace(const std::string& id, const Model& model, std::optional<GraphOptions> options) {
+  const GraphHandle old = graph(id);
+  if (!options) options = old.options();
+  const actors::Added added = add_graph(*port_, id, model, *options, true);
+  prepare_or_remove(*port_, added, [&] {
+    const GraphHandle next(added.port);
+    const std::vector<Inputs> served = served_inputs(old);
+    if (compiles_ahead(*options) || (served.empty() && has_fixed_inputs(model))) next.load();
+    for (const Inputs& inputs : served) next.load(inputs);
+    port_->ask(Message::of<fb::ReplaceGraph>(id, added.number));
+  });
+}
+
+void Session::remove(const std::string& id) {
+  port_->ask(Message::of<fb::RemoveGraph>(graph(id).port()->link()->number));
+}
+
+void Session::set_variable(const std::string& name, Value value) {
+  port_->ask(Message::of<fb::SetVariable>(name).with(std::make_shared<Value>(actors::detach(value))));
+}
+
+Value Session::variable(const std::string& name) const {
+  const auto value = std::any_cast<std::optional<Value>>(port_->ask(Message::of<fb::GetVariable>(name)));
+  if (!value) fail(ErrorCode::NotFound, "the session has no variable '{}'", name);
+  return actors::detach(*value);
+}
+
+HostStream Session::create_stream() { return {port_->stage().next_id()}; }
+HostEvent Session::create_event() { return {port_->stage().next_id()}; }
+
+void Session::record(HostStream stream, HostEvent event) {
+  port_->tell(Message::of<fb::Synchronize>(stream.id, event.id, true));
+}
+
+void Session::wait(HostStream stream, HostEvent event) {
+  port_->tell(Message::of<fb::Synchronize>(stream.id, event.id, false));
+}
+
+void Session::synchronize(HostStream stream) { port_->ask(Message::of<fb::Synchronize>(stream.id, 0, false)); }
+void Session::synchronize(HostEvent event) { port_->ask(Message::of<fb::Synchronize>(0, event.id, false)); }
+
+Tensor Session::allocate(DType dtype, Dims shape, int device) {
+  const actors::DeviceTable devices = port_->devices();
+  if (device < 0 || device >= std::ssize(devices) || bits_of(dtype) == 0) {
+    fail(ErrorCode::InvalidArgument, "cannot allocate {} on device {} of {}", name_of(dtype), device, devices.size());
+  }
+  hal::Buffer buffer = devices[device]->current()->allocate(byte_count(dtype, element_count(shape)), Side::Host);
+  return {dtype, std::move(shape), std::move(buffer)};
+}
+
+void Session::trim() {
+  for (const auto& port : std::any_cast<std::vector<actors::PortPtr>>(port_->ask(Message::of<fb::ListGraphs>()))) {
+    try {
+      port_->stage().ask(port->link()->graph, Message::of<fb::Trim>());
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::NotFound) throw;  // another thread may remove it
+    }
+  }
+  for (const auto& device : port_->devices()) port_->stage().ask(device->actor, Message::of<fb::Trim>());
+}
+
+std::vector<DeviceStatus> Session::devices() const {
+  std::vector<DeviceStatus> statuses;
+  for (const auto& device : port_->devices()) {
+    statuses.push_back(std::any_cast<DeviceStatus>(port_->stage().ask(device->actor, Message::of<fb::Inspect>())));
+  }
+  return statuses;
+}
+
+std::vector<DeviceStatus> list_devices() {
+  std::vector<DeviceStatus> statuses;
+  for (const hal::DeviceListing& device : hal::list_devices()) {
+    statuses.push_back({device.name, device.description, device.unavailable.empty(), device.unavailable});
+  }
+  return statuses;
+}
+
+}  // namespace jumar

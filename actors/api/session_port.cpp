@@ -1,0 +1,72 @@
+#include "actors/api/session_port.hpp"
+
+#include <fstream>
+
+#include "actors/device/device_actor.hpp"
+#include "actors/session/session_actor.hpp"
+#include "hal/recorder.hpp"
+
+namespace jumar::actors {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+SessionOptions checked(SessionOptions options) {
+  if (options.threads < 0 || options.threads > kMaxThreads) {
+    fail(ErrorCode::InvalidArgument, "the option threads must be from 0 to {}, not {}", kMaxThreads, options.threads);
+  }
+  // A trace is written last, when nobody could be told that it failed.
+  if (!options.trace.empty() && !std::ofstream(options.trace)) {
+    fail(ErrorCode::InvalidArgument, "cannot write the trace to '{}'", options.trace);
+  }
+  return options;
+}
+
+[[noreturn]] void fail_ended() { fail(ErrorCode::NotFound, "the session has ended"); }
+
+}  // namespace
+
+SessionPort::SessionPort(SessionOptions options, Surroundings surroundings, std::shared_ptr<hal::Faults> faults)
+    : options_(checked(std::move(options))), stage_(std::make_shared<Stage>(options_, std::move(surroundings))) {
+  const auto workshop = std::make_shared<Workshop>();
+  try {
+    if (!options_.cache_dir.empty()) workshop->cache.emplace(options_.cache_dir, options_.max_cache_bytes);
+    hal::DeviceOptions shared{.faults = std::move(faults)};
+    if (options_.profile || !options_.trace.empty()) shared.recorder = std::make_shared<hal::Recorder>();
+    devices_ = open_devices(options_, shared, stage_->executor());
+  } catch (...) {
+    stage_->close();
+    throw;
+  }
+  for (int index = 0; index < std::ssize(devices_); ++index) {
+    devices_[index]->actor =
+        stage_->spawn("device " + std::to_string(index), make_device_actor(index, devices_[index]));
+  }
+  session_ = stage_->spawn("session", make_session_actor(devices_, workshop));
+}
+
+DeviceTable SessionPort::devices() const {
+  const std::lock_guard lock(mutex_);
+  if (devices_.empty()) fail_ended();
+  return devices_;
+}
+
+void SessionPort::tell(Message&& message) const {
+  const Stage::Visit visit(*stage_);
+  if (!visit) fail_ended();
+  send(nullptr, session_, std::move(message));
+}
+
+void SessionPort::finalize() {
+  std::unique_lock lock(mutex_);
+  const DeviceTable devices = std::exchange(devices_, {});
+  lock.unlock();
+  if (devices.empty()) return;
+  tell(Message::of<fb::Shutdown>());
+  stage_->close();
+  if (!options_.trace.empty() && !(std::ofstream(options_.trace) << devices.front()->options().recorder->trace())) {
+    stage_->log(LogLevel::Warning, "cannot write the trace to '" + options_.trace + "'");
+  }
+}
+
+}  // namespace jumar::actors

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <jumar/session.hpp>
+
+#include "actors/core/stage.hpp"
+#include "actors/device/device_table.hpp"
+
+namespace jumar::actors {
+
+/// A session, as its host reaches it.
+class SessionPort {
+ public:
+  /// `faults` go to every simulated device.
+  explicit SessionPort(SessionOptions options, Surroundings surroundings = {},
+                       std::shared_ptr<hal::Faults> faults = {});
+
+  const SessionOptions& options() const { return options_; }
+  Stage& stage() const { return *stage_; }
+  /// Throws once the session has ended.
+  DeviceTable devices() const;
+  std::any ask(Message&& message) const { return stage_->ask(session_, std::move(message)); }
+  void tell(Message&& message) const;
+  /// Only the first call does anything.
+  void finalize();
+
+ private:
+  SessionOptions options_;
+  std::shared_ptr<Stage> stage_;
+  Address session_;
+  mutable std::mutex mutex_;
+  DeviceTable devices_;
+};
+
+}  // namespace jumar::actors

@@ -1,0 +1,202 @@
+#include "actors/compile/cache_entry.hpp"
+
+#include <unordered_set>
+
+#include "messages/reflect.hpp"
+#include "messages/tile_program.hpp"
+#include "messages/tuned.hpp"
+#include "runtime/onnx/function.hpp"
+#include "runtime/onnx/model_state.hpp"
+#include "runtime/slice/region.hpp"
+
+namespace jumar::actors {
+namespace {
+
+using OperatorPtr = std::shared_ptr<const frontend::SourceOperator>;
+using FunctionPtr = std::shared_ptr<const HostFunction>;
+template <class T>
+using ByDigest = std::unordered_map<Digest, T, DigestHash>;
+
+constexpr uint64_t kAlignment = 64;
+uint64_t aligned(uint64_t offset) { return (offset + kAlignment - 1) / kAlignment * kAlignment; }
+
+struct Header {
+  Digest key;
+  uint64_t slice_bytes = 0;
+  Digest slice_digest;
+};
+
+struct StoredWeight {
+  DType dtype = DType::Undefined;
+  Dims shape;
+  uint64_t offset = 0;
+  uint64_t bytes = 0;
+  Digest digest;
+};
+
+[[noreturn]] void fail_damaged() { fail(ErrorCode::InvalidArgument, "the cache entry is damaged or foreign"); }
+
+Digest digest_of(const OperatorPtr& op) {
+  auto alone = std::make_shared<frontend::SourceGraph>();
+  alone->nodes.push_back({op});
+  return region_of(std::move(alone)).key;
+}
+
+/// What an entry refers to by digest, because the model has it: weights, and operators, which hold code.
+class ModelParts {
+ public:
+  explicit ModelParts(const Model& model) : model_(model) {
+    std::vector graphs{model.state().graph.get()};
+    std::unordered_set<const frontend::SourceGraph*> seen;
+    const auto visit = [&](const std::shared_ptr<const frontend::SourceGraph>& body) {
+      if (body && seen.insert(body.get()).second) graphs.push_back(body.get());
+    };
+    for (size_t i = 0; i < graphs.size(); ++i) {
+      for (const frontend::SourceValue& value : graphs[i]->values) {
+        if (value.constant) constants_.emplace(value.constant->key(), value.constant);
+      }
+      for (const frontend::SourceNode& node : graphs[i]->nodes) {
+        for (const auto& [name, body] : node.op->bodies) visit(body);
+        if (node.op->function) visit(node.op->function->body);
+        if (holds_code(*node.op)) unhashed_.push_back(node.op);
+      }
+    }
+  }
+
+  static bool holds_code(const frontend::SourceOperator& op) { return op.definition || op.function; }
+
+  ConstantPtr constant(Digest key) const { return constants_.contains(key) ? constants_.at(key) : nullptr; }
+
+  OperatorPtr op(Digest digest) {
+    for (const OperatorPtr& op : std::exchange(unhashed_, {})) operators_.emplace(digest_of(op), op);
+    if (!operators_.contains(digest)) fail(ErrorCode::NotFound, "the plan has an operator that the model lacks");
+    return operators_.at(digest);
+  }
+
+  FunctionPtr function(const std::string& identity) const {
+    for (const FunctionPtr& function : model_.state().host_functions) {
+      if (function->identity == identity) return function;
+    }
+    fail(ErrorCode::NotFound, "the plan calls '{}', which the model lacks", identity);
+  }
+
+ private:
+  const Model& model_;
+  ByDigest<ConstantPtr> constants_;
+  std::vector<OperatorPtr> unhashed_;
+  ByDigest<OperatorPtr> operators_;
+};
+
+struct WriteHooks {
+  ModelParts parts;
+  EncodedEntry& entry;
+  std::unordered_set<Digest, DigestHash> written;
+
+  void write(auto& writer, const ConstantPtr& constant) {
+    writer(constant ? std::optional(constant->key()) : std::nullopt);
+    if (!constant || !written.insert(constant->key()).second) return;
+    std::optional<StoredWeight> stored;
+    if (!parts.constant(constant->key())) {
+      const Tensor tensor = constant->tensor();
+      const size_t bytes = tensor.byte_size();
+      stored = {tensor.dtype(), tensor.shape(), aligned(entry.size), bytes, digest_bytes({tensor.data(), bytes})};
+      entry.weights.emplace_back(stored->offset, tensor);
+      entry.size = stored->offset + bytes;
+    }
+    writer(stored);
+  }
+
+  void write(auto& writer, const OperatorPtr& op) {
+    const auto digest = ModelParts::holds_code(*op) ? std::optional(digest_of(op)) : std::nullopt;
+    writer(digest);
+    digest ? void(parts.op(*digest)) : writer(*op);
+  }
+
+  static void write(auto& writer, const FunctionPtr& function) { writer(function ? function->identity : ""); }
+  // Null in every operator that is written out.
+  static void write(auto&, const std::shared_ptr<const frontend::OperatorDefinition>&) {}
+  static void write(auto&, const std::shared_ptr<const frontend::SourceFunction>&) {}
+};
+
+struct ReadHooks {
+  ModelParts parts;
+  ConstantStore& store;
+  const std::shared_ptr<void>& file;
+  std::span<std::byte> weights;
+  ByDigest<ConstantPtr> known;
+
+  void read(auto& reader, ConstantPtr& constant) {
+    const auto key = reader.template get<std::optional<Digest>>();
+    if (!key) return;
+    ConstantPtr& slot = known[*key];
+    if (!slot) {
+      const auto stored = reader.template get<std::optional<StoredWeight>>();
+      const ConstantPtr found = stored ? map(*key, *stored) : parts.constant(*key);
+      if (!found) fail(ErrorCode::NotFound, "the plan has a weight that the model lacks");
+      slot = store.intern(found);
+    }
+    constant = slot;
+  }
+
+  ConstantPtr map(Digest key, const StoredWeight& stored) const {
+    if (stored.offset > weights.size() || stored.bytes > weights.size() - stored.offset) fail_damaged();
+    const std::span<std::byte> bytes = weights.subspan(stored.offset, stored.bytes);
+    if (digest_bytes(bytes) != stored.digest) fail_damaged();
+    const Tensor tensor(stored.dtype, stored.shape, std::shared_ptr<void>(file, bytes.data()));
+    return std::make_shared<Constant>(key, stored.dtype, stored.shape, nullptr, tensor);
+  }
+
+  void read(auto& reader, OperatorPtr& op) {
+    const auto digest = reader.template get<std::optional<Digest>>();
+    op = digest ? parts.op(*digest)
+                : std::make_shared<frontend::SourceOperator>(reader.template get<frontend::SourceOperator>());
+  }
+
+  void read(auto& reader, FunctionPtr& function) const {
+    if (const auto identity = reader.template get<std::string>(); !identity.empty())
+      function = parts.function(identity);
+  }
+  static void read(auto&, std::shared_ptr<const frontend::OperatorDefinition>&) {}
+  static void read(auto&, std::shared_ptr<const frontend::SourceFunction>&) {}
+};
+
+}  // namespace
+
+EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Model& model) {
+  EncodedEntry entry;
+  reflect::Writer<WriteHooks> writer{{ModelParts(model), entry}};
+  writer(slice.signature);
+  entry.signature = digest_text(writer.bytes);
+  writer(slice.plan);
+  writer(slice.routing);
+  writer(slice.report);
+  const Header header{key, writer.bytes.size(), digest_text(writer.bytes)};
+  entry.head = std::string(reinterpret_cast<const char*>(&header), sizeof header) + writer.bytes;
+  entry.head.resize(aligned(entry.head.size()));
+  entry.size += entry.head.size();
+  return entry;
+}
+
+std::shared_ptr<const CompiledSlice> decode_entry(const std::shared_ptr<void>& file, size_t size, Digest key,
+                                                  std::span<const Value> inputs, const Model& model,
+                                                  ConstantStore& constants) {
+  Header header;
+  if (size < sizeof header) fail_damaged();
+  std::memcpy(&header, file.get(), sizeof header);
+  const uint64_t head = aligned(sizeof header + std::min<uint64_t>(header.slice_bytes, size));
+  if (header.key != key || head > size) fail_damaged();
+  const std::string_view bytes(static_cast<const char*>(file.get()) + sizeof header, header.slice_bytes);
+  if (digest_text(bytes) != header.slice_digest) fail_damaged();
+
+  const std::span weights = std::span(static_cast<std::byte*>(file.get()), size).subspan(head);
+  reflect::Reader<ReadHooks> reader{{ModelParts(model), constants, file, weights}, bytes};
+  auto slice = std::make_shared<CompiledSlice>();
+  reader(slice->signature);
+  if (std::vector<int64_t> symbols; !slice->signature.match(inputs, symbols)) return nullptr;
+  reader(slice->plan);
+  reader(slice->routing);
+  reader(slice->report);
+  return slice;
+}
+
+}  // namespace jumar::actors

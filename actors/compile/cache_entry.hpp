@@ -1,0 +1,28 @@
+#pragma once
+
+#include <jumar/model.hpp>
+
+#include "runtime/compile.hpp"
+
+// One file of the plan cache: a header, the slice as messages/reflect.hpp writes it, then the weights that the model
+// itself does not hold. Digests cover every byte that is read. They catch damage, not forgery.
+
+namespace jumar::actors {
+
+struct EncodedEntry {
+  Digest signature;  // tells the variants of one key apart
+  std::string head;
+  std::vector<std::pair<uint64_t, Tensor>> weights;  // each at its offset after `head`
+  uint64_t size = 0;
+};
+
+/// Computes the plan's weights.
+EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Model& model);
+
+/// Null if the entry does not serve `inputs`; throws if it is damaged or has another key. The slice's weights share
+/// `file`, which is aligned to 64 bytes.
+std::shared_ptr<const CompiledSlice> decode_entry(const std::shared_ptr<void>& file, size_t size, Digest key,
+                                                  std::span<const Value> inputs, const Model& model,
+                                                  ConstantStore& constants);
+
+}  // namespace jumar::actors

@@ -1,0 +1,138 @@
+#include "actors/compile/plan_cache.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "actors/compile/cache_entry.hpp"
+#include "hal/cpu/identity.hpp"
+#include "messages/fail.hpp"
+
+namespace jumar::actors {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Only files with this in their name are ever deleted.
+constexpr std::string_view kSuffix = ".jumar-plan";
+/// A partial file this old has lost its writer.
+constexpr std::chrono::hours kAbandonedAfter{1};
+
+[[noreturn]] void fail_on(const std::string& path) {
+  fail(ErrorCode::Unavailable, "cannot use '{}': {}", path, std::generic_category().message(errno));
+}
+
+struct File {
+  File(int descriptor, const std::string& path) : descriptor(descriptor) {
+    if (descriptor < 0) fail_on(path);
+  }
+  File(const File&) = delete;
+  ~File() { close(descriptor); }
+
+  int descriptor;
+};
+
+std::pair<std::shared_ptr<void>, size_t> map_file(const fs::path& path) {
+  const File file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path);
+  struct stat status{};
+  if (fstat(file.descriptor, &status) != 0) fail_on(path);
+  const size_t size = status.st_size;
+  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor, 0);
+  if (data == MAP_FAILED) fail_on(path);
+  return {{data, [size](void* mapped) { munmap(mapped, size); }}, size};
+}
+
+void write_at(const File& file, const std::string& path, uint64_t offset, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = pwrite(file.descriptor, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) fail_on(path);
+    offset += written;
+    bytes = bytes.subspan(written);
+  }
+}
+
+/// Empty if the folder was deleted.
+std::vector<fs::path> list_files(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (fs::directory_iterator next(folder, error), end; next != end; next.increment(error)) {
+    if (next->path().filename().native().find(kSuffix) != std::string::npos) files.push_back(next->path());
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+void create_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) fail(ErrorCode::InvalidArgument, "cannot use '{}' as the cache: {}", folder.native(), error.message());
+}
+
+}  // namespace
+
+PlanCache::PlanCache(fs::path folder, uint64_t max_bytes)
+    : folder_(fs::absolute(folder)), max_bytes_(max_bytes), build_(hal::cpu::host_identity()) {
+  create_folder(folder_);
+}
+
+std::shared_ptr<const CompiledSlice> PlanCache::find(Digest key, std::span<const Value> inputs, const Model& model,
+                                                     ConstantStore& constants) const {
+  key = combine(key, build_);
+  std::error_code ignored;  // another process may delete any file at any time
+  for (const fs::path& path : list_files(folder_)) {
+    if (!path.filename().native().starts_with(to_hex(key)) || path.extension() != kSuffix) continue;
+    try {
+      const auto [file, size] = map_file(path);
+      if (auto slice = decode_entry(file, size, key, inputs, model, constants)) {
+        fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
+        return slice;
+      }
+    } catch (const Error&) {
+      fs::remove(path, ignored);
+    }
+  }
+  return nullptr;
+}
+
+void PlanCache::store(Digest key, const CompiledSlice& slice, const Model& model) const {
+  key = combine(key, build_);
+  const EncodedEntry entry = encode_entry(key, slice, model);
+  if (entry.size > max_bytes_) fail(ErrorCode::LimitExceeded, "its {} bytes exceed max_cache_bytes", entry.size);
+  create_folder(folder_);
+  const fs::path path = folder_ / (to_hex(key) + "-" + to_hex(entry.signature) + std::string(kSuffix));
+  std::string partial = path.native() + ".XXXXXX";
+  const File file(mkostemp(partial.data(), O_CLOEXEC), partial);
+  try {
+    write_at(file, partial, 0, std::as_bytes(std::span(entry.head)));
+    for (const auto& [offset, tensor] : entry.weights) {
+      write_at(file, partial, entry.head.size() + offset, {tensor.data(), tensor.byte_size()});
+    }
+    if (ftruncate(file.descriptor, static_cast<off_t>(entry.size)) != 0) fail_on(partial);
+    fs::rename(partial, path);
+  } catch (...) {
+    unlink(partial.c_str());
+    throw;
+  }
+  shrink();
+}
+
+void PlanCache::shrink() const {
+  std::vector<std::pair<fs::file_time_type, fs::path>> files;
+  std::error_code error;
+  for (const fs::path& path : list_files(folder_)) files.emplace_back(fs::last_write_time(path, error), path);
+  std::ranges::sort(files, std::greater());
+  uint64_t total = 0;
+  for (const auto& [used, path] : files) {
+    const uint64_t size = fs::file_size(path, error);
+    if (error) continue;
+    const bool abandoned = path.extension() != kSuffix && used < fs::file_time_type::clock::now() - kAbandonedAfter;
+    abandoned || total + size > max_bytes_ ? void(fs::remove(path, error)) : void(total += size);
+  }
+}
+
+}  // namespace jumar::actors

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "actors/core/actor.hpp"
+#include "actors/device/device_table.hpp"
+#include "hal/binding.hpp"
+
+namespace jumar::actors {
+
+/// The cargo of Load and Loaded. A plan stays loaded as long as a graph holds `loaded`.
+struct PlanLoad {
+  std::shared_ptr<const Plan> plan;
+  std::shared_ptr<hal::LoadedPlan> loaded;
+  std::shared_ptr<const hal::Binding> binding;
+};
+
+/// Loads plans, lends streams, and resets the device after a fault. It answers Inspect with a DeviceStatus.
+std::unique_ptr<Actor> make_device_actor(int index, std::shared_ptr<DeviceSlot> slot);
+
+}  // namespace jumar::actors

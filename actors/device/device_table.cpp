@@ -1,0 +1,70 @@
+#include "actors/device/device_table.hpp"
+
+#include <algorithm>
+
+#include "hal/fabric.hpp"
+#include "runtime/compile.hpp"
+
+namespace jumar::actors {
+namespace {
+
+std::vector<std::string> expand_names(const std::vector<std::string>& names) {
+  std::vector<std::string> expanded;
+  for (const std::string& name : names) {
+    const size_t before = expanded.size();
+    if (name == "ascend:all") {
+      for (const hal::DeviceListing& device : hal::list_devices()) {
+        if (device.name.starts_with("ascend:") && device.unavailable.empty()) expanded.push_back(device.name);
+      }
+    }
+    // Without a card, opening the first says what is missing.
+    if (expanded.size() == before) expanded.push_back(name == "ascend:all" ? "ascend" : name);
+  }
+  return expanded;
+}
+
+}  // namespace
+
+DeviceSlot::DeviceSlot(hal::DeviceOptions options, hal::Executor& executor, const Extensions& extensions)
+    : options_(std::move(options)), device_(hal::open_device(options_, executor)), profile_(device_->profile()) {
+  target_.profile = &profile_;
+  target_.refusal = [this](std::string_view engine, const Kernel& kernel) {
+    return current()->refusal(engine, kernel);
+  };
+  target_.extensions = extensions;
+  target_.threads = executor.workers().size();
+}
+
+std::shared_ptr<hal::Device> DeviceSlot::current() const {
+  const std::lock_guard lock(mutex_);
+  return device_;
+}
+
+void DeviceSlot::reopen(hal::Executor& executor) {
+  std::shared_ptr<hal::Device> device = hal::open_device(options_, executor);
+  const std::lock_guard lock(mutex_);
+  device_.swap(device);
+}
+
+DeviceTable open_devices(const SessionOptions& options, hal::DeviceOptions shared, hal::Executor& executor) {
+  if (options.devices.empty()) fail(ErrorCode::InvalidArgument, "a session needs at least one device");
+  shared.memory_limit = options.device_memory;
+  shared.strict = options.strict;
+  shared.seed = options.seed;
+  shared.expand = expand_for_host;
+  shared.fabric = hal::make_fabric();
+  DeviceTable devices;
+  for (const std::string& name : expand_names(options.devices)) {
+    shared.name = name;
+    shared.rank = static_cast<int>(devices.size());
+    const auto slot = devices.emplace_back(std::make_shared<DeviceSlot>(shared, executor, options.extensions));
+    const auto alike = [&](const auto& other) {
+      const bool both_real = name.starts_with("ascend") && other->options().name.starts_with("ascend");
+      return both_real ? other->target().profile->soc == slot->target().profile->soc : other->options().name == name;
+    };
+    slot->kind = static_cast<int>(std::ranges::find_if(devices, alike) - devices.begin());
+  }
+  return devices;
+}
+
+}  // namespace jumar::actors

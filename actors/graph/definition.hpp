@@ -1,0 +1,85 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include <jumar/model.hpp>
+#include <jumar/options.hpp>
+#include <jumar/request.hpp>
+
+#include "runtime/slice/slice.hpp"
+
+namespace jumar::actors {
+
+/// A model's first region, for one choice of which inputs requests bring.
+struct Root {
+  Region region;
+  std::vector<int> inputs;  // for each of the region's, the model's
+
+  size_t position_of(int input) const { return std::ranges::lower_bound(inputs, input) - inputs.begin(); }
+};
+
+/// A model with its options, and how a caller's inputs and outputs map to the model's. Thread-safe.
+class GraphDefinition {
+ public:
+  struct Variable {
+    std::string name;
+    int input = -1;  // in the model's
+    int output = -1;
+  };
+
+  /// Throws for an option that does not fit the model.
+  GraphDefinition(std::string id, Model model, GraphOptions options);
+
+  const std::string& id() const { return id_; }
+  const Model& model() const { return model_; }
+  const GraphOptions& options() const { return options_; }
+  const std::vector<Variable>& variables() const { return variables_; }
+  /// The model's inputs and outputs that callers see.
+  const std::vector<int>& inputs() const { return inputs_; }
+  const std::vector<int>& outputs() const { return outputs_; }
+  bool same_model(const GraphDefinition& other) const;
+
+  /// Checks `inputs`, and puts them in `values` in the order of the root that it returns, with gaps for variables.
+  std::shared_ptr<const Root> arrange(Inputs inputs, bool need_data, std::vector<Value>& values) const;
+  /// Throws unless `value` suits the model's input number `input`.
+  void check(int input, const Value& value, bool need_data) const;
+  /// The model's default for an input, if it has one.
+  std::optional<Value> default_of(int input) const;
+
+  /// Without data: of the declared shape, with a guess for each open size, or of the shape that `gear` gives.
+  Value placeholder(int input, const Gear* gear = nullptr) const;
+  /// The usual root, and that root with a gear's shapes fixed.
+  const std::shared_ptr<const Root>& root() const { return usual_root_; }
+  Region gear_region(const Gear& gear) const;
+
+ private:
+  int find_input(const std::string& name) const;
+  bool is_variable(int input) const;
+  std::vector<Value> in_model_order(Inputs inputs) const;
+  std::shared_ptr<const Root> root_for(const std::vector<bool>& given) const;
+
+  std::string id_;
+  Model model_;
+  GraphOptions options_;
+  std::vector<Variable> variables_;
+  std::vector<int> inputs_;
+  std::vector<int> outputs_;
+  std::vector<int> required_;  // those of inputs_ without a default
+  std::map<std::string, int, std::less<>> input_numbers_;
+  std::vector<bool> usually_given_;
+  std::shared_ptr<const Root> usual_root_;
+  mutable std::mutex mutex_;
+  mutable std::map<std::vector<bool>, std::shared_ptr<const Root>> other_roots_;
+};
+
+/// A default Value, which stands for an input that is left out.
+inline bool is_absent(const Value& value) {
+  return value.kind == ValueKind::Tensor && value.tensor.dtype() == DType::Undefined;
+}
+
+/// A copy that shares no bytes with `value`. Tensors of more than `max_bytes` keep only their type and shape.
+Value detach(const Value& value, size_t max_bytes = SIZE_MAX);
+
+}  // namespace jumar::actors

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "messages/digest.hpp"
+
+namespace jumar::hal::cpu {
+
+/// Of what stored plans and packed weights depend on here: this build, oneDNN's, and the instruction sets in use.
+Digest host_identity();
+
+}  // namespace jumar::hal::cpu
