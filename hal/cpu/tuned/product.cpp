@@ -3,8 +3,7 @@
 #include <array>
 #include <utility>
 
-#define JUMAR_EXTRA_TARGETS (HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_NEON_BF16)  // for 8-bit and BF16 products
-#include "hal/cpu/tile/targets.hpp"
+#include "hal/cpu/tuned/product_targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "hal/cpu/tuned/product.cpp"
@@ -193,7 +192,7 @@ void multiply_with(const TileFunction* tiles, const Product& product) {
         const int64_t rows = short_rows + (tile < tall_tiles);
         by_rows[rows - 1](pass, row);
         if (last && activation.later) {
-          activate(*activation.later, {pass.out + row * product.out_stride, product.out_stride, rows, columns});
+          activate(*activation.later, pass.out + row * product.out_stride, product.out_stride, rows, columns);
         }
         row += rows;
       }

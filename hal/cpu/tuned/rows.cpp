@@ -22,13 +22,15 @@ float exponentiate(float* scores, int64_t count, float scale, const float* mask)
   const int64_t whole = count / kWidth * kWidth;
   const int64_t rest = count - whole;
   // A NaN may or may not become the maximum. Either way it reaches the sum.
-  Floats largest = lowest;
-  for (int64_t i = 0; i < whole; i += kWidth) {
+  auto scaled = [&](int64_t i) HWY_ATTR {
     const Floats score = hn::LoadU(kFloats, scores + i);
     const Floats x = mask ? hn::MulAdd(score, factor, hn::LoadU(kFloats, mask + i)) : hn::Mul(score, factor);
     hn::StoreU(x, kFloats, scores + i);
-    largest = hn::Max(largest, x);
-  }
+    return x;
+  };
+  Floats largest = whole / kWidth % 2 == 0 ? lowest : scaled(whole - kWidth);
+  for (int64_t i = 0; i + kWidth < whole; i += 2 * kWidth)
+    largest = hn::Max(largest, hn::Max(scaled(i), scaled(i + kWidth)));
   Floats last = lowest;
   if (rest > 0) {
     last = hn::MulAdd(hn::LoadN(kFloats, scores + whole, rest), factor,
@@ -37,14 +39,15 @@ float exponentiate(float* scores, int64_t count, float scale, const float* mask)
   }
   largest = hn::MaxOfLanes(kFloats, hn::Max(largest, last));
 
+  const Floats log2e = hn::Set(kFloats, kLog2E);
   Floats sum = hn::Zero(kFloats);
   for (int64_t i = 0; i < whole; i += kWidth) {
-    const Floats weight = exp(kFloats, hn::Sub(hn::LoadU(kFloats, scores + i), largest));
+    const Floats weight = power_of_two(hn::Mul(hn::Sub(hn::LoadU(kFloats, scores + i), largest), log2e));
     hn::StoreU(weight, kFloats, scores + i);
     sum = hn::Add(sum, weight);
   }
   if (rest > 0) {
-    const Floats weight = exp(kFloats, hn::Sub(last, largest));
+    const Floats weight = power_of_two(hn::Mul(hn::Sub(last, largest), log2e));
     hn::StoreN(weight, kFloats, scores + whole, rest);
     sum = hn::Add(sum, hn::IfThenElseZero(hn::FirstN(kFloats, rest), weight));
   }
@@ -105,7 +108,7 @@ void finish_integers(const IntegerRow& given) {
     if (row.tail.residual) result = hn::Add(result, load_some(row.tail.residual + i, left));
     store_some(result, row.sums + i, left);
   }
-  if (row.tail.activation) activate(*row.tail.activation, {row.sums, 0, 1, row.columns});
+  if (row.tail.activation) activate(*row.tail.activation, row.sums, 0, 1, row.columns);
 }
 
 }  // namespace

@@ -37,6 +37,19 @@ HWY_INLINE Floats clamped(Floats x, Floats low, Floats high) {
   return hn::IfThenElse(hn::Lt(high, x), high, hn::IfThenElse(hn::Lt(x, low), low, x));
 }
 
+constexpr float kLog2E = 1.44269504F;
+
+/// Within 2e-7. AVX-512 scales by any power in one instruction, infinite ones too, so it takes half of exp's time.
+HWY_INLINE Floats power_of_two(Floats x) {
+  if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) {
+    const Floats fraction = hn::Sub(x, hn::Floor(x));
+    return hn::MulByFloorPow2(
+        polynomial(kFloats, fraction, 0.00186713052F, 0.00901702885F, 0.0557999127F, 0.240164444F, 0.693151295F, 1.0F),
+        x);
+  }
+  return exp(kFloats, hn::Mul(x, hn::Set(kFloats, 1 / kLog2E)));
+}
+
 /// An activation, split into a clamp for sums that are still in registers, or else a pass over the stored block.
 struct SplitActivation {
   explicit SplitActivation(const Activation* activation) {
@@ -56,54 +69,8 @@ struct SplitActivation {
   const Activation* later = nullptr;
 };
 
-struct Block {
-  float* data;
-  int64_t stride;
-  int64_t rows;
-  int64_t columns;
-};
-
-template <Activation::Function kFunction>
-HWY_INLINE Floats evaluate_function(Floats x, Floats slope) {
-  using enum Activation::Function;
-  if constexpr (kFunction == Leaky) return hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), hn::Mul(x, slope), x);
-  if constexpr (kFunction == Sigmoid) return sigmoid(kFloats, x);
-  if constexpr (kFunction == Tanh) return tanh(kFloats, x);
-  if constexpr (kFunction == Gelu) return gelu(kFloats, x);
-  if constexpr (kFunction == GeluTanh) return gelu_tanh(kFloats, x);
-  return x;
-}
-
-template <Activation::Function kFunction, bool kPlain>
-HWY_NOINLINE void activate_with(const Activation& activation, Block block) {
-  const Floats scale = hn::Set(kFloats, activation.scale);
-  const Floats shift = hn::Set(kFloats, activation.shift);
-  const Floats slope = hn::Set(kFloats, activation.slope);
-  const Floats low = hn::Set(kFloats, activation.low);
-  const Floats high = hn::Set(kFloats, activation.high);
-  const bool gated = activation.gated;
-  for (int64_t row = 0; row < block.rows; ++row) {
-    float* values = block.data + row * block.stride;
-    for (int64_t left = block.columns; left > 0; left -= kWidth, values += kWidth) {
-      const Floats x = load_some(values, left);
-      const Floats y = kPlain ? evaluate_function<kFunction>(x, slope)
-                              : clamped(evaluate_function<kFunction>(hn::MulAdd(x, scale, shift), slope), low, high);
-      store_some(gated ? hn::Mul(x, y) : y, values, left);
-    }
-  }
-}
-
-inline void activate(const Activation& activation, const Block& block) {
-  using enum Activation::Function;
-  switch (activation.function) {
-    case Identity: return activate_with<Identity, false>(activation, block);
-    case Leaky: return activate_with<Leaky, true>(activation, block);
-    case Sigmoid: return activate_with<Sigmoid, true>(activation, block);
-    case Tanh: return activate_with<Tanh, true>(activation, block);
-    case Gelu: return activate_with<Gelu, true>(activation, block);
-    case GeluTanh: return activate_with<GeluTanh, true>(activation, block);
-  }
-}
+/// In place.
+void activate(const Activation& activation, float* data, int64_t stride, int64_t rows, int64_t columns);
 
 }  // namespace jumar::hal::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

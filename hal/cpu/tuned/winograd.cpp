@@ -11,11 +11,6 @@
 namespace jumar::hal::cpu {
 namespace {
 
-int64_t knob(const char* name, int64_t value) {
-  const char* text = getenv(name);
-  return text ? atoi(text) : value;
-}
-
 /// What a value that a transform writes or reads costs, in multiplications.
 constexpr double kMoveCost = 6;
 
@@ -53,7 +48,7 @@ class Winograd : public CpuKernel {
         scratch_(problem.threads),
         zeros_(scratch_.shared(problem.depth * sizeof(float))) {}
 
-  /// In multiplications.
+  /// In multiplications, as fitted to measurements.
   virtual double cost() const = 0;
 
   size_t scratch_bytes() const final { return std::max(scratch_.bytes(), problem_.direct->scratch_bytes()); }
@@ -161,10 +156,11 @@ class ManyTiles final : public Winograd {
  public:
   explicit ManyTiles(const Problem& problem)
       : Winograd(problem), strip_columns_(std::min(problem.columns, 3 * kTileColumns)) {
-    const int64_t kBlockWords = knob("WBLOCK", 96) * 1024;  // of a block's inputs and sums
+    constexpr size_t kMaxOwnWeightBytes = 768 * 1024;
+    constexpr int64_t kBlockWords = 96 * 1024;  // of a block's inputs and sums
     const int64_t parts = std::min<int64_t>(chunks_, problem.threads);
-    const int64_t fitting = std::clamp<int64_t>(kBlockWords / (points_ * (problem.depth + strip_columns_)),
-                                                knob("WMIN", 24), knob("WMAX", 48));
+    const int64_t fitting =
+        std::clamp<int64_t>(kBlockWords / (points_ * (problem.depth + strip_columns_)), 4 * kTileRows, 8 * kTileRows);
     blocks_ = std::min(problem.tiles, round_up(divide_up(problem.tiles, fitting), parts));
     chunks_ = std::min(blocks_, blocks_ >= 4 * chunks_ || blocks_ % chunks_ == 0 ? chunks_ : parts);
     const int64_t block_tiles = divide_up(problem.tiles, blocks_);
@@ -173,7 +169,7 @@ class ManyTiles final : public Winograd {
     sum_stride_ = spread(block_tiles * strip_columns_);
     // Handing lines from core to core costs more than transforming them on each, as long as they stay in its cache.
     const size_t weight_bytes = points_ * weight_stride_ * sizeof(float);
-    shares_weights_ = weight_bytes > knob("WPRIV", 1400) * 1024;
+    shares_weights_ = weight_bytes > kMaxOwnWeightBytes;
     weights_ = shares_weights_ ? scratch_.shared(weight_bytes) : scratch_.per_thread(weight_bytes);
     has_weights_ = scratch_.per_thread(sizeof(bool));
     inputs_ = scratch_.per_thread(points_ * input_stride_ * sizeof(float));
@@ -183,7 +179,7 @@ class ManyTiles final : public Winograd {
   double cost() const override {
     const double weights = static_cast<double>(problem_.depth) * problem_.columns;
     const double tiles = problem_.tiles;
-    return points_ * ((tiles + knob("WCOST", 20)) * weights + kMoveCost * tiles * (problem_.depth + problem_.columns));
+    return points_ * ((tiles + 3 * kMoveCost) * weights + kMoveCost * tiles * (problem_.depth + problem_.columns));
   }
 
  private:
@@ -254,11 +250,12 @@ class FewTiles final : public Winograd {
  public:
   explicit FewTiles(const Problem& problem) : Winograd(problem), unit_(problem.transforms.sweep_tiles) {
     constexpr int64_t kMaxColumns = 256;
-    const int64_t kBlockWords = knob("FBLOCK", 144) * 1024;  // of a block's inputs and sums
+    constexpr int64_t kMinPartTiles = 16;
+    constexpr int64_t kBlockWords = 144 * 1024;  // of a block's inputs and sums
     const int64_t parts = std::min<int64_t>(chunks_, problem.threads);
     const int64_t panels = problem.columns / kPanelColumns;
     column_parts_ = divide_up(problem.columns, kMaxColumns);
-    if (problem.tiles < knob("FSPLIT", 16) * parts) column_parts_ = std::min(panels, round_up(column_parts_, parts));
+    if (problem.tiles < kMinPartTiles * parts) column_parts_ = std::min(panels, round_up(column_parts_, parts));
     const int64_t columns = divide_up(panels, column_parts_) * kPanelColumns;
     blocks_ = divide_up(problem.tiles * points_ * (kSweepDepth + columns), kBlockWords);
     blocks_ = std::min(round_up(blocks_, divide_up(parts, column_parts_)), divide_up(problem.tiles, unit_));
@@ -270,7 +267,7 @@ class FewTiles final : public Winograd {
   double cost() const override {
     const double weights = static_cast<double>(problem_.depth) * problem_.columns;
     const double tiles = problem_.tiles;
-    return points_ * ((tiles + 1.25 * divide_up(problem_.tiles, unit_) + 2 * blocks_) * weights +
+    return points_ * ((tiles + 2.25 * divide_up(problem_.tiles, unit_) + 2.5 * blocks_) * weights +
                       kMoveCost * tiles * (problem_.depth * column_parts_ + problem_.columns));
   }
 
@@ -338,16 +335,14 @@ CpuKernelPtr prepare_winograd(const PackedConv& work, const Kernel& kernel, int 
   const Problem problem{work.tail, *transforms, tall, wide, depth, columns, tiles, threads, std::move(direct)};
 
   CpuKernelPtr best;
-  double lowest = knob("DIRECT", 100) / 100. * static_cast<double>(kernel.outputs[0].elements().value()) *
-                  element_count(work.kernel) * depth;
+  double lowest = static_cast<double>(kernel.outputs[0].elements().value()) * element_count(work.kernel) * depth;
   auto consider = [&](std::shared_ptr<const Winograd> candidate) {
     if (candidate->cost() >= lowest) return;
     lowest = candidate->cost();
     best = std::move(candidate);
   };
-  if (knob("MANY", 1) && transforms->points() * depth * columns <= kMaxTransformedWeights)
-    consider(std::make_shared<ManyTiles>(problem));
-  if (knob("FEW", 1) && transforms->sweep) consider(std::make_shared<FewTiles>(problem));
+  if (transforms->points() * depth * columns <= kMaxTransformedWeights) consider(std::make_shared<ManyTiles>(problem));
+  if (transforms->sweep) consider(std::make_shared<FewTiles>(problem));
   return best;
 }
 

@@ -207,7 +207,7 @@ bool transform_output(const float* from, PointLayout layout, const int64_t* offs
     }
   }
   for (int i = 0; activation.later && i < Tall::kOutputs * Wide::kOutputs; ++i) {
-    if (offsets[i] >= 0) activate(*activation.later, {out + offsets[i], 0, 1, layout.channels});
+    if (offsets[i] >= 0) activate(*activation.later, out + offsets[i], 0, 1, layout.channels);
   }
   return hn::AllTrue(kFloats, hn::IsFinite(total));
 }
