@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <random>
 
 #include "messages/host_function.hpp"
 
@@ -65,6 +66,14 @@ auto call_user(const std::string& name, const Call& call) try {
   fail(ErrorCode::InvalidArgument, "the custom operator {} failed: {}", name, error.what());
 } catch (...) {
   fail(ErrorCode::InvalidArgument, "the custom operator {} threw something other than an exception", name);
+}
+
+/// Nothing tells two operators without a version apart, so their plans are never shared.
+std::string unique_version() {
+  std::random_device random;
+  std::string version = "unversioned";
+  for (int word = 0; word < 4; ++word) version += "-" + std::to_string(random());
+  return version;
 }
 
 std::vector<Type> infer_types(Context& node, const std::vector<TensorType>& inputs) {
@@ -136,7 +145,7 @@ std::shared_ptr<const OperatorDefinition> define_custom_operator(const std::stri
                                                                  const CustomOperator& custom) {
   if (!custom.run) fail(ErrorCode::InvalidArgument, "the custom operator '{}' has no `run`", name);
   const auto shared = std::make_shared<const CustomOperator>(custom);
-  HostFunction kernel{name + "@" + custom.version,
+  HostFunction kernel{name + "@" + (custom.version.empty() ? unique_version() : custom.version),
                       [shared](std::span<const Tensor> inputs, const Attributes& attributes,
                                std::span<Tensor> outputs) { run_custom(*shared, inputs, attributes, outputs); }};
   return std::make_shared<const OperatorDefinition>(OperatorDefinition{
