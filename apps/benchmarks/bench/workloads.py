@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.graphs import PATTERNS, SWEEP
+from bench.memory_bound import MEMORY_BOUND
 from case_files import data_set
 from locations import GRAPHS, MODELS, ROOT
 from zoo.recipe import record
 
-RECIPES = PATTERNS | SWEEP
+RECIPES = PATTERNS | SWEEP | MEMORY_BOUND
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ GROUPS = {
         "gpt2": Workload(MODELS / "gpt2", range(1, 32)),
     },
     "patterns": {name: Workload(GRAPHS / name) for name in PATTERNS},
+    "memory-bound": {name: Workload(GRAPHS / name) for name in MEMORY_BOUND},
     "sweep-small": {name: Workload(GRAPHS / name) for name in SWEEP if name.endswith("-small")},
     "sweep-large": {name: Workload(GRAPHS / name) for name in SWEEP if name.endswith("-large")},
 }

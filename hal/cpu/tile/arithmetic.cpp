@@ -61,7 +61,7 @@ Tile Arithmetic::widen(const Tile& x, DType dtype) {
   if (routines_.convert(dtype, lane)) return convert(x, dtype, lane);
   if (is_float(dtype)) {
     const Tile out = assembler_.fresh(4, x.form());
-    assembler_.emit(scalar_decode(), x.form(), out, {x}).dtype = dtype;
+    assembler_.emit(scalar_decode(x.width), x.form(), out, {x}).dtype = dtype;
     return out;
   }
   const Tile code = convert(x, DType::U8, lane);

@@ -36,7 +36,7 @@ const VectorRoutines& vector_routines();
 Routine scalar_unary(UnaryOp op);  // in F64
 Routine scalar_binary(BinaryOp op, DType lane);
 /// The narrow floats of `Step::dtype`: from their bits to F32, and from F64 to their bits.
-Routine scalar_decode();
+Routine scalar_decode(int width);
 Routine scalar_encode(int width);
 Routine scalar_copy(int width);
 /// As gather_rows, with any strides.

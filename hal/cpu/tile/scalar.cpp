@@ -123,8 +123,9 @@ Routine binary_in(BinaryOp op) {
   return nullptr;
 }
 
+template <class T>
 void decode(const Step& step, const Slot* slots, Extent extent) {
-  map<float, uint8_t>(step, slots, extent, [&](uint8_t bits) { return decode_float(step.dtype, bits); });
+  map<float, T>(step, slots, extent, [&](T bits) { return decode_float(step.dtype, bits); });
 }
 
 template <class T>
@@ -241,7 +242,7 @@ Routine scalar_binary(BinaryOp op, DType lane) {
   }
 }
 
-Routine scalar_decode() { return decode; }
+Routine scalar_decode(int width) { return width == 1 ? decode<uint8_t> : decode<uint16_t>; }
 Routine scalar_encode(int width) { return width == 1 ? encode<uint8_t> : encode<uint16_t>; }
 Routine scalar_copy(int width) { return of_width<Copy>(width); }
 Routine scalar_gather(int width) { return of_width<Pick>(width); }

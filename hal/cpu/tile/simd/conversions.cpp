@@ -66,7 +66,6 @@ Routine convert_routine(DType from, DType to) {
     case pair(U16, I32): return convert<uint16_t, int32_t>;
     case pair(I16, I32): return convert<int16_t, int32_t>;
     case pair(U32, I64): return convert<uint32_t, uint64_t>;
-    case pair(F16, F32): return convert<hwy::float16_t, float>;
     case pair(BF16, F32): return convert<hwy::bfloat16_t, float>;
 
     case pair(I32, U8):
@@ -75,7 +74,8 @@ Routine convert_routine(DType from, DType to) {
     case pair(I32, I16): return convert<uint32_t, uint16_t>;
     case pair(I64, U32):
     case pair(I64, I32): return convert<uint64_t, uint32_t>;
-#if !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX2  // without F16C, Highway does not round as ONNX does
+#if !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX2  // without F16C, Highway loses infinity and NaN
+    case pair(F16, F32): return convert<hwy::float16_t, float>;
     case pair(F32, F16): return convert<float, hwy::float16_t>;
 #endif
     case pair(F32, BF16): return convert<float, hwy::bfloat16_t>;
