@@ -71,6 +71,7 @@ ActorSystem::ActorSystem(hal::Executor& executor, caf::actor_system* borrowed, c
       [this](caf::actor_system& system) { return make_scheduler(system, state_->executor, state_->turns); });
   if (configure) configure(config);
   state_->system = &state_->owned.emplace(config);
+  release_logger();
 }
 
 ActorSystem::~ActorSystem() = default;
@@ -78,6 +79,7 @@ ActorSystem::~ActorSystem() = default;
 Address ActorSystem::spawn(Stage& stage, std::unique_ptr<Actor> actor, std::string name, std::shared_ptr<Tap> tap) {
   Actor& state = *actor;
   caf::actor shell = state_->system->spawn<Shell, caf::hidden + caf::lazy_init>(actor.release(), &state_->living);
+  release_logger();
   auto address = std::make_shared<ShellMailbox>(std::move(name), std::move(tap), std::move(shell));
   state.attach(stage, address);
   return address;

@@ -3,6 +3,7 @@
 #include <caf/actor_clock.hpp>
 #include <caf/execution_unit.hpp>
 #include <caf/group.hpp>
+#include <caf/logger.hpp>
 #include <caf/mailbox_element.hpp>
 #include <caf/resumable.hpp>
 #include <caf/scheduler/abstract_coordinator.hpp>
@@ -106,6 +107,7 @@ class Scheduler final : public caf::scheduler::abstract_coordinator, caf::execut
     } else {
       intrusive_ptr_release(actor);
     }
+    release_logger();
     turns_.remove();
   }
 
@@ -115,6 +117,8 @@ class Scheduler final : public caf::scheduler::abstract_coordinator, caf::execut
 };
 
 }  // namespace
+
+void release_logger() { caf::logger::set_current_actor_system(nullptr); }
 
 caf::actor_system::module* make_scheduler(caf::actor_system& system, hal::Executor& executor, Countdown& turns) {
   return new Scheduler(system, executor, turns);
