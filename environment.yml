@@ -9,6 +9,7 @@ dependencies:
   - ninja
   - ccache
   - mold
+  - patchelf=0.19
   # Libraries
   - flatbuffers=25
   - fmt=12
@@ -27,11 +28,13 @@ dependencies:
   - libutf8proc
   - re2
   - leptonica
+  - graphviz
   # Python module
   - python=3.11
   - nanobind
   - numpy
   - pytest
+  - tokenizers
   # Checks
   - clang-tools
   - ruff

@@ -1,1 +1,11 @@
+option(JUMAR_PYTHON "Build the Python module" ${PROJECT_IS_TOP_LEVEL})
+option(JUMAR_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+
 add_subdirectory(cli)
+if(JUMAR_PYTHON)
+  add_subdirectory(python)
+endif()
+if(JUMAR_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+include(JumarInstall)

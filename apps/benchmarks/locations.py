@@ -1,7 +1,9 @@
 """Where the program and the recorded models are."""
 
+import os
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-MODELS = ROOT / ".deps/zoo-models"
-GRAPHS = ROOT / ".deps/bench-graphs"
+DEPS = Path(os.environ.get("JUMAR_DEPS", ROOT / ".deps"))
+MODELS = DEPS / "zoo-models"
+GRAPHS = DEPS / "bench-graphs"

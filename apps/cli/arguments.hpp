@@ -52,6 +52,7 @@ struct Arguments {
   int inflight = 1;
   bool profile = false;
   std::string html_file;
+  bool no_run = false;
   std::vector<std::string> baseline;  // KEY=VALUE
 };
 

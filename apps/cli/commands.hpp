@@ -12,6 +12,7 @@ int check(const Arguments& arguments);
 int bench(const Arguments& arguments);
 int compile(const Arguments& arguments);
 int explain(const Arguments& arguments);
+int diff(const Arguments& arguments);
 int devices(const Arguments& arguments);
 
 }  // namespace jumar::cli

@@ -4,11 +4,17 @@
 
 #include <jumar/tensor.hpp>
 
+#include "arguments.hpp"
+
 namespace jumar::cli {
 
 struct Tolerance {
   double rtol = 1e-3;
   double atol = 1e-5;
+
+  Tolerance overridden_by(const ToleranceFlags& flags) const {
+    return {flags.rtol.value_or(rtol), flags.atol.value_or(atol)};
+  }
 };
 
 struct Comparison {

@@ -36,7 +36,9 @@ void print(std::string_view text) { write_line(stdout, text); }
 
 void note(std::string_view text) { write_line(stderr, text); }
 
-void print_json(const Json& value) { print(value.dump(-1, ' ', true, Json::error_handler_t::replace)); }
+std::string to_text(const Json& value) { return value.dump(-1, ' ', true, Json::error_handler_t::replace); }
+
+void print_json(const Json& value) { print(to_text(value)); }
 
 void print_error(std::string_view code, std::string_view message, bool json) {
   note(fmt::format("jumar: {}", message));

@@ -24,6 +24,8 @@ struct UsageError : std::runtime_error {
 void print(std::string_view text);
 /// Likewise on standard error.
 void note(std::string_view text);
+/// In ASCII, with bytes that are not UTF-8 replaced.
+std::string to_text(const Json& value);
 void print_json(const Json& value);
 /// Reports the error that ended a command.
 void print_error(std::string_view code, std::string_view message, bool json);

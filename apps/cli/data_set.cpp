@@ -113,7 +113,7 @@ Tolerance tolerance_of(const fs::path& test, const ToleranceFlags& flags) {
       throw Error(ErrorCode::InvalidArgument, fmt::format("{}: {}", (test / "data.json").string(), error.what()));
     }
   }
-  return {flags.rtol.value_or(tolerance.rtol), flags.atol.value_or(tolerance.atol)};
+  return tolerance.overridden_by(flags);
 }
 
 }  // namespace jumar::cli

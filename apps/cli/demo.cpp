@@ -4,7 +4,8 @@
 #include "commands.hpp"
 #include "inputs.hpp"
 #include "outputs.hpp"
-#include "plan_text.hpp"
+#include "page.hpp"
+#include "plan.hpp"
 #include "settings.hpp"
 
 namespace jumar::cli {
@@ -39,7 +40,8 @@ int demo(const Arguments& arguments) {
   const OpenModel open("demo", Model::from_text(kModel), options);
   const Inputs inputs = gather_inputs(open.graph, arguments);
   const Outputs outputs = open.graph.run(inputs);
-  Json plan = Json::parse(open.graph.explain(inputs));
+  Json plan = plan_of(open.graph, inputs, options);
+  if (!arguments.html_file.empty()) write_page(arguments.html_file, plan);
 
   if (arguments.json) {
     plan["outputs"] = summarise_outputs(open.graph.outputs(), outputs);

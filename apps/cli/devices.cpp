@@ -16,9 +16,8 @@ int devices(const Arguments& arguments) {
                     {"reason", device.reason},
                     {"memory_bytes", device.memory_bytes}});
     if (arguments.json) continue;
-    const std::string state = device.available
-                                  ? fmt::format("{}, {}", device.description, format_bytes(device.memory_bytes))
-                                  : "unavailable: " + device.reason;
+    std::string state = device.available ? device.description : "unavailable: " + device.reason;
+    if (device.memory_bytes > 0) state += ", " + format_bytes(device.memory_bytes);
     print(fmt::format("{:11} {}", device.name, state));
   }
   if (arguments.json) print_json({{"devices", list}});

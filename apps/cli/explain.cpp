@@ -2,21 +2,21 @@
 
 #include "commands.hpp"
 #include "inputs.hpp"
-#include "plan_text.hpp"
+#include "page.hpp"
+#include "plan.hpp"
 #include "settings.hpp"
 
 namespace jumar::cli {
 
 int explain(const Arguments& arguments) {
-  const OpenModel open(arguments);
+  const SessionOptions options = session_options(arguments.session);
+  const OpenModel open(arguments.model, load_model(arguments), options);
   const Inputs inputs = gather_inputs(open.graph, arguments);
-  const Json plan = [&] {
-    const Progress progress("compiling and running");
-    return Json::parse(open.graph.explain(inputs));
-  }();
+  const Json plan = plan_of(open.graph, inputs, options, !arguments.no_run);
+  if (!arguments.html_file.empty()) write_page(arguments.html_file, plan);
   if (arguments.json) {
     print_json(plan);
-  } else {
+  } else if (arguments.html_file.empty()) {
     print_plan(plan);
   }
   return 0;

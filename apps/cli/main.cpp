@@ -61,6 +61,10 @@ void add_tolerance_flags(CLI::App& app, ToleranceFlags& flags) {
   app.add_option("--atol", flags.atol, "Absolute tolerance (1e-5)")->check(not_negative);
 }
 
+void add_page_flag(CLI::App& app, Arguments& arguments) {
+  app.add_option("--html", arguments.html_file, "Write the plan as one self-contained page")->type_name("FILE");
+}
+
 using Command = int (*)(const Arguments&);
 
 void define_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
@@ -73,6 +77,7 @@ void define_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
 
   CLI::App& demo_app = add("demo", demo, "Run a small built-in model, and show its slices, streams and events",
                            "  jumar demo\n  jumar demo --device sim:310p3 --strict");
+  add_page_flag(demo_app, arguments);
   add_session_flags(demo_app, arguments.session);
 
   CLI::App& run_app = add("run", run, "Run a model once, and summarise its outputs",
@@ -104,7 +109,17 @@ void define_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   CLI::App& explain_app =
       add("explain", explain, "Show the plan: slices, tasks, engines, streams and events",
           "  jumar explain model.onnx --device sim:910b2\n  jumar explain model.onnx --html plan.html");
+  explain_app.add_flag("--no-run", arguments.no_run, "Only compile, so show only the first slice");
+  add_page_flag(explain_app, arguments);
   add_model_flags(explain_app, arguments);
+
+  CLI::App& diff_app = add("diff", diff, "Name the first node at which two settings give different values",
+                           "  jumar diff model.onnx --precision bf16 --atol 0.05\n"
+                           "  jumar diff model.onnx --device sim:910b2 --against device=sim:310p3");
+  add_list(diff_app, "--against", arguments.baseline, "KEY=VALUE",
+           "How the baseline differs. Default: it is the host, with the model's own types and no fusion");
+  add_tolerance_flags(diff_app, arguments.tolerance);
+  add_model_flags(diff_app, arguments);
 
   add("devices", devices, "List devices, and say why one is unavailable", "  jumar devices --json");
 }

@@ -63,7 +63,4 @@ Model load_model(const Arguments& arguments) {
 OpenModel::OpenModel(const std::string& id, const Model& model, SessionOptions options)
     : session(std::move(options)), graph(session.add(id, model)) {}
 
-OpenModel::OpenModel(const Arguments& arguments)
-    : OpenModel(arguments.model, load_model(arguments), session_options(arguments.session)) {}
-
 }  // namespace jumar::cli

@@ -21,7 +21,6 @@ LoadOptions load_options(const SessionFlags& flags);
 /// A session that holds one model.
 struct OpenModel {
   OpenModel(const std::string& id, const Model& model, SessionOptions options);
-  explicit OpenModel(const Arguments& arguments);
 
   Session session;
   GraphHandle graph;

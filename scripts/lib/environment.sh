@@ -1,9 +1,10 @@
 # shellcheck shell=bash
 # Sourced by the other scripts. Installs what is missing under .deps, and puts that toolchain on the path.
 set -euo pipefail
+unset PYTHONPATH PYTHONHOME # pip sets these for its own Python
 
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
-deps=$(realpath -m "$root/.deps")
+deps=$(realpath -m "${JUMAR_DEPS:-$root/.deps}") # checkouts may share one
 mkdir -p "$deps"
 
 progress() { echo "== $*" >&2; }
@@ -67,6 +68,7 @@ once "$deps/env/environment.yml" "$root/environment.yml" install_environment
 
 export PATH=$deps/env/bin:$PATH
 export CC=gcc CXX=g++ LDFLAGS=-fuse-ld=mold CMAKE_CXX_COMPILER_LAUNCHER=ccache
+export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 export CMAKE_PREFIX_PATH=$deps/env:$deps/caf/usr
 
 # build TARGET...: silent when there is nothing to do. A compiler takes up to 1.5 GiB, so memory also limits the jobs.

@@ -1,4 +1,4 @@
-#include "plan_text.hpp"
+#include "plan.hpp"
 
 #include <map>
 #include <set>
@@ -22,6 +22,7 @@ void print_slice(const Json& slice, size_t index) {
                     counted(streams.size(), "stream"), counted(slice.at("events").size(), "event"),
                     format_bytes(slice.value("arena_bytes", 0.0))));
   for (const std::string& guard : slice.value("guards", Names())) print("  guard: " + guard);
+  for (const std::string& reason : slice.value("next", Names())) print("  ends at: " + reason);
   constexpr auto kRow = "  {:>4} {:>6}  {:8} {:>11}  {:26} {:24} {}";
   if (!tasks.empty()) print(fmt::format(kRow, "task", "stream", "engine", "modelled us", "kernel", "output", "nodes"));
   for (const Json& task : tasks) {
@@ -37,6 +38,15 @@ void print_slice(const Json& slice, size_t index) {
 }
 
 }  // namespace
+
+Json plan_of(const GraphHandle& graph, const Inputs& inputs, const SessionOptions& options, bool run) {
+  const Progress progress(run ? "compiling and running" : "compiling");
+  if (!run) graph.build(inputs);
+  Json plan = Json::parse(run ? graph.explain(inputs) : graph.explain());
+  plan["model"] = graph.id();
+  plan["device"] = fmt::to_string(fmt::join(options.devices, ", "));
+  return plan;
+}
 
 void print_plan(const Json& plan) {
   size_t index = 0;

@@ -1,0 +1,151 @@
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "commands.hpp"
+#include "compare.hpp"
+#include "console.hpp"
+#include "inputs.hpp"
+#include "settings.hpp"
+
+namespace jumar::cli {
+namespace {
+
+using Names = std::vector<std::string>;
+
+struct Parting {
+  std::string value;
+  Comparison comparison;
+};
+
+/// Runs one model on the same inputs under two settings.
+class Twins {
+ public:
+  Twins(Model model, const SessionOptions& baseline, const SessionOptions& subject, const Arguments& arguments)
+      : model_(std::move(model)),
+        sessions_{Session(baseline), Session(subject)},
+        inputs_(gather_inputs(sessions_[0].add("inputs", model_), arguments)),
+        tolerance_(Tolerance().overridden_by(arguments.tolerance)) {}
+
+  /// The first of `values` that differs, when they are the model's only outputs.
+  std::optional<Parting> first_parting(const Names& values) {
+    const Model probe = model_.with_outputs(values);
+    const Outputs expected = run(sessions_[0], probe);
+    const Outputs got = run(sessions_[1], probe);
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Comparison comparison = compare(got.at(i), expected.at(i), tolerance_);
+      if (!comparison.difference.empty()) return Parting{values[i], comparison};
+    }
+    return {};
+  }
+
+ private:
+  Outputs run(Session& session, const Model& probe) const {
+    Outputs outputs = session.add("probe", probe).run(inputs_);
+    session.remove("probe");
+    return outputs;
+  }
+
+  Model model_;
+  std::array<Session, 2> sessions_;
+  Inputs inputs_;
+  Tolerance tolerance_;
+};
+
+/// The values that some node or output needs, each with the positions of its producer and of its last reader.
+struct Lifetime {
+  std::string value;
+  size_t producer = 0;
+  size_t last_reader = 0;
+};
+
+std::vector<Lifetime> lifetimes_of(const std::vector<NodeInfo>& nodes, const Names& outputs) {
+  std::map<std::string, size_t> last_reader;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const std::string& input : nodes[i].inputs) last_reader[input] = i;
+  }
+  for (const std::string& output : outputs) last_reader[output] = nodes.size();
+  std::vector<Lifetime> lifetimes;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    for (const std::string& output : nodes[i].outputs) {
+      if (!output.empty() && last_reader.contains(output)) lifetimes.push_back({output, i, last_reader[output]});
+    }
+  }
+  return lifetimes;
+}
+
+/// Exposing every value keeps nodes from fusing, which may be what differs. This exposes only the values that cross a
+/// cut, and bisects for a cut at which they differ while those at the one before agree.
+Parting bisect(Twins& twins, const std::vector<Lifetime>& lifetimes, size_t nodes, Parting at_the_end) {
+  Parting found = std::move(at_the_end);
+  for (size_t agrees = 0, differs = nodes; differs - agrees > 1;) {
+    const size_t cut = (agrees + differs) / 2;
+    Names crossing;
+    for (const Lifetime& lifetime : lifetimes) {
+      if (lifetime.producer < cut && cut <= lifetime.last_reader) crossing.push_back(lifetime.value);
+    }
+    if (const auto parting = crossing.empty() ? std::nullopt : twins.first_parting(crossing)) {
+      found = *parting;
+      differs = cut;
+    } else {
+      agrees = cut;
+    }
+  }
+  return found;
+}
+
+/// Unless it is given, the baseline is the plainest setting: the host, the model's own types and no fusion.
+SessionOptions baseline_for(const SessionOptions& subject, const Names& settings) {
+  SessionOptions baseline = settings.empty() ? SessionOptions{.threads = subject.threads} : subject;
+  if (settings.empty()) baseline.graph.compile.fuse = false;
+  baseline.trace.clear();
+  apply_settings(settings, baseline);
+  return baseline;
+}
+
+}  // namespace
+
+int diff(const Arguments& arguments) {
+  const Model model = load_model(arguments);
+  const SessionOptions subject = session_options(arguments.session);
+  Twins twins(model, baseline_for(subject, arguments.baseline), subject, arguments);
+  const std::vector<NodeInfo> nodes = model.nodes();
+  Names outputs;
+  for (const ValueInfo& output : model.outputs()) outputs.push_back(output.name);
+  const std::vector<Lifetime> lifetimes = lifetimes_of(nodes, outputs);
+  Names every_value;
+  for (const Lifetime& lifetime : lifetimes) every_value.push_back(lifetime.value);
+
+  const Progress progress("comparing");
+  const std::optional<Parting> at_the_end = twins.first_parting(outputs);
+  std::optional<Parting> first = every_value.empty() ? std::nullopt : twins.first_parting(every_value);
+  if (!first && at_the_end) first = bisect(twins, lifetimes, nodes.size(), *at_the_end);
+
+  Json report = {{"agree", !first}, {"outputs_agree", !at_the_end}};
+  std::string text = fmt::format("all {} agree", counted(every_value.size(), "value"));
+  if (first) {
+    const auto lifetime = std::ranges::find(lifetimes, first->value, &Lifetime::value);
+    const NodeInfo node = lifetime == lifetimes.end() ? NodeInfo{first->value, "input"} : nodes[lifetime->producer];
+    report.update({{"node", node.name},
+                   {"op_type", node.op_type},
+                   {"value", first->value},
+                   {"max_error", first->comparison.max_error},
+                   {"difference", first->comparison.difference}});
+    text = fmt::format("the values part at node '{}' ({}), in '{}'\n  {}\n{}", node.name, node.op_type, first->value,
+                       first->comparison.difference,
+                       at_the_end ? fmt::format("output '{}' is off by up to {:.3g}", at_the_end->value,
+                                                at_the_end->comparison.max_error)
+                                  : "the model's outputs still agree");
+  }
+  if (arguments.json) {
+    print_json(report);
+  } else {
+    print(text);
+  }
+  return first ? 1 : 0;
+}
+
+}  // namespace jumar::cli

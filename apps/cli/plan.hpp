@@ -1,0 +1,14 @@
+#pragma once
+
+#include <jumar/session.hpp>
+
+#include "console.hpp"
+
+namespace jumar::cli {
+
+/// The JSON of GraphHandle::explain for `inputs`, with "model" and "device" added.
+Json plan_of(const GraphHandle& graph, const Inputs& inputs, const SessionOptions& options, bool run = true);
+/// Prints a table of tasks for each slice.
+void print_plan(const Json& plan);
+
+}  // namespace jumar::cli

@@ -1,0 +1,34 @@
+# Part of Jumar's own build, and also the whole project that pip builds.
+cmake_minimum_required(VERSION 3.25)
+if(SKBUILD)
+  project(JumarPython LANGUAGES CXX)
+  include(../../cmake/JumarBootstrap.cmake)
+endif()
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(jumar_python NB_SUPPRESS_WARNINGS module.cpp values.cpp)
+target_link_libraries(jumar_python PRIVATE Jumar::jumar)
+target_compile_definitions(jumar_python PRIVATE JUMAR_VERSION="${Jumar_VERSION}")
+set_target_properties(jumar_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN/lib)
+
+if(SKBUILD)
+  install(TARGETS jumar_python DESTINATION jumar)
+  # A wheel holds no links, so the library goes in under the name that the loader looks for.
+  install(FILES $<TARGET_FILE:Jumar::jumar> RENAME $<TARGET_SONAME_FILE_NAME:Jumar::jumar> DESTINATION jumar/lib)
+  install(DIRECTORY ${JUMAR_PREFIX}/lib/jumar DESTINATION jumar/lib)
+  install(PROGRAMS ${JUMAR_PREFIX}/bin/jumar DESTINATION jumar/bin)
+  install(DIRECTORY ${JUMAR_PREFIX}/share/doc/jumar/licenses DESTINATION jumar)
+else()
+  # PYTHONPATH=build/release/python imports the package without installing it.
+  set(package ${PROJECT_BINARY_DIR}/python/jumar)
+  set_target_properties(jumar_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+  file(MAKE_DIRECTORY ${package})
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/jumar jumar/*.*)
+  foreach(source ${sources})
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/jumar/${source} ${package}/${source} SYMBOLIC)
+  endforeach()
+endif()

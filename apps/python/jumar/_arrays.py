@@ -1,0 +1,64 @@
+"""Conversions for the values that cannot be shared through DLPack: lists, text, strided arrays and narrow types."""
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from jumar._errors import Error
+
+# NumPy gives each such element a byte, where ONNX packs them, the first in the lowest bits.
+PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(object if name == "string" else getattr(ml_dtypes, name, name))
+
+
+def _as_array(value: Any, declared: str) -> NDArray[Any]:
+    if isinstance(value, np.ndarray | np.generic) or hasattr(value, "__array__"):
+        return np.asarray(value)
+    if hasattr(value, "__dlpack__"):
+        return np.from_dlpack(value)
+    if not declared:
+        return np.asarray(value)
+    # Plain Python numbers take the declared type, unless that would cut off a fraction.
+    array = np.asarray(value, _dtype(declared))
+    return np.asarray(value) if array.dtype.kind in "iub" and not np.array_equal(array, value) else array
+
+
+def _utf8(text: object) -> bytes:
+    if isinstance(text, str):
+        return text.encode(errors="surrogateescape")
+    if isinstance(text, bytes):
+        return bytes(text)
+    raise Error(f"an array of objects must hold str or bytes, not {type(text).__name__}", "invalid_argument")
+
+
+def encode(value: Any, declared: str) -> tuple[str, tuple[int, ...], NDArray[np.uint8] | list[bytes]]:
+    """Gives the element type's name, the shape, and the texts or the dense bytes."""
+    array = _as_array(value, declared)
+    if array.dtype.kind in "OSUT":
+        return "string", array.shape, [_utf8(text) for text in array.ravel().tolist()]
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    content = np.require(array, native, ["C", "ALIGNED"]).reshape(-1).view(np.uint8)
+    if bits := PACKED_BITS.get(native.name):
+        content = np.packbits(np.unpackbits(content[:, None], 1, bits, "little"), bitorder="little")
+    return native.name, array.shape, content
+
+
+def from_bytes(content: NDArray[np.uint8], name: str, shape: list[int]) -> NDArray[Any]:
+    if bits := PACKED_BITS.get(name):
+        fields = np.unpackbits(content, count=math.prod(shape) * bits, bitorder="little").reshape(-1, bits)
+        content = np.packbits(fields, 1, "little")
+    return content.view(_dtype(name)).reshape(shape)
+
+
+def from_texts(texts: list[bytes], shape: list[int]) -> NDArray[Any]:
+    return np.array([text.decode(errors="surrogateescape") for text in texts], object).reshape(shape)
+
+
+def to_dict(keys: NDArray[Any], values: NDArray[Any]) -> dict[Any, Any]:
+    return dict(zip(keys.tolist(), values.tolist(), strict=True))

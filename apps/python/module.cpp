@@ -1,0 +1,215 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include <nanobind/stl/chrono.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/vector.h>
+#include <jumar/session.hpp>
+
+#include "values.hpp"
+
+namespace jumar::python {
+namespace {
+
+using namespace nb::literals;
+using Timeout = std::optional<std::chrono::nanoseconds>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+/// One call's inputs on their way in, and its outputs on their way out.
+struct Exchange {
+  Inputs inputs;
+  Loans loans;
+  std::vector<size_t> wanted;  // empty for every output
+
+  nb::list results(const Outputs& outputs) const {
+    nb::list list;
+    const size_t count = wanted.empty() ? outputs.size() : wanted.size();
+    for (size_t i = 0; i < count; ++i) list.append(loans.to_python(outputs[wanted.empty() ? i : wanted[i]]));
+    return list;
+  }
+};
+
+/// A submitted request. It outlives neither the request nor the arrays that the request reads.
+class Pending {
+ public:
+  Pending(Request request, Exchange exchange) : request_(std::move(request)), exchange_(std::move(exchange)) {}
+  Pending(const Pending&) = delete;
+  ~Pending() {
+    const nb::gil_scoped_release released;
+    cancel();
+    wait();
+  }
+
+  void cancel() const { request_.cancel(); }
+  void wait() const { request_.wait(); }
+  nb::list results() const { return exchange_.results(request_.get()); }
+
+ private:
+  Request request_;
+  Exchange exchange_;
+};
+
+Session make_session(const std::string& options_text) {
+  SessionOptions options;
+  read_options(options_text, options);
+  return Session(std::move(options));
+}
+
+LoadOptions with_plugins(const std::vector<std::string>& plugins) {
+  LoadOptions options;
+  for (const std::string& plugin : plugins)
+    std::ranges::move(load_plugin(plugin), std::back_inserter(options.operators));
+  return options;
+}
+
+/// Runs Python's signal handlers, and leaves what they raise pending.
+bool python_was_interrupted() {
+  const nb::gil_scoped_acquire acquired;
+  return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
+}
+
+/// A session that holds one graph.
+class Runner {
+ public:
+  Runner(const Model& model, const std::string& options)
+      : session_(make_session(options)), graph_(session_.add("model", model)), outputs_(graph_.outputs()) {
+    for (const ValueInfo& info : model.inputs()) inputs_[info.name] = info;
+  }
+
+  const GraphHandle& graph() const { return graph_; }
+  void close() { session_.finalize(); }
+
+  nb::list run(nb::handle names, const nb::dict& feeds, Timeout timeout) const {
+    Exchange exchange = prepare(names, feeds);
+    Outputs outputs;
+    try {
+      const nb::gil_scoped_release released;
+      outputs = graph_.run(std::move(exchange.inputs), {.timeout = timeout, .interrupted = python_was_interrupted});
+    } catch (const Error&) {
+      if (!PyErr_Occurred()) throw;
+    }
+    if (PyErr_Occurred()) throw nb::python_error();
+    return exchange.results(outputs);
+  }
+
+  std::unique_ptr<Pending> submit(nb::handle names, const nb::dict& feeds, Timeout timeout) const {
+    Exchange exchange = prepare(names, feeds);
+    Request request = graph_.submit(std::move(exchange.inputs), RunOptions{.timeout = timeout});
+    return std::make_unique<Pending>(std::move(request), std::move(exchange));
+  }
+
+  std::string explain(const nb::dict& feeds) const {
+    Exchange exchange = prepare(nb::none(), feeds);
+    const nb::gil_scoped_release released;
+    return graph_.explain(std::move(exchange.inputs));
+  }
+
+ private:
+  size_t output_index(const std::string& name) const {
+    const auto found = std::ranges::find(outputs_, name);
+    if (found != outputs_.end()) return found - outputs_.begin();
+    throw Error(ErrorCode::InvalidArgument,
+                "the model has no output '" + name + "'; it has " + nb::repr(nb::cast(outputs_)).c_str());
+  }
+
+  Exchange prepare(nb::handle names, const nb::dict& feeds) const {
+    Exchange exchange;
+    if (!names.is_none()) {
+      for (const nb::handle name : names) exchange.wanted.push_back(output_index(nb::str(name).c_str()));
+    }
+    const ValueInfo unknown;  // the library refuses its name, and lists the right ones
+    for (const auto [key, object] : feeds) {
+      std::string name = nb::str(key).c_str();
+      const auto declared = inputs_.find(name);
+      exchange.inputs.add(std::move(name),
+                          exchange.loans.borrow(object, declared == inputs_.end() ? unknown : declared->second));
+    }
+    return exchange;
+  }
+
+  Session session_;
+  GraphHandle graph_;
+  std::vector<std::string> outputs_;
+  std::unordered_map<std::string, ValueInfo> inputs_;
+};
+
+void translate_error(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object type = nb::module_::import_("jumar._errors").attr("Error");
+    const std::string_view text = error.what();
+    const auto message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+    PyErr_SetObject(type.ptr(), type(message, name_of(error.code())).ptr());
+  }
+}
+
+void define_model(nb::module_& module) {
+  nb::class_<Dimension>(module, "Dimension").def_ro("size", &Dimension::size).def_ro("symbol", &Dimension::symbol);
+  nb::enum_<ValueKind>(module, "ValueKind")
+      .value("TENSOR", ValueKind::Tensor)
+      .value("SEQUENCE", ValueKind::Sequence)
+      .value("OPTIONAL", ValueKind::Optional)
+      .value("MAP", ValueKind::Map);
+  nb::class_<ValueInfo>(module, "ValueInfo")
+      .def_ro("name", &ValueInfo::name)
+      .def_prop_ro("dtype", [](const ValueInfo& info) { return name_of(info.dtype); })
+      .def_ro("shape", &ValueInfo::shape)
+      .def_ro("kind", &ValueInfo::kind)
+      .def_ro("has_default", &ValueInfo::has_default);
+  nb::class_<ModelMetadata>(module, "ModelMetadata")
+      .def_ro("graph_name", &ModelMetadata::graph_name)
+      .def_ro("producer_name", &ModelMetadata::producer_name)
+      .def_ro("domain", &ModelMetadata::domain)
+      .def_ro("description", &ModelMetadata::description)
+      .def_ro("version", &ModelMetadata::model_version)
+      .def_ro("custom_metadata_map", &ModelMetadata::properties);
+  nb::class_<Model>(module, "Model")
+      .def_static(
+          "from_file",
+          [](const std::string& path, const std::vector<std::string>& plugins) {
+            return Model::from_file(path, with_plugins(plugins));
+          },
+          "path"_a, "plugins"_a, WithoutGil())
+      .def_static(
+          "from_bytes",
+          [](const nb::bytes& bytes, const std::vector<std::string>& plugins) {
+            const auto content = std::as_bytes(std::span(bytes.c_str(), bytes.size()));
+            const nb::gil_scoped_release released;
+            return Model::from_bytes(content, with_plugins(plugins));
+          },
+          "content"_a, "plugins"_a)
+      .def_prop_ro("inputs", &Model::inputs)
+      .def_prop_ro("outputs", &Model::outputs)
+      .def_prop_ro("metadata", &Model::metadata);
+}
+
+void define_runner(nb::module_& module) {
+  nb::class_<Pending>(module, "Pending")
+      .def("cancel", &Pending::cancel)
+      .def("wait", &Pending::wait, WithoutGil())
+      .def("results", &Pending::results);
+  nb::class_<Runner>(module, "Runner")
+      .def(nb::init<const Model&, const std::string&>(), "model"_a, "options"_a, WithoutGil())
+      .def_prop_ro("inputs", [](const Runner& runner) { return runner.graph().inputs(); })
+      .def_prop_ro("outputs", [](const Runner& runner) { return runner.graph().outputs(); })
+      .def("run", &Runner::run, "names"_a.none(), "feeds"_a, "timeout"_a.none())
+      .def("submit", &Runner::submit, "names"_a.none(), "feeds"_a, "timeout"_a.none(), nb::keep_alive<0, 1>())
+      .def("explain", &Runner::explain, "feeds"_a)
+      .def("close", &Runner::close, WithoutGil());
+}
+
+}  // namespace
+}  // namespace jumar::python
+
+NB_MODULE(_core, module) {
+  nanobind::set_leak_warnings(false);  // daemon threads may hold sessions at exit
+  nanobind::register_exception_translator(jumar::python::translate_error);
+  module.attr("__version__") = JUMAR_VERSION;
+  jumar::python::define_model(module);
+  jumar::python::define_runner(module);
+}

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <jumar/model.hpp>
+
+namespace jumar::python {
+
+namespace nb = nanobind;
+
+/// Keeps Python's arrays alive while a request reads them in place. Use and destroy it only with the GIL held; the
+/// tensors that it gives own nothing, so Jumar's threads never need the GIL.
+class Loans {
+ public:
+  /// `declared` tells a list of numbers from a sequence, and gives the list its type.
+  Value borrow(nb::handle object, const ValueInfo& declared);
+  /// Shares a tensor's bytes with NumPy, unless they are borrowed: an output that is also an input gets its own.
+  nb::object to_python(const Value& value) const;
+
+ private:
+  using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+
+  Tensor borrow_tensor(nb::handle object, DType declared);
+  bool is_borrowed(const Tensor& tensor) const;
+
+  std::vector<Array> arrays_;
+};
+
+}  // namespace jumar::python

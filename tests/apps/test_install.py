@@ -1,0 +1,78 @@
+"""Unpacks CPack's archive elsewhere, and uses it with an empty environment and the system's own compiler."""
+
+import os
+import re
+import shutil
+import tarfile
+
+import pytest
+from helpers import BUILD, ROOT, code_blocks, execute, system_program
+
+PLAIN = {"PATH": os.defpath}
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("archive")
+    execute("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", folder / "made")
+    [archive] = (folder / "made").glob("jumar-*.tar.gz")
+    with tarfile.open(archive) as content:
+        content.extractall(folder / "a new place", filter="tar")
+    shutil.rmtree(folder / "made")
+    [tree] = (folder / "a new place").iterdir()
+    return tree
+
+
+def compile_with_system_compiler(prefix, source, output, *flags):
+    places = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
+    execute(system_program("g++"), "-std=c++20", "-Wall", "-Werror", source, "-o", output, *places, *flags, env=PLAIN)
+
+
+def test_it_needs_only_the_system_and_itself(prefix):
+    loaded = execute("ldd", "-r", prefix / "bin/jumar", env=PLAIN).stdout
+    assert "not found" not in loaded and "undefined" not in loaded
+    outside = [path for path in re.findall(r"=> (.+) \(0x", loaded) if not path.startswith(str(prefix))]
+    assert all(re.match(r"/(usr/)?lib.*/lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so", path) for path in outside), outside
+    assert execute(prefix / "bin/jumar", "check", ROOT / "tests/cases", env={}).stdout.endswith(" 0 failed\n")
+
+
+def test_it_states_its_floor_and_its_licences(prefix):
+    documents = prefix / "share/doc/jumar"
+    assert re.match(r"glibc 2\.\d+ or later", (documents / "requirements.txt").read_text())
+    index = (documents / "licenses/index.txt").read_text()
+    assert all(name in index for name in ["CAF", "onednn", "libonnx", "libprotobuf", "libhwy", "cli11", "graphviz"])
+    assert (documents / "licenses/caf/copyright").exists()
+
+
+def test_the_library_exports_only_its_api(prefix):
+    lines = execute("nm", "--dynamic", "--defined-only", "--demangle", prefix / "lib/libjumar.so").stdout.splitlines()
+    names = [line.split(maxsplit=2)[2] for line in lines]
+    assert any(name.startswith("jumar::Session::add") for name in names)
+    assert [name for name in names if not re.match(r"([a-z ]+ for )?jumar::(?!hal::|frontend::)", name)] == []
+
+
+def test_the_manuals_program_builds_through_find_package(prefix, manual_folder):
+    (manual_folder / "main.cpp").write_text(code_blocks("api.md", "cpp")[0])
+    header = "cmake_minimum_required(VERSION 3.25)\nproject(Host CXX)\nadd_executable(my_service main.cpp)\n"
+    (manual_folder / "CMakeLists.txt").write_text(header + code_blocks("install.md", "cmake")[0])
+    settings = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_CXX_COMPILER={system_program('g++')}"]
+    settings += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja')}"]
+    execute(shutil.which("cmake"), "-B", "out", *settings, cwd=manual_folder, env=PLAIN)
+    execute(shutil.which("cmake"), "--build", "out", cwd=manual_folder, env=PLAIN)
+    result = execute(manual_folder / "out/my_service", cwd=manual_folder, env={})
+    assert (result.stdout, result.stderr) == ("x: float32[batch,8]\nfloat32[2,4] starts with 4\n", "")
+
+
+def test_it_is_a_quiet_guest(prefix, manual_folder):
+    compile_with_system_compiler(
+        prefix, ROOT / "tests/apps/host/guest.cpp", manual_folder / "guest", "-rdynamic", "-ljumar"
+    )
+    result = execute(manual_folder / "guest", cwd=manual_folder, env={})
+    assert (result.stdout, result.stderr) == ("", "")
+
+
+def test_a_plugin_adds_an_operator(prefix, save, tmp_path):
+    plugin = tmp_path / "libtwice.so"
+    compile_with_system_compiler(prefix, ROOT / "tests/apps/host/plugin.cpp", plugin, "-shared", "-fPIC", "-ljumar")
+    model = save("g () => (float[2] y) <float[2] c = {1, 4}> { y = com.example.Twice(c) }")
+    assert "[2, 8]" in execute(prefix / "bin/jumar", "run", model, "--plugin", plugin, env={}).stdout

@@ -1,0 +1,198 @@
+import asyncio
+import gc
+import signal
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from helpers import AFFINE, BUILD, ENDLESS, execute, parse
+
+import jumar
+import jumar.backend
+
+X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
+B = np.float32([1, 0, -1])
+PAIR = {"x": np.zeros(2, np.float32)}
+
+
+def session(graph, **options):
+    return jumar.InferenceSession(parse(graph).SerializeToString(), **options)
+
+
+def test_it_reads_like_onnx_runtime(save):
+    affine = jumar.InferenceSession(save(AFFINE), providers=["CPUExecutionProvider"])
+    assert affine.get_inputs() == [
+        jumar.NodeArg("x", "tensor(float)", ["N", 3]),
+        jumar.NodeArg("b", "tensor(float)", [3]),
+    ]
+    assert [output.name for output in affine.get_outputs()] == ["y", "z"]
+    assert affine.get_modelmeta().graph_name == "g"
+    y, z = affine.run(None, {"b": B, "x": X})
+    np.testing.assert_array_equal(y, X + B)
+    np.testing.assert_array_equal(affine.run(["z"], {"x": X, "b": [1, 0, -1]}), [z])
+
+
+@pytest.mark.parametrize(
+    ("names", "feeds", "words"),
+    [
+        (None, {"X": X, "b": B}, "'X'"),
+        (None, {"x": X}, "'b'"),
+        (None, {"x": X.astype(np.float64), "b": B}, "float64"),
+        (None, {"x": X.T, "b": B}, "3,2"),
+        (None, {"x": np.array([None]), "b": B}, "NoneType"),
+        (["w"], {"x": X, "b": B}, "no output 'w'; it has ['y', 'z']"),
+    ],
+)
+def test_a_wrong_call_says_what_is_wrong(names, feeds, words):
+    with pytest.raises(jumar.Error) as caught:
+        session(AFFINE).run(names, feeds)
+    assert caught.value.code == "invalid_argument"
+    assert words in str(caught.value)
+
+
+def test_an_unknown_option_is_refused():
+    with pytest.raises(jumar.Error, match="thread_count"):
+        session(AFFINE, thread_count=2)
+
+
+class Exporter:
+    """Offers nothing but DLPack, as another library's tensor might."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.asfortranarray(X),
+        X.astype(">f4"),
+        X.repeat(2, 1)[:, ::2],
+        np.frombuffer(b"\0" + X.tobytes(), np.float32, offset=1).reshape(2, 3),
+        np.frombuffer(X.tobytes(), np.float32).reshape(2, 3),
+        X.tolist(),
+        Exporter(X),
+    ],
+    ids=["fortran", "big-endian", "strided", "unaligned", "read-only", "list", "dlpack"],
+)
+def test_any_layout_is_read(x):
+    np.testing.assert_array_equal(session(AFFINE).run(["y"], {"x": x, "b": B})[0], X + B)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [bool, np.uint8, np.int64, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e5m2, ml_dtypes.int4, ml_dtypes.uint2],
+)
+def test_element_types_go_in_and_out(dtype):
+    name = onnx.TensorProto.DataType.Name(number := onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))).lower()
+    values = np.array([1, 0, 3, 2, -2 if dtype is ml_dtypes.int4 else 1]).astype(dtype)
+    both = session(f"g ({name}[5] x) => (float[5] f, {name}[5] y) {{ f = Cast<to=1>(x) y = Cast<to={number}>(f) }}")
+    assert both.get_inputs()[0].type == f"tensor({name})"
+    as_floats, back = both.run(None, {"x": values})
+    assert as_floats.tolist() == back.astype(np.float32).tolist() == values.astype(np.float32).tolist()
+    assert back.dtype == dtype
+
+
+def test_strings_sequences_optionals_and_maps():
+    [joined] = session("g (string[2] x) => (string[2] y) { y = StringConcat(x, x) }").run(None, {"x": ["é", ""]})
+    assert joined.tolist() == ["éé", ""]
+    grow = session("g (seq(float[?]) s, float[?] x) => (seq(float[?]) t) { t = SequenceInsert(s, x) }")
+    assert [item.tolist() for item in grow.run(None, {"s": [B[:1]], "x": B})[0]] == [[1], [1, 0, -1]]
+    has = session("g (optional(float[3]) o) => (bool y) { y = OptionalHasElement(o) }")
+    assert [bool(has.run(None, {"o": value})[0]) for value in (None, B)] == [False, True]
+    zipped = session(
+        "g (float[1, 2] x) => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap<classlabels_int64s=[7, 9]>(x) }"
+    )
+    assert zipped.run(None, {"x": [[0.25, 0.75]]}) == [[{7: 0.25, 9: 0.75}]]
+
+
+def test_outputs_are_the_callers_own():
+    echo = session("g (float[3] x) => (float[3] y, float[3] c) <float[3] c = {1, 2, 3}> { y = Identity(x) }")
+    x = B.copy()
+    y, constant = echo.run(None, {"x": x})
+    x[:] = constant[:] = 9
+    assert echo.run(None, {"x": x})[1].tolist() == [1, 2, 3]
+    del echo, x
+    gc.collect()
+    assert y.tolist() == B.tolist()
+
+
+def test_large_tensors_are_not_copied():
+    """A copy of either 64 MiB tensor would show in the peak memory of a new process."""
+    script = """if True:
+        import re, sys, numpy as np, jumar
+        peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
+        session = jumar.InferenceSession(bytes.fromhex(sys.argv[1]))
+        session.run(None, {"x": np.ones(1 << 16, np.float32)})
+        x = np.ones(1 << 24, np.float32)
+        before = peak()
+        [y] = session.run(None, {"x": x})
+        assert np.from_dlpack(y).ctypes.data == y.ctypes.data and y[-1] == -1
+        print(peak() - before)"""
+    model = parse("g (float[N] x) => (float[N] y) { y = Neg(x) }").SerializeToString().hex()
+    assert 60 < float(execute(sys.executable, "-c", script, model, env={"PYTHONPATH": BUILD / "python"}).stdout) < 96
+
+
+def test_calls_leak_no_python_objects():
+    affine, feeds = session(AFFINE), {"x": X, "b": [1, 0, -1]}
+    affine.run(None, feeds)
+    references = sys.getrefcount(X)
+    tracemalloc.start()
+    for _ in range(2000):
+        affine.run(None, feeds)
+    assert tracemalloc.get_traced_memory()[0] < 16000
+    tracemalloc.stop()
+    assert sys.getrefcount(X) == references
+
+
+def test_threads_share_a_session():
+    affine = session(AFFINE)
+    with ThreadPoolExecutor(4) as pool:
+        sums = pool.map(lambda n: affine.run(["y"], {"x": np.ones((n, 3), np.float32), "b": B})[0].sum(), range(200))
+    assert list(sums) == [3 * n for n in range(200)]
+
+
+def test_ctrl_c_cancels_while_other_threads_run():
+    endless = session(ENDLESS)
+    # The timer's thread needs the GIL, so this would hang if run() held it.
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        endless.run(None, PAIR)
+    with pytest.raises(jumar.Error) as caught:
+        endless.run(None, PAIR, timeout=0.02)
+    assert caught.value.code == "deadline_exceeded"
+
+
+def test_await_and_cancel():
+    async def main():
+        affine, endless = session(AFFINE), session(ENDLESS)
+        stuck = asyncio.create_task(endless.run_async(None, PAIR))
+        results = await asyncio.gather(*(affine.run_async(["y"], {"x": X * n, "b": B}) for n in range(50)))
+        np.testing.assert_array_equal(results, [[X * n + B] for n in range(50)])
+        with pytest.raises(jumar.Error, match="'b'"):
+            await affine.run_async(None, {"x": X})
+        assert not stuck.done()
+        stuck.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await stuck
+
+    asyncio.run(main())
+
+
+def test_a_closed_session_refuses_requests():
+    with session(AFFINE) as affine:
+        assert affine.explain({"x": X, "b": B})["slices"]
+    with pytest.raises(jumar.Error):
+        affine.run(None, {"x": X, "b": B})
+
+
+def test_the_onnx_backend():
+    np.testing.assert_array_equal(jumar.backend.run_model(parse(AFFINE), [X, B])["y"], X + B)
+    [product] = jumar.backend.run_node(onnx.helper.make_node("Mul", ["a", "b"], ["c"]), [X, B])
+    np.testing.assert_array_equal(product, X * B)
+    assert not jumar.backend.supports_device("CUDA")
