@@ -23,9 +23,9 @@ void Registry::add(std::string_view name, int since, OperatorDefinition::Many lo
 const Registry& builtin_operators() {
   static const Registry builtins = [] {
     Registry registry;
-    for (const auto add : {add_activations, add_attention, add_convolutions, add_elementwise, add_generators,
-                           add_indexing, add_matrix_products, add_movement, add_normalizations, add_quantization,
-                           add_reductions, add_resizing, add_shapes, add_irregular_operators}) {
+    for (const auto add : {add_activations, add_attention, add_collectives, add_convolutions, add_elementwise,
+                           add_generators, add_indexing, add_matrix_products, add_movement, add_normalizations,
+                           add_quantization, add_reductions, add_resizing, add_shapes, add_irregular_operators}) {
       add(registry);
     }
     return registry;

@@ -46,14 +46,4 @@ std::optional<std::vector<Size>> concat_offsets(const Graph& graph, const Node& 
   return offsets;
 }
 
-bool can_overwrite(const Kernel& kernel, int input) {
-  const Type& from = kernel.inputs[input];
-  const Type& to = kernel.outputs[0];
-  if (!has_whole_bytes(from) || !has_whole_bytes(to) || bits_of(from.dtype) != bits_of(to.dtype)) return false;
-  const Op& op = kernel.op;
-  const bool elementwise = std::holds_alternative<Unary>(op) || std::holds_alternative<Binary>(op) ||
-                           std::holds_alternative<Select>(op) || std::holds_alternative<Cast>(op);
-  return elementwise && from.shape == to.shape;
-}
-
 }  // namespace jumar

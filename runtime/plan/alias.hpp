@@ -15,7 +15,4 @@ std::optional<Size> alias_offset(const Graph& graph, const Node& node, bool alig
 /// Where `node` is a Concat whose parts lie one after another: each part's byte offset in its output.
 std::optional<std::vector<Size>> concat_offsets(const Graph& graph, const Node& node, bool aligned);
 
-/// Whether a kernel still gives the right result if its first output lies exactly over `input`.
-bool can_overwrite(const Kernel& kernel, int input);
-
 }  // namespace jumar

@@ -60,6 +60,8 @@ Engines::Engines(const Target& target) : target_(target), has_device_(!target.pr
   host_ = find("host");
   local_ = find("local");
   if (host_ < 0 || local_ < 0) fail(ErrorCode::InvalidArgument, "a profile needs the engines 'host' and 'local'");
+  // Without an NPU, the host does the main work, and has no other engine's stream to join.
+  if (!has_device_) engines_[host_].skip = engines_[host_].attach = false;
 }
 
 Engines Engines::within_loop() const {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "hal/layout.hpp"
-#include "runtime/plan/alias.hpp"
+#include "messages/tile_program.hpp"
 #include "runtime/plan/arena.hpp"
 
 namespace jumar {
@@ -48,13 +48,13 @@ int buffer_to_overwrite(const TaskGraph& graph, int task, std::span<const Lifeti
   };
   if (command.outputs.empty() || !is_whole(command.outputs[0], kernel.outputs[0])) return -1;
   for (const Operand& candidate : command.inputs) {
-    bool safe = in_arena(graph.plan.buffers[candidate.buffer]) && candidate.buffer != command.outputs[0].buffer &&
+    bool safe = is_whole(candidate, kernel.outputs[0]) && candidate.buffer != command.outputs[0].buffer &&
                 std::ranges::all_of(lifetimes[candidate.buffer].last_uses,
                                     [&](int use) { return use == task || order(use, task); });
     for (int input = 0; safe && input < std::ssize(command.inputs); ++input) {
       const Operand& operand = command.inputs[input];
       safe = operand.buffer != candidate.buffer ||
-             (is_whole(operand, kernel.inputs[input]) && can_overwrite(kernel, input));
+             (is_whole(operand, kernel.inputs[input]) && may_overwrite(kernel, input, 0));
     }
     if (safe) return candidate.buffer;
   }

@@ -98,6 +98,9 @@ class TaskMaker {
         nodes_[index].kind = Kind::Alias;
         const ValueState& source = values_[node.inputs[0]];
         values_[node.outputs[0]] = {source.base, source.offset + *offset, source.whole && node.as<Reshape>()};
+        // A slice of a gathered concatenation would wait for parts that it does not read.
+        const int producer = graph_.values[source.base].producer;
+        if (producer >= 0 && node.as<View>()) nodes_[producer] = {};
       } else if (auto offsets = concat_offsets(graph_, node, engines_.has_device())) {
         int64_t writers = 0;
         int64_t direct = 0;

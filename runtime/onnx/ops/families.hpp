@@ -6,6 +6,7 @@ namespace jumar::frontend {
 
 void add_activations(Registry& registry);
 void add_attention(Registry& registry);
+void add_collectives(Registry& registry);
 void add_convolutions(Registry& registry);
 void add_elementwise(Registry& registry);
 void add_generators(Registry& registry);
