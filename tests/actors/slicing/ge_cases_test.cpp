@@ -62,13 +62,14 @@ TEST_CASE("GE case 24: a constant is shared with the second slice, not passed to
 
 TEST_CASE("GE case 25: shapes that depend on values in a row") {
   // GE runs operators of unknown shape inside one slice. A Jumar plan knows all its shapes before it starts, so each
-  // computed shape is a cut. ONNX's Transpose has no permutation input, so Expand stands in for it.
+  // computed shape is a cut. ONNX's Transpose has no permutation input, so Expand stands in for it. Here the first
+  // Expand changes nothing, so its result is an input and needs no cut.
   CHECK(slices_of(graph_text(R"(g (int64[N] x0, int64[1] x1, int64[M] x2, int64[K] x3, float[1] x4) => (float[?] y) {
     r1 = Reshape(x0, x1)
     t1 = Expand(x2, r1)
     r2 = Reshape(x3, t1)
     y = Expand(x4, r2) })"),
-                  {integers({1}), integers({1}), integers({1}), integers({5}), wavy({1})}) == 4);
+                  {integers({1}), integers({1}), integers({1}), integers({5}), wavy({1})}) == 3);
 }
 
 TEST_CASE("GE case 26: a chain of operators whose shapes depend on data") {
