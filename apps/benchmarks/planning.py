@@ -1,0 +1,162 @@
+"""Measures the planner: stream policies, arenas, agreement between policies, and scaling."""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from case_files import data_set
+from locations import MODELS, ROOT
+
+JUMAR = ROOT / "build/release/bin/jumar"
+NPU = ["--device", "sim:910b2"]
+POLICIES = ["auto", "per-engine", "path-cover", "4", "1"]
+STRICT_SEEDS = 5
+
+
+def model_arguments(name: str) -> list[str]:
+    return [str(MODELS / name / "model.onnx"), "--data", str(data_set(MODELS / name, 0))]
+
+
+def jumar(*arguments: str) -> Any:
+    return json.loads(subprocess.run([JUMAR, *arguments, "--json"], check=True, stdout=subprocess.PIPE).stdout)
+
+
+def slices(name: str, *options: str) -> list[dict[str, Any]]:
+    """A model runs only if a later slice depends on its data."""
+    arguments = ["explain", *model_arguments(name), *options]
+    found = jumar(*arguments, "--no-run")["slices"]
+    return list(jumar(*arguments)["slices"] if found[0]["next"] else found)
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_heading(*cells: str) -> None:
+    print_row(*cells)
+    print("|" + "---|" * len(cells))
+
+
+def policies(names: Sequence[str]) -> bool:
+    """Modelled microseconds replayed (and eager), streams and events, on sim:910b2 in fp16."""
+    print_heading("Model", *(f"`{policy}`" for policy in POLICIES), "`per-engine` / `auto`")
+    never_slower = True
+    for name in names:
+        plans = [slices(name, *NPU, "--precision", "fp16", "--streams", policy) for policy in POLICIES]
+        times = [sum(part["modelled_us"] for part in plan) for plan in plans]
+        cells = [
+            f"{us:,.0f} ({sum(part['modelled_eager_us'] for part in plan):,.0f}), "
+            f"{max(part['streams'] for part in plan)}, {sum(len(part['events']) for part in plan)}"
+            for us, plan in zip(times, plans, strict=True)
+        ]
+        print_row(name, *cells, f"{times[1] / times[0]:.2f}")
+        never_slower &= times[0] <= min(times) * (1 + 1e-6)
+    return never_slower
+
+
+def arenas(names: Sequence[str]) -> bool:
+    """The largest single-stream arena, over the peak of live bytes."""
+    print_heading("Model", "Host, KiB", "Over peak", "910B2, KiB", "Over peak")
+    worst = 1.0
+    for name in names:
+        cells = []
+        for device in ([], NPU):
+            largest = max(slices(name, *device, "--streams", "1"), key=lambda part: part["arena_bytes"])
+            ratio = largest["arena_bytes"] / largest["peak_live_bytes"] if largest["arena_bytes"] else 1
+            cells += [f"{largest['arena_bytes'] / 1024:,.0f}", f"{ratio:.3f}"]
+            worst = max(worst, ratio)
+        print_row(name, *cells)
+    return worst <= 1.1
+
+
+def agreement(names: Sequence[str]) -> bool:
+    """Whether every policy, and `auto` under each strict seed, gives the same bytes on sim:910b2."""
+    settings = [["--streams", policy] for policy in [*POLICIES, "cube-vector", "dynamic"]]
+    settings += [["--strict", "--seed", str(seed)] for seed in range(STRICT_SEEDS)]
+    agree = True
+    for name in names:
+        results = set()
+        for setting in settings:
+            with tempfile.TemporaryDirectory() as folder:
+                jumar("run", *model_arguments(name), *NPU, *setting, "-o", folder)
+                results.add(b"".join(file.read_bytes() for file in sorted(Path(folder).iterdir())))
+        print(f"{name}: {len(results)} distinct result(s) from {len(settings)} runs", flush=True)
+        agree &= len(results) == 1
+    return agree
+
+
+def random_model(nodes: int, window: int) -> onnx.ModelProto:
+    """Matrix and vector work, each node reading from the last `window` values. Every value is used."""
+    chance = random.Random(0)
+    values, unread, graph_nodes = ["x"], {"x": None}, []
+    for index in range(nodes):
+        first = next(iter(unread)) if len(unread) > window // 2 else chance.choice(values[-window:])
+        operator = chance.choice(["MatMul", "Add", "Mul", "Tanh"])
+        inputs = [first] if operator == "Tanh" else [first, chance.choice(values[-window:])]
+        for name in inputs:
+            unread.pop(name, None)
+        values.append(f"v{index}")
+        unread[values[-1]] = None
+        graph_nodes.append(onnx.helper.make_node(operator, inputs, [values[-1]]))
+    graph_nodes.append(onnx.helper.make_node("Sum", list(unread), ["y"]))
+    x, y = (onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [16, 16]) for name in "xy")
+    return onnx.helper.make_model(onnx.helper.make_graph(graph_nodes, "random", [x], [y]))
+
+
+def compile_cost(model: Path, device: Sequence[str]) -> np.typing.NDArray[np.float64]:
+    """Seconds and peak MiB of a process that loads and compiles `model`."""
+    with tempfile.TemporaryDirectory() as cache:
+        start = time.perf_counter()
+        process = subprocess.Popen([JUMAR, "compile", model, "--cache-dir", cache, *device], stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status != 0:
+            sys.exit(f"compiling {model} failed")
+        return np.array([time.perf_counter() - start, usage.ru_maxrss / 1024])
+
+
+def scaling(_: Sequence[str]) -> bool:
+    """Compiles random graphs of 10,000 and 100,000 nodes."""
+    print_heading("Graph", "Device", "10,000 nodes", "100,000 nodes", "Time", "Memory")
+    linear = True
+    for shape, window in [("narrow", 8), ("wide", 1000)]:
+        with tempfile.TemporaryDirectory() as folder:
+            files = [Path(folder) / f"{nodes}.onnx" for nodes in (10_000, 100_000)]
+            for file in files:
+                onnx.save(random_model(int(file.stem), window), file)
+            for device in ("sim", "sim:910b2"):
+                small, large = (compile_cost(file, ["--device", device]) for file in files)
+                costs = [f"{seconds:.2f} s, {mib:,.0f} MiB" for seconds, mib in (small, large)]
+                print_row(shape, f"`{device}`", *costs, *(f"{ratio:.1f}x" for ratio in large / small))
+                linear &= bool(all(large / small <= 15))
+    return linear
+
+
+def main() -> int:
+    measures: dict[str, Callable[[Sequence[str]], bool]] = {
+        measure.__name__: measure for measure in (policies, arenas, agreement, scaling)
+    }
+    epilog = "\n".join(f"{name}: {measure.__doc__}" for name, measure in measures.items())
+    parser = argparse.ArgumentParser(
+        "scripts/plans", description=__doc__, epilog=epilog, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("models", nargs="*", help="default: all that scripts/zoo has recorded")
+    options = parser.parse_args()
+    recorded = sorted(model.parent.name for model in MODELS.glob("*/model.onnx"))
+    if options.measure != "scaling" and (not recorded or set(options.models) - set(recorded)):
+        parser.error(f"run scripts/zoo first; it has recorded: {', '.join(recorded) or 'nothing'}")
+    return 0 if measures[options.measure](options.models or recorded) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

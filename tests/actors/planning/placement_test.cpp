@@ -1,0 +1,137 @@
+#include <atomic>
+
+#include "tests/actors/planning/planned.hpp"
+
+namespace jumar::testing {
+namespace {
+
+TEST_CASE("the cheapest engine that accepts a node takes it") {
+  Bench npu;
+  const Planned plain = npu.plan();
+  CHECK(plain.engine("a") == "cube");
+  CHECK(plain.engine("b") == "vector");
+  CHECK(plain.json["fallbacks"].empty());
+  npu.add_engine("sines", "Sin");
+  CHECK(npu.plan().engine("b") == "sines");
+  CHECK(npu.plan().engine("c") == "vector");
+  npu.session.extensions.engines[0].rank = 4;
+  CHECK(npu.plan().engine("b") == "vector");
+}
+
+TEST_CASE("exclusion passes a node on, and a pin overrides it") {
+  Bench npu;
+  npu.options.exclude_engines = {"vector"};
+  npu.options.nodes["c"].engine = "vector";
+  npu.options.nodes["a"].engine = "host";
+  const Planned plan = npu.plan();
+  CHECK(plan.engine("b") == "aicpu");
+  CHECK(plan.engine("c") == "vector");
+  CHECK(plan.engine("a") == "host");
+}
+
+TEST_CASE("a pin holds for the parts of a node that its engine takes") {
+  Bench npu;
+  npu.options.nodes["gemm"].engine = "cube";
+  CHECK(npu.plan("[gemm] y = Gemm(x, x, x)").engine("gemm") == "vector");
+  CHECK_THROWS_WITH(npu.plan("[gemm] y = Sin(x)"), ContainsSubstring("pinned to cube"));
+}
+
+TEST_CASE("a loop's body is placed too") {
+  Bench host("sim");
+  const auto body_engines = [&] {
+    std::string engines;
+    const Planned plan = host.plan(
+        R"([scan] y = Scan(x) <num_scan_inputs = 1, body = b (float[16] row) => (float[16] out) { out = Sin(row) }>)");
+    const nlohmann::json loop = plan.task("scan");
+    for (const nlohmann::json& task : loop["body"]) engines += task["engine"].get<std::string>() + " ";
+    return engines;
+  };
+  CHECK_THAT(body_engines(), ContainsSubstring("host"));
+  host.add_engine("sines", "Sin");
+  CHECK_THAT(body_engines(), ContainsSubstring("sines"));
+}
+
+TEST_CASE("the placer caches answers between graphs") {
+  std::atomic<int> asked = 0;
+  Bench npu;
+  npu.add_engine("counting", "").refusal = [&](const Operation&) { return std::to_string(++asked); };
+  Session session(npu.session);
+  for (const std::string id : {"first", "second"}) {
+    const std::string graph = id + " (float[4] x) => (float[4] y) { a = Sin(x) y = Sin(a) }";
+    session.add(id, Model::from_text(R"(<ir_version: 10, opset_import: ["": 21]> )" + graph)).compile();
+    CHECK(asked == 1);
+  }
+}
+
+TEST_CASE("a composite engine's members share a name and a stream") {
+  Bench npu;
+  npu.options.streams = "per-engine";
+  npu.add_engine("sines", "Sin");
+  npu.add_engine("cosines", "Cos");
+  const char* nodes = "[s] a = Sin(x) [c] y = Cos(a)";
+  CHECK(npu.plan(nodes).streams() == 2);
+  for (Engine& engine : npu.session.extensions.engines) engine.composite = "trigonometry";
+  const Planned plan = npu.plan(nodes);
+  CHECK(plan.streams() == 1);
+  CHECK(plan.engine("c") == "cosines");
+  CHECK(plan.task("c")["composite"] == "trigonometry");
+  npu.options.exclude_engines = {"trigonometry"};
+  CHECK(npu.plan(nodes).engine("s") == "vector");
+}
+
+TEST_CASE("a fall-back is reported with its reason, or forbidden") {
+  Bench npu("sim:310p3");
+  const Planned plan = npu.plan();
+  CHECK(plan.engine("a") == "host");
+  CHECK_THAT(plan.task("a")["fallback"], ContainsSubstring("--precision fp16"));
+  CHECK(plan.json["fallbacks"].size() == 2);
+
+  npu.options.host_fallback = false;
+  CHECK_THROWS_WITH(npu.plan(), ContainsSubstring("node 'a'") && ContainsSubstring("node 'd'") &&
+                                    ContainsSubstring("cube: ") && ContainsSubstring("vector: ") &&
+                                    ContainsSubstring("aicpu: ") && ContainsSubstring("host: "));
+  npu.options.precision = "fp16";
+  npu.tolerance = 1e-2;
+  CHECK(npu.plan().engine("a") == "cube");
+}
+
+TEST_CASE("small work between host nodes is not worth its copies") {
+  Bench npu("sim:310p3");
+  const Planned plan = npu.plan("a = MatMul(x, x) [between] b = Sin(a) c = MatMul(b, b) [last] y = Sin(c)");
+  CHECK(plan.engine("between") == "host");
+  CHECK_THAT(plan.task("between")["fallback"], ContainsSubstring("copies"));
+  CHECK(plan.engine("last") == "vector");
+}
+
+TEST_CASE("arithmetic on a few elements from the host stays there") {
+  Bench npu;
+  const char* nodes = "[sum] s = ReduceSum(x) [tanh] t = Tanh(s) y = Mul(x, t)";
+  npu.options.nodes["sum"].engine = "host";
+  CHECK(npu.plan(nodes).task("tanh")["fallback"] == "shape arithmetic");
+  npu.options.host_shape_arithmetic = false;
+  CHECK(npu.plan(nodes).engine("tanh") == "vector");
+}
+
+TEST_CASE("sequences stay on the host even where fall-backs are forbidden") {
+  SessionOptions options{.devices = {"sim:910b2"}};
+  options.graph.compile.host_fallback = false;
+  Session session(options);
+  const GraphHandle graph = session.add("g", Model::from_text(R"(<ir_version: 10, opset_import: ["": 21]>
+      g (float[4] x) => (seq(float[4]) y) { r = Relu(x) y = SequenceConstruct(r, x) })"));
+  CHECK_THAT(graph.explain({Tensor::zeros(DType::F32, {4})}), ContainsSubstring("dynamic data flow"));
+}
+
+TEST_CASE("wrong options are refused by name") {
+  Bench npu;
+  SECTION("node") { npu.options.nodes["wrong"] = {}; }
+  SECTION("control edge") { npu.options.nodes["a"].after = {"wrong"}; }
+  SECTION("pin") { npu.options.nodes["a"].engine = "wrong"; }
+  SECTION("exclusion") { npu.options.exclude_engines = {"wrong"}; }
+  SECTION("limit") { npu.options.engine_streams["wrong"] = 2; }
+  SECTION("policy") { npu.options.streams = "wrong"; }
+  SECTION("precision") { npu.options.precision = "wrong"; }
+  CHECK_THROWS_WITH(npu.plan(), ContainsSubstring("'wrong'"));
+}
+
+}  // namespace
+}  // namespace jumar::testing
