@@ -18,7 +18,7 @@ namespace {
 
 using Sources = std::vector<std::vector<int>>;
 
-constexpr int kMaxRanks = 12;
+constexpr int kMaxRanks = 13;
 constexpr int kMaxPanelNodes = 48;
 
 // Boxes of 112 x 30 points, as page/graph.js draws them. They have no labels, so Graphviz needs no fonts.
@@ -54,8 +54,9 @@ int panel_end(const Sources& sources, const std::vector<int>& live, int begin) {
     ranks.push_back(rank);
   }
   int best = end;
-  for (int cut = end; cut > (begin + end) / 2; --cut) {
-    if (live[cut] < live[best]) best = cut;
+  for (int cut = end; cut > begin + 3; --cut) {
+    // A short panel is worth it only where the whole graph narrows to one value.
+    if (live[cut] < live[best] && (cut > (begin + end) / 2 || live[cut] <= 1)) best = cut;
   }
   return best;
 }

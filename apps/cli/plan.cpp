@@ -1,5 +1,6 @@
 #include "plan.hpp"
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -37,12 +38,29 @@ void print_slice(const Json& slice, size_t index) {
   }
 }
 
+/// Gives each task the distinct ONNX operators of its nodes.
+void add_op_types(Json& plan, const Model& model) {
+  std::map<std::string, std::string> op_type;
+  for (const NodeInfo& node : model.nodes()) op_type[node.name] = node.op_type;
+  for (Json& slice : plan.at("slices")) {
+    for (Json& task : slice.at("tasks")) {
+      Names types;
+      for (const Json& node : task.at("nodes")) {
+        const auto found = op_type.find(node.get<std::string>());
+        if (found != op_type.end() && std::ranges::count(types, found->second) == 0) types.push_back(found->second);
+      }
+      task["op_types"] = types;
+    }
+  }
+}
+
 }  // namespace
 
 Json plan_of(const GraphHandle& graph, const Inputs& inputs, const SessionOptions& options, bool run) {
   const Progress progress(run ? "compiling and running" : "compiling");
   if (!run) graph.build(inputs);
   Json plan = Json::parse(run ? graph.explain(inputs) : graph.explain());
+  add_op_types(plan, graph.model());
   plan["model"] = graph.id();
   plan["device"] = fmt::to_string(fmt::join(options.devices, ", "));
   return plan;

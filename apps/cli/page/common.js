@@ -36,6 +36,8 @@ function engineColour(engine, lightness) {
   return `hsl(${engineHues.get(engine)} 62% ${lightness}%)`;
 }
 
+const ONLY_RESHAPES = new Set(["Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Identity"]);
+
 // Links a slice's tasks to each other, and marks the chain of waits that ends with the last task to finish.
 function link(slice) {
   const tasks = new Map(slice.tasks.map((task) => [task.id, task]));
@@ -48,7 +50,9 @@ function link(slice) {
     task.waits = task.after.map((id) => tasks.get(id));
     if (lastOnStream.has(task.stream)) task.waits.push(lastOnStream.get(task.stream));
     lastOnStream.set(task.stream, task);
-    task.text = [task.op, task.engine, task.output, task.fallback ?? "", ...task.nodes].join("\n").toLowerCase();
+    task.text = [task.op, task.engine, task.output, task.fallback ?? "", ...task.op_types, ...task.nodes].join("\n").toLowerCase();
+    const named = task.op_types.filter((type) => !ONLY_RESHAPES.has(type));
+    task.label = task.op === "Fused" && named.length ? named.join("+") : task.op;
     task.slice = slice;
   }
   for (const event of slice.events) tasks.get(event.to).waits.push(tasks.get(event.from));

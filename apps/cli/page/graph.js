@@ -4,6 +4,9 @@ const graph = (() => {
   const panels = new Map();
   let boxes = new Map();
 
+  // "float32[batch,sequence,768]" becomes "f32[b,s,768]".
+  const abbreviated = (type) => type.replace(/^float/, "f").replace(/\[.*/, (axes) => axes.replace(/([a-z])[\w.]*/gi, "$1"));
+
   function shade(task, box) {
     const { selected } = view;
     box.classList.toggle("selected", task === selected);
@@ -19,11 +22,11 @@ const graph = (() => {
     const box = svg(
       "g",
       { transform: `translate(${x} ${y})`, class: task.fallback ? "fallback" : "", onclick: () => select(task) },
-      svg("title", {}, [task.op, ...task.nodes.slice(0, 12)].join("\n")),
-      svg("rect", { class: "box", x: left, y: top, width: WIDTH, height: HEIGHT, rx: 4, fill: engineColour(task.engine, 91), stroke: strong }),
+      svg("title", {}, [task.label, task.output, ...task.nodes.slice(0, 12)].join("\n")),
+      svg("rect", { class: "box", x: left, y: top, width: WIDTH, height: HEIGHT, rx: 4, fill: engineColour(task.engine, 95 - 19 * share), stroke: strong }),
       svg("rect", { x: left + 1, y: -top - 3.5, width: (WIDTH - 2) * share, height: 3, fill: strong }),
-      svg("text", { y: -3 }, clipped(task.op, 20 - fused.length) + fused),
-      svg("text", { y: 8 }, clipped(task.output.replace(/^float/, "f").replace(/^int/, "i"), 23)),
+      svg("text", { y: -3 }, clipped(task.label, 20 - fused.length) + fused),
+      svg("text", { y: 8 }, clipped(abbreviated(task.output), 23)),
     );
     boxes.set(task, box);
     shade(task, box);

@@ -21,6 +21,7 @@ function drawDetails() {
       ["modelled", task.critical ? `${time}, on the critical path` : time],
       ["output", task.output],
       ["on the host", task.fallback],
+      ["operators", chips(task.op_types)],
       ["nodes", chips(task.nodes)],
       ["program", (task.schedule_groups ?? []).map((group) => html("p", {}, group.instructions.join(", ")))],
       ["loop body", chips((task.body ?? []).map((step) => step.op))],
@@ -33,7 +34,7 @@ function drawDetails() {
 
 function drawList(id, belongs, describe) {
   const tasks = allTasks.filter((task) => belongs(task) && !isDimmed(task));
-  const row = (task) => html("div", { class: "row", onclick: () => goTo(task) }, html("span", {}, task.op), html("span", {}, describe(task)));
+  const row = (task) => html("div", { class: "row", onclick: () => goTo(task) }, html("span", {}, task.label), html("span", {}, describe(task)));
   const remark = tasks.length > MAX_ROWS ? `and ${tasks.length - MAX_ROWS} more; search to narrow the list` : tasks.length ? "" : "None.";
   byId(id).replaceChildren(...tasks.slice(0, MAX_ROWS).map(row), html("p", { class: "note" }, remark));
 }
@@ -96,16 +97,17 @@ function drawSummary() {
   byId("model").textContent = plan.model;
   byId("subtitle").textContent = `Jumar's plan for ${plan.device}`;
   const figure = (value, name) => html("div", {}, html("b", {}, String(value)), html("small", {}, name));
+  const tally = (count, noun, rest = "") => figure(count, `${noun}${count === 1 ? "" : "s"}${rest}`);
   const most = (value) => plan.slices.reduce((largest, slice) => Math.max(largest, value(slice)), 0);
   const nodes = new Set(allTasks.flatMap((task) => task.nodes)).size;
   byId("figures").append(
     figure(formatTime(plan.modelled_us), "modelled time"),
-    figure(plan.slices.length, "slices"),
-    figure(allTasks.length, `tasks, for ${counted(nodes, "node")}`),
-    figure(most((slice) => slice.lanes.length), "streams"),
-    figure(sum(plan.slices, (slice) => slice.events.length), "events"),
+    tally(plan.slices.length, "slice"),
+    tally(allTasks.length, "task", `, for ${counted(nodes, "node")}`),
+    tally(most((slice) => slice.lanes.length), "stream"),
+    tally(sum(plan.slices, (slice) => slice.events.length), "event"),
     figure(formatBytes(most((slice) => slice.arena_bytes)), "working memory"),
-    figure(allTasks.filter((task) => task.fallback).length, "host fall-backs"),
+    tally(allTasks.filter((task) => task.fallback).length, "host fall-back"),
   );
   plan.slices.forEach((slice, index) => {
     const label = `Slice ${index} · ${counted(slice.tasks.length, "task")} · ${formatTime(slice.end_us)}`;

@@ -43,7 +43,7 @@ const timeline = (() => {
     pen.fillStyle = CRITICAL;
     if (task.critical) pen.fillRect(left, y + height + 1, right - left, 2.5);
     pen.fillStyle = EVENT;
-    if (length > 34 && height > 11) pen.fillText(clipped(task.op, Math.floor((length - 6) / 6.4)), left + 4, y + height / 2);
+    if (length > 26 && height > 11) pen.fillText(clipped(task.label, Math.floor((length - 6) / 6.4)), left + 4, y + height / 2);
     pen.globalAlpha = 1;
     if (task === view.selected) pen.strokeRect(left - 1, y - 1, length + 2, height + 2);
   }
