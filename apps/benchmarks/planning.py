@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+
 from case_files import data_set
 from locations import MODELS, ROOT
 

@@ -9,14 +9,13 @@ mkdir -p "$deps"
 
 progress() { echo "== $*" >&2; }
 
-# once STAMP SOURCE COMMAND...: runs the command unless it has already succeeded for this version of SOURCE.
+# once FOLDER LIST INSTALLER: runs the installer unless it has already filled the folder from this version of the list.
 once() {
-  local stamp=$1 source=$2
-  shift 2
-  if ! cmp -s "$source" "$stamp"; then
-    "$@" >&2
-    cp "$source" "$stamp"
-  fi
+  local stamp
+  stamp=$1/.installed-$(sha256sum <"$2" | cut -c1-16)
+  [[ -f $stamp ]] && return
+  "$3" >&2
+  touch "$stamp"
 }
 
 download_micromamba() {
@@ -63,7 +62,7 @@ unpack_caf() (
   mv unpacked "$deps/caf"
 )
 
-once "$deps/env/environment.yml" "$root/environment.yml" install_environment
+once "$deps/env" "$root/environment.yml" install_environment
 [[ -d $deps/caf ]] || unpack_caf >&2
 
 export PATH=$deps/env/bin:$PATH

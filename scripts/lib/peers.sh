@@ -9,6 +9,6 @@ install_peers() {
   "$deps/zoo/bin/pip" install --requirement "$root/apps/benchmarks/requirements.txt"
 }
 
-once "$deps/zoo/requirements.txt" "$root/apps/benchmarks/requirements.txt" install_peers
+once "$deps/zoo" "$root/apps/benchmarks/requirements.txt" install_peers
 
 peer_python() { PYTHONPATH=$root/apps/benchmarks:$root/build/release/python "$deps/zoo/bin/python" "$@"; }

@@ -16,7 +16,7 @@ EXAMPLES = """examples:
   scripts/bench dense --with jumar-bf16,onnxruntime
   scripts/bench mlp --with jumar-batched,onnxruntime,onnxruntime-callers --show rate
   scripts/bench light --with jumar,jumar-cached,onnxruntime --show first,memory
-  scripts/bench relu relu-large --with jumar,jumar-python,onnxruntime
+  scripts/bench relu relu-large --with jumar,jumar-cli,jumar-python,onnxruntime
 
 Other options go to `jumar bench`; write them as --name=value."""
 

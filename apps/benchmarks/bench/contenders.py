@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench.workloads import Workload
-from locations import ROOT
+from locations import PROGRAM
 
 Figures = dict[str, Any]
 MEASURED = ["first_result_ms", "p50_ms", "p99_ms", "requests_per_s", "peak_memory_mib"]
@@ -31,11 +31,11 @@ class Contender:
 
 
 def jumar(name: str, *options: str) -> Contender:
-    return Contender(name, [str(ROOT / "build/release/bin/jumar"), "bench", "--json"], list(options))
+    return Contender(name, [str(PROGRAM), "bench", "--json"], list(options))
 
 
 def peer(name: str, runtime: str, *options: str) -> Contender:
-    return Contender(name, [sys.executable, "-m", "bench.peer", runtime], list(options))
+    return Contender(name, [sys.executable, "-m", "bench.peer", f"--runtime={runtime}"], list(options))
 
 
 def line_up(threads: int, cache: str, extra: list[str]) -> dict[str, Contender]:
@@ -45,6 +45,7 @@ def line_up(threads: int, cache: str, extra: list[str]) -> dict[str, Contender]:
         jumar("jumar-bf16", shared, "--precision=bf16", *extra),
         jumar("jumar-cached", shared, f"--cache-dir={cache}", *extra),
         jumar("jumar-batched", shared, "--inflight=64", "--max-batch=32", *extra),
+        Contender("jumar-cli", [sys.executable, "-m", "bench.command_line"], [shared]),
         peer("jumar-python", "jumar", shared),
         peer("onnxruntime", "onnxruntime", shared),
         peer("onnxruntime-callers", "onnxruntime", "--threads=1", f"--inflight={threads}"),

@@ -1,13 +1,12 @@
 """The limit for a memory-bound graph: a plain copy whose reads and writes add up to its inputs' and outputs' bytes."""
 
-import argparse
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 
+from bench.turn import turn_parser
 from case_files import read_arrays
 
 
@@ -22,17 +21,14 @@ def time_copies(size: int, seconds: float) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("--data", type=Path, action="append", required=True)
-    parser.add_argument("--threads", type=int, required=True)
-    parser.add_argument("--seconds", type=float, required=True)
-    options = parser.parse_args()
+    options = turn_parser(__doc__).parse_args()
 
     moved = sum(array.nbytes for role in ("input", "output") for array in read_arrays(options.data[0], role).values())
     # Each thread copies its share over and over, so no hand-off is timed.
     with ThreadPoolExecutor(options.threads) as pool:
-        shares = pool.map(time_copies, [moved // 2 // options.threads] * options.threads, [options.seconds] * options.threads)
+        shares = pool.map(
+            time_copies, [moved // 2 // options.threads] * options.threads, [options.seconds] * options.threads
+        )
         p50, p99 = np.percentile([latency for share in shares for latency in share], [50, 99]) * 1e3
     figures = {"p50_ms": p50, "p99_ms": p99, "first_result_ms": 0, "requests_per_s": 1e3 / p50, "peak_memory_mib": 0}
     print(json.dumps(figures | {"correct": True, "max_error": 0}))

@@ -4,14 +4,15 @@ import argparse
 import importlib
 import json
 import re
-import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bench.turn import time_requests, turn_parser
 from case_files import Arrays, read_arrays
 
 Run = Callable[[Arrays], Sequence[Any]]
@@ -60,23 +61,9 @@ def accuracy(run: Run, data: list[Path]) -> dict[str, Any]:
     return {"correct": correct, "max_error": error}
 
 
-def time_requests(run: Run, requests: list[Arrays], seconds: float, latencies: list[float]) -> None:
-    clock = time.perf_counter
-    deadline = clock() + seconds
-    while clock() < deadline:
-        for inputs in requests:
-            start = clock()
-            run(inputs)
-            latencies.append(clock() - start)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runtime", choices=LOADERS)
-    parser.add_argument("model")
-    parser.add_argument("--data", type=Path, action="append", required=True)
-    parser.add_argument("--threads", type=int, required=True)
-    parser.add_argument("--seconds", type=float, required=True)
+    parser = turn_parser(__doc__)
+    parser.add_argument("--runtime", choices=LOADERS, required=True)
     parser.add_argument("--inflight", type=int, default=1)
     options = parser.parse_args()
 
@@ -87,18 +74,15 @@ def main() -> None:
     run = LOADERS[options.runtime](module, options)
     run(requests[0])
     report: dict[str, Any] = {"first_result_ms": (time.perf_counter() - start) * 1e3}
-    time_requests(run, requests, options.seconds / 10, [])
+    time_requests(run, requests, options.seconds / 10)
     report["peak_memory_mib"] = memory_mib("VmHWM") - memory_before
 
-    latencies: list[float] = []
-    arguments = (run, requests, options.seconds, latencies)
-    callers = [threading.Thread(target=time_requests, args=arguments) for _ in range(options.inflight - 1)]
     start = time.perf_counter()
-    for caller in callers:
-        caller.start()
-    time_requests(*arguments)
-    for caller in callers:
-        caller.join()
+    with ThreadPoolExecutor(options.inflight) as callers:
+        others = [callers.submit(time_requests, run, requests, options.seconds) for _ in range(options.inflight - 1)]
+        latencies = time_requests(run, requests, options.seconds)
+        for other in others:
+            latencies += other.result()
     report["requests_per_s"] = len(latencies) / (time.perf_counter() - start)
     report["p50_ms"], report["p99_ms"] = np.percentile(latencies, [50, 99]) * 1e3
     print(json.dumps(report | accuracy(run, options.data)))
