@@ -25,11 +25,6 @@ Var split_heads(Var x, int64_t heads) {
 
 Var merge_heads(Var x) { return ops::reshape(ops::swap_axes(x, 1, 2), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)}); }
 
-Var pick(Var x, int64_t axis, int64_t index) {
-  require(x.builder->symbols().less(index, x.dim(axis)), "{} has too few parts", x.type().describe());
-  return element_at(x, axis, index);
-}
-
 float scale_of(Context& node, Var q) {
   const float scale = node.real("scale", 0);
   return scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(node.symbols().pin(q.dim(-1))));
@@ -79,8 +74,8 @@ std::vector<Var> attend_packed(Context& node, Var packed, Var key_mask, Var past
   auto part = [&](int64_t index) {
     return split_heads(ops::slice(packed, -1, widths[0] * index, widths[index]), head_count(node));
   };
-  const Var k = past ? ops::concat({pick(past, 0, 0), part(1)}, 2) : part(1);
-  const Var v = past ? ops::concat({pick(past, 0, 1), part(2)}, 2) : part(2);
+  const Var k = past ? ops::concat({element_at(past, 0, 0), part(1)}, 2) : part(1);
+  const Var v = past ? ops::concat({element_at(past, 0, 1), part(2)}, 2) : part(2);
   return {attend(node, part(0), k, v, key_mask, bias),
           node.wants_output(1) ? ops::concat({ops::unsqueeze(k, {0}), ops::unsqueeze(v, {0})}, 0) : Var()};
 }
@@ -108,7 +103,7 @@ std::vector<Var> multi_head_attention(Context& node) {
     // A key or value that comes split into heads is a cached one, and has had its bias.
     if (i < first_packed && parts[i].rank() == 4) continue;
     parts[i] =
-        i < first_packed ? split_heads(parts[i], heads) : ops::swap_axes(pick(packed, 3, i - first_packed), 1, 2);
+        i < first_packed ? split_heads(parts[i], heads) : ops::swap_axes(element_at(packed, 3, i - first_packed), 1, 2);
     if (!bias) continue;
     const Size width = parts[i].dim(3) * heads;
     require(node.symbols().less_or_equal(offset + width, bias.dim(0)), "the bias is too short");

@@ -1,0 +1,115 @@
+import numpy as np
+from onnx import TensorProto, helper
+
+from .case import Weight, case, floats, integers, random, weight
+
+MS = "com.microsoft."
+FLAGS = np.int32([[1, 1, 0], [1, 0, 1]])
+
+
+def ms(name, *arguments, **attributes):
+    """The operator is `name` up to its first underscore."""
+    case("ms_" + name, MS + name.split("_")[0], *arguments, **attributes)
+
+
+def quantized(*shape, dtype=np.uint8):
+    """Seven bits, so that the peer's 16-bit sums cannot saturate on any CPU."""
+    return integers(-64, 64, *shape, dtype=dtype) if dtype == np.int8 else integers(0, 128, *shape, dtype=dtype)
+
+
+def scales(*shape):
+    return Weight(np.asarray(0.01 + 0.02 * random.rand(*shape), np.float32))
+
+
+def with_parameters(*shape):
+    return [quantized(*shape), scales(), Weight(quantized())]
+
+
+ms("Gelu", [floats(2, 5)])
+ms("BiasGelu", [floats(2, 5), weight(5)])
+ms("FastGelu", [floats(2, 5), weight(5)])
+ms("QuickGelu", [floats(2, 5)], alpha=1.5)
+ms("SkipLayerNormalization", [floats(2, 3, 8), floats(1, 3, 8), weight(8), weight(8), weight(8)], [0, 3], epsilon=1e-3)
+ms("SkipSimplifiedLayerNormalization", [floats(2, 3, 8), floats(2, 3, 8), weight(8), weight(8)], [0, 3])
+case("ms_SimplifiedLayerNormalization", "SimplifiedLayerNormalization", [floats(2, 3, 8), weight(8)], epsilon=1e-3)
+ms("FusedMatMul", [floats(3, 2, 4), floats(2, 5, 4)], transBatchA=1, transB=1, alpha=0.5)
+ms("FusedGemm", [floats(3, 4), weight(5, 4), weight(5)], transB=1, activation="LeakyRelu", activation_alpha=0.2)
+inputs = [floats(1, 2, 4, 4), weight(3, 2, 3, 3), weight(3), floats(1, 3, 4, 4)]
+ms("FusedConv", inputs, pads=[1, 1, 1, 1], activation="Clip", activation_params=[-0.5, 1.0])
+
+ids = [integers(0, 9, 2, 3, dtype=np.int32), integers(0, 2, 2, 3, dtype=np.int32)]
+ms("EmbedLayerNormalization", [*ids, weight(9, 8), weight(5, 8), weight(2, 8), weight(8), weight(8), FLAGS], 3)
+tables = [Weight(quantized(*shape)) for shape in [(9, 8), (5, 8), (2, 8), (8,), (8,)]]
+parameters = [scales() for _ in tables] + [Weight(quantized()) for _ in tables]
+ms("QEmbedLayerNormalization", [*ids, *tables, FLAGS, *parameters], 2)
+
+for name, mask in {"lengths": np.int32([3, 1]), "spans": np.int32([3, 2, 1, 0]), "flags": FLAGS, "none": None}.items():
+    ms(f"Attention_{name}", [floats(2, 3, 6), weight(6, 24), weight(24), mask], num_heads=2)
+inputs = [floats(2, 3, 6), weight(6, 24), weight(24), np.int32([5, 4]), floats(2, 2, 2, 2, 4)]
+ms("Attention_past", inputs, 2, num_heads=2, unidirectional=1)
+inputs = [floats(2, 3, 6), weight(6, 20), weight(20), None, None, floats(1, 2, 3, 3)]
+ms("Attention_narrow_values", inputs, num_heads=2, qkv_hidden_sizes=[8, 8, 4], scale=0.3)
+inputs = [quantized(2, 3, 6), Weight(quantized(6, 24, dtype=np.int8)), weight(24), scales(), scales(24), FLAGS]
+ms("QAttention", [*inputs, np.uint8(60), Weight(np.zeros(24, np.int8))], num_heads=2)
+
+ms("MultiHeadAttention_cross", [floats(2, 4, 8), floats(2, 3, 8), floats(2, 3, 4), weight(20), FLAGS], num_heads=2)
+ms("MultiHeadAttention_cached", [floats(2, 4, 8), floats(2, 2, 3, 4), floats(2, 2, 3, 4), weight(24)], num_heads=2)
+inputs = [floats(2, 3, 8), floats(2, 3, 8), floats(2, 3, 8), None, None, floats(2, 1, 3, 5)]
+ms("MultiHeadAttention_past", [*inputs, floats(2, 2, 2, 4), floats(2, 2, 2, 4)], 3, num_heads=2, unidirectional=1)
+
+ms("RotaryEmbedding_offset", [floats(2, 3, 8), np.int64([2]), weight(8, 2), weight(8, 2)])
+inputs = [floats(2, 2, 3, 8), integers(0, 8, 2, 3), weight(8, 2), weight(8, 2)]
+ms("RotaryEmbedding_partial", inputs, interleaved=1, num_heads=2, rotary_embedding_dim=4)
+
+
+def grouped(name, steps, pasts, more=(), packed=False, **attributes):
+    """`pasts` has each row's length before this call."""
+    batch, longest = len(pasts), max(pasts)
+    parts = [floats(batch, steps, heads * 16) for heads in (4, 2, 2)]
+    filled = (np.arange(longest) < np.c_[pasts])[:, None, :, None]
+    caches = [floats(batch, 2, longest, 16) * filled for _ in "kv"]
+    inputs = [np.concatenate(parts, -1), None, None] if packed else parts
+    inputs += [*caches, np.int32(pasts) + np.int32(steps - 1), np.int32(longest + steps), *more]
+    ms(f"GroupQueryAttention_{name}", inputs, 3, num_heads=4, kv_num_heads=2, **attributes)
+
+
+grouped("prompt", 3, [0], packed=True, local_window_size=2)
+grouped("token", 1, [3, 1], [weight(8, 8), weight(8, 8)], do_rotary=1)
+grouped("continued", 2, [2], [None, None, None, floats(1, 4, 2, 4), weight(4)], softcap=1.5)
+
+inputs = [floats(2, 3, 8), Weight(quantized(8, 5, dtype=np.int8)), scales(5), Weight(np.zeros(5, np.int8)), weight(5)]
+ms("DynamicQuantizeMatMul", inputs)
+ms(
+    "MatMulIntegerToFloat",
+    [quantized(3, 8), Weight(quantized(8, 5)), scales(), scales(5), quantized(), Weight(quantized(5))],
+)
+inputs = [floats(3, 1, 6), Weight(quantized(2, 6, 16, dtype=np.int8)), Weight(quantized(2, 4, 16, dtype=np.int8))]
+inputs += [weight(2, 32), None, None, None, None, *[scales(2), Weight(np.zeros(2, np.int8))] * 2]
+ms("DynamicQuantizeLSTM", inputs, 3, hidden_size=4, direction="bidirectional")
+
+inputs = [*with_parameters(3, 8), Weight(quantized(5, 8)), scales(5), Weight(quantized(5))]
+inputs.append(Weight(integers(-99, 99, 5, dtype=np.int32)))
+ms("QGemm_to_float", inputs, transB=1, alpha=0.5)
+ms("QGemm", [*inputs, np.float32(0.05), np.uint8(128)], transB=1)
+
+RESULT = [Weight(np.float32(0.0213)), Weight(np.uint8(100))]
+ms("QLinearAdd", [*with_parameters(3, 4), *with_parameters(4), *RESULT])
+ms("QLinearMul", [*with_parameters(3, 4), *with_parameters(3, 1), *RESULT])
+ms("QLinearSigmoid", [*with_parameters(3, 4), *RESULT])
+ms("QLinearLeakyRelu", [*with_parameters(3, 4), *RESULT], alpha=0.3)
+ms("QLinearAveragePool", [*with_parameters(1, 4, 4, 2), *RESULT], kernel_shape=[2, 2], channels_last=1)
+ms("QLinearGlobalAveragePool", [*with_parameters(1, 2, 4, 4), *RESULT])
+ms("QLinearSoftmax", [*with_parameters(2, 3, 2), Weight(np.float32(1 / 256)), Weight(np.uint8(0))], axis=1, opset=11)
+ms("QLinearConcat", [*RESULT, *with_parameters(2, 3), *with_parameters(2, 1)], axis=1)
+ms("QLinearWhere", [FLAGS > 0, *with_parameters(2, 3), *with_parameters(3), *RESULT])
+
+for bits, zero_points in [(4, None), (4, Weight(integers(0, 256, 10, dtype=np.uint8))), (4, weight(15)), (8, None)]:
+    inputs = [floats(2, 40), Weight(integers(0, 256, 5, 3, 2 * bits, dtype=np.uint8)), scales(15), zero_points]
+    name = f"MatMulNBits_{bits}_{zero_points.array.dtype if zero_points else 'symmetric'}"
+    ms(name, [*inputs, None, weight(5)], K=40, N=5, bits=bits, block_size=16)
+
+inputs = [Weight(integers(0, 256, 6, 16, dtype=np.uint8)), np.int64([[5, 0, -2]]), scales(6, 2)]
+ms("GatherBlockQuantized_bytes", inputs, block_size=16)
+nibbles = helper.tensor_dtype_to_np_dtype(TensorProto.INT4)
+inputs = [Weight(integers(-8, 8, 6, 32).astype(nibbles)), np.int64([5, 1]), scales(6, 2)]
+ms("GatherBlockQuantized_int4", [*inputs, Weight(integers(-8, 8, 6, 2).astype(nibbles))], block_size=16)

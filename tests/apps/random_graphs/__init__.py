@@ -1,0 +1,1 @@
+"""Seeded random graphs, run under several settings and compared with onnx.reference."""

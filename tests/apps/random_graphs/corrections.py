@@ -1,0 +1,67 @@
+"""Operators that onnx.reference computes slowly, wrongly at an edge, or only within a typed model."""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from onnx.reference.op_run import OpRun
+
+
+def windows(x, fill, kernel_shape, pads, strides):
+    """[N, C, positions..., taps]"""
+    rank = len(kernel_shape)
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)], constant_values=fill)
+    view = sliding_window_view(padded, kernel_shape, range(2, 2 + rank))
+    view = view[:, :, *(slice(None, None, stride) for stride in strides)]
+    return view.reshape(*view.shape[: 2 + rank], math.prod(kernel_shape))
+
+
+class MaxPool(OpRun):
+    def _run(self, x, kernel_shape, pads, strides, **_):
+        return (windows(x, -np.inf, kernel_shape, pads, strides).max(-1),)
+
+
+class AveragePool(OpRun):
+    def _run(self, x, kernel_shape, pads, strides, count_include_pad=0, **_):
+        counts = windows(np.ones(x.shape), count_include_pad, kernel_shape, pads, strides).sum(-1)
+        return ((windows(x, 0, kernel_shape, pads, strides).sum(-1, np.float64) / counts).astype(x.dtype),)
+
+
+class Conv(OpRun):
+    def _run(self, x, w, b=None, *, group, pads, strides, dilations, **_):
+        spread = [(size - 1) * step + 1 for size, step in zip(w.shape[2:], dilations, strict=True)]
+        taps = np.arange(math.prod(spread)).reshape(spread)[*(slice(None, None, step) for step in dilations)]
+        columns = windows(x.astype(np.float64), 0, spread, pads, strides)[..., taps.ravel()]
+        places = columns.shape[2:-1]
+        columns = columns.reshape(len(x), group, w.shape[1], math.prod(places), taps.size)
+        y = np.einsum("ngcpt,gmct->ngmp", columns, w.reshape(group, -1, w.shape[1], taps.size))
+        y = y.reshape(len(x), len(w), *places)
+        return ((y if b is None else y + b.reshape(-1, *[1] * len(places))).astype(x.dtype),)
+
+
+class Erf(OpRun):
+    def _run(self, x):
+        return (np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype),)
+
+
+class Gather(OpRun):
+    def _run(self, x, indices, axis):
+        return (np.asarray(np.take(x, indices, axis)),)
+
+
+class Gelu(OpRun):
+    def _run(self, x, **_):
+        return (np.asarray(np.frompyfunc(lambda v: v * (1 + math.erf(v / 2**0.5)) / 2, 1, 1)(x), x.dtype),)
+
+
+class Sigmoid(OpRun):
+    def _run(self, x):
+        return (np.asarray(1 / (1 + np.exp(-x.astype(np.float64))), x.dtype),)
+
+
+class Softplus(OpRun):
+    def _run(self, x):
+        return (np.asarray(np.logaddexp(x, 0, dtype=np.float64), x.dtype),)
+
+
+CORRECTIONS = [AveragePool, Conv, Erf, Gather, Gelu, MaxPool, Sigmoid, Softplus]

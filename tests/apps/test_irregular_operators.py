@@ -1,0 +1,203 @@
+"""What ONNX's corpus leaves out, for the operators that run as host kernels or loops and for the other domains."""
+
+import math
+
+import numpy as np
+import onnx
+import pytest
+from peer_cases import CASES, RECORDED
+
+import jumar
+
+RANDOM = np.random.default_rng(0)
+
+
+def session(graph, **options):
+    opsets = '["": 21, "ai.onnx.ml": 3, "com.microsoft": 1]'
+    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: {opsets}> {graph}")
+    return jumar.InferenceSession(model.SerializeToString(), **options)
+
+
+def run(graph, **feed):
+    return session(graph).run(None, feed)
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    return dict(np.load(RECORDED))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_agrees_with_onnx_runtime(name, recorded):
+    case = CASES[name]
+    for index, got in enumerate(jumar.InferenceSession(case.model).run(None, case.feed)):
+        expected = recorded[f"{name}.{index}"]
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(got, expected, rtol=1e-4, atol=case.atol, strict=True)
+        else:
+            np.testing.assert_array_equal(got.astype(str) if got.dtype == object else got, expected, strict=True)
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 7, 12, 17, 64, 143, 400, 1021, 100_003])
+def test_fourier_transforms_of_every_kind_of_length(length):
+    x = RANDOM.standard_normal((2, length, 2))
+    forward, back, half, real = run(
+        """g (double[2, N, 2] x, double[2, N, 1] r, int64 n) => (f, b, h, o) {
+            f = DFT(x) b = DFT<inverse = 1>(f) h = DFT<onesided = 1>(r) o = DFT<inverse = 1, onesided = 1>(h, n) }""",
+        x=x,
+        r=x[..., :1],
+        n=np.array(length),
+    )
+    np.testing.assert_allclose(forward @ [1, 1j], np.fft.fft(x @ [1, 1j]), atol=1e-9)
+    np.testing.assert_allclose(half @ [1, 1j], np.fft.rfft(x[..., 0]), atol=1e-9)
+    np.testing.assert_allclose(back, x, atol=1e-12)
+    np.testing.assert_allclose(real, x[..., :1], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("node", "cdf"),
+    [
+        ("RandomUniform<shape = [100000], low = 2.0, high = 6.0, seed = 1.0>()", lambda x: (x - 2) / 4),
+        (
+            "RandomNormal<shape = [100000], mean = 1.0, scale = 3.0, dtype = 11, seed = 1.0>()",
+            lambda x: (1 + np.vectorize(math.erf)((x - 1) / 3 / math.sqrt(2))) / 2,
+        ),
+    ],
+)
+def test_random_numbers_have_their_distribution(node, cdf):
+    (y,) = run(f"g () => (y) {{ y = {node} }}")
+    # The Kolmogorov-Smirnov statistic's bound at a level of 0.001.
+    assert np.abs(cdf(np.sort(y)) - np.linspace(0, 1, y.size)).max() < 1.95 / math.sqrt(y.size)
+
+
+def test_bernoulli_and_multinomial_follow_their_probabilities():
+    p = np.float32([[0, 0.1, 0.3, 0.6, 1]])
+    flips, classes = run(
+        """g (float[N, 5] p, float[1, 4] logits) => (a, b) {
+            a = Bernoulli<seed = 1.0>(p) b = Multinomial<sample_size = 40000, seed = 2.0>(logits) }""",
+        p=np.repeat(p, 40_000, 0),
+        logits=np.float32([[-np.inf, *np.log(p[0, 1:4]) + 50]]),
+    )
+    np.testing.assert_allclose(flips.mean(0), p[0], atol=0.01)
+    np.testing.assert_allclose(np.bincount(classes[0]) / 40_000, p[0, :4], atol=0.01)
+    assert classes.min() == 1 and flips[:, 0].max() == 0 and flips[:, 4].min() == 1
+
+
+def test_each_node_run_and_trip_draws_new_numbers():
+    graph = session("""g () => (a, b, c) <float[8] like = {0, 0, 0, 0, 0, 0, 0, 0}, int64 trips = {3}> {
+        a = RandomNormalLike(like) b = RandomNormalLike(like)
+        c = Loop(trips, "") <body = body (int64 i, bool go) => (bool on, float[8] row) {
+            on = Identity(go) row = RandomNormal<shape = [8]>() }> }""")
+    draws = np.vstack(graph.run(None, {}) + graph.run(None, {}))
+    assert len(np.unique(draws, axis=0)) == 10
+
+
+def test_a_seed_repeats_the_series_of_runs_on_any_number_of_threads():
+    graphs = [session("g () => (y) { y = RandomUniform<shape = [99999], seed = 7.0>() }", threads=n) for n in (1, 2)]
+    first, second = ([graph.run(None, {})[0] for _ in range(2)] for graph in graphs)
+    np.testing.assert_array_equal(first, second)
+    assert np.mean(first[0] == first[1]) < 0.01
+
+
+EDITS = """{ s = SplitToSequence<axis = 1, keepdims = 0>(x) t = SequenceInsert(s, row, at) u = SequenceErase(t)
+    y = ConcatFromSequence<axis = -1, new_axis = 1>(u) z = SequenceAt(u, at) n = SequenceLength(u) }"""
+
+
+def test_a_sequence_means_the_same_traced_as_in_kernels():
+    feed = {"x": np.float32([[1, 2, 3], [4, 5, 6]]), "row": np.float32([7, 8])}
+    traced = session(f"g (float[2, 3] x, float[2] row) => (y, z, n) <int64 at = {{-2}}> {EDITS}")
+    dynamic = session(f"g (float[2, N] x, float[2] row, int64 at) => (y, z, n) {EDITS}")
+    for y, z, n in [traced.run(None, feed), dynamic.run(None, feed | {"at": np.array(-2)})]:
+        assert (y.tolist(), z.tolist(), n) == ([[1, 7, 2], [4, 8, 5]], [7, 8], 3)
+    (only_slice,) = traced.explain(feed)["slices"]
+    assert not any("Sequence" in task["op"] for task in only_slice["tasks"])
+
+
+def test_a_sequence_does_not_share_its_callers_arrays():
+    items = [np.float32([1, 2])]
+    (result,) = run("g (seq(float[2]) s, float[2] x) => (t) { t = SequenceInsert(s, x) }", s=items, x=items[0])
+    items[0][:] = 0
+    assert [item.tolist() for item in result] == [[1, 2], [1, 2]]
+
+
+def test_maps():
+    dense, sparse, words, zipped = run(
+        """g (map(int64, float) m, map(string, float) w) => (a, b, c, d) {
+            a = ai.onnx.ml.CastMap<cast_to = "TO_STRING">(m)
+            b = ai.onnx.ml.CastMap<map_form = "SPARSE", max_map = 4>(m)
+            c = ai.onnx.ml.DictVectorizer<string_vocabulary = ["x", "y", "z"]>(w)
+            d = ai.onnx.ml.ZipMap<classlabels_int64s = [5, 6, 7]>(c) }""",
+        m={2: 1.5, 9: 3.0, 0: -1.0},
+        w={"z": 2.0, "unknown": 5.0, "x": 1.0},
+    )
+    assert dense.tolist() == [["-1", "1.5", "3"]]
+    assert sparse.tolist() == [[-1, 0, 1.5, 0]]
+    assert words.tolist() == [[1, 0, 2]]
+    assert zipped == [{5: 1, 6: 0, 7: 2}]
+
+
+def test_case_changes_beyond_ascii():
+    graph = """g (string[3] x) => (y) { y = StringNormalizer<case_change_action = "UPPER", stopwords = ["ÉTÉ"]>(x) }"""
+    assert run(graph, x=np.array(["été", "ёж", "naïve"]))[0].tolist() == ["ЁЖ", "NAÏVE"]
+
+
+def test_bytes_that_are_no_image_decode_to_an_empty_one():
+    for content in [b"", b"plain text, long enough", b"\x89PNG\r\n\x1a\n" + bytes(40)]:
+        (y,) = run("g (uint8[N] x) => (y) { y = ImageDecoder(x) }", x=np.frombuffer(content, np.uint8))
+        assert y.shape == (0, 0, 3)
+
+
+def test_a_recurrence_over_no_steps_keeps_its_state():
+    y, h = run(
+        'g (float[T, 1, 1] x, float[1, 1, 1] w) => (y, h) { y, h = RNN(x, w, w, "", "", w) }',
+        x=np.zeros((0, 1, 1), np.float32),
+        w=np.float32([[[0.5]]]),
+    )
+    assert (y.shape, h.item()) == ((0, 1, 1, 1), 0.5)
+
+
+def test_a_binary_forest_of_probabilities_gives_both_as_scikit_learn_does():
+    labels, scores = run(
+        """g (float[2, 1] x) => (y, p) { y, p = ai.onnx.ml.TreeEnsembleClassifier<classlabels_int64s = [4, 7],
+            nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"],
+            nodes_featureids = [0, 0, 0], nodes_values = [0.0, 0.0, 0.0], nodes_truenodeids = [1, 0, 0],
+            nodes_falsenodeids = [2, 0, 0], class_treeids = [0, 0], class_nodeids = [1, 2], class_ids = [0, 0],
+            class_weights = [0.25, 1.0]>(x) }""",
+        x=np.float32([[0], [1]]),
+    )
+    assert (labels.tolist(), scores.tolist()) == ([4, 7], [[0.75, 0.25], [0, 1]])
+
+
+def tree(true_child=1, feature=0):
+    return f"""y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2],
+        nodes_modes = ["BRANCH_LEQ", "BRANCH_LEQ", "LEAF"], nodes_featureids = [{feature}, 0, 0],
+        nodes_values = [0.0, 0.0, 0.0], nodes_truenodeids = [1, {true_child}, 0], nodes_falsenodeids = [2, 2, 0],
+        target_treeids = [0], target_nodeids = [2], target_ids = [0], target_weights = [1.0]>(row)"""
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        (tree(true_child=0), "cycle"),
+        (tree(true_child=1), "cycle"),
+        (tree(true_child=5), "no node 5"),
+        (tree(true_child=2, feature=4), "5 features"),
+        ("y = RoiAlign(image, row, seven)", "image 7 of a batch of 1"),
+        ("huge = Exp(row) wide = Exp(huge) y = RoiAlign(image, wide, seven)", "samples"),
+        ("s = SequenceConstruct(row) y = SequenceAt(s, seven)", "position 7"),
+        ("y = SplitToSequence(row, seven)", "add up"),
+        ("all = Cast<to = 9>(row) flat = Squeeze(all) y = Compress<axis = 0>(row, flat)", "selects index 3"),
+        ("y = Cast<to = 1>(text)", "not a number"),
+        ('y = RegexFullMatch<pattern = "(">(text)', "RE2"),
+        ('y = ai.onnx.ml.OneHotEncoder<cats_strings = ["a"], zeros = 0>(text)', "out of range"),
+    ],
+)
+def test_bad_input_gets_an_error(nodes, message):
+    with pytest.raises(jumar.Error, match=message):
+        run(
+            f"g (float[1, 4] row, float[1, 1, 2, 2] image, int64[1] seven, string[1] text) => (y) {{ {nodes} }}",
+            row=np.float32([[1, 2, 4, 4]]),
+            image=np.ones((1, 1, 2, 2), np.float32),
+            seven=np.int64([7]),
+            text=np.array(["1x"]),
+        )
