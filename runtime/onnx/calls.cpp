@@ -113,6 +113,7 @@ std::shared_ptr<const SourceFunction> Importer::expand(const Call& call, const S
       function.body = import_body(with_defaults(*fixed, schema), call);
     } else {
       function.key = key;
+      function.stated = import_stated(call, op);
       function.body_for = [environment = environment_, call, opset = op.opset](std::span<const Type* const> inputs) {
         return Importer(environment).import_typed_body(call, opset, inputs);
       };
@@ -121,6 +122,20 @@ std::shared_ptr<const SourceFunction> Importer::expand(const Call& call, const S
   expansion = {std::make_shared<const SourceFunction>(std::move(function)), nodes_ - nodes_before, deepest_ - depth_};
   deepest_ = std::max(deepest_, deepest_before);
   return expansion.function;
+}
+
+SourceNode Importer::import_stated(const Call& call, const SourceOperator& op) {
+  const auto stated_op = std::make_shared<SourceOperator>(op);
+  SourceNode node{stated_op};
+  int inputs = 0;
+  int outputs = 0;
+  for (const std::string& name : call.node.input()) node.inputs.push_back(name.empty() ? kAbsent : inputs++);
+  for (const std::string& name : call.node.output()) node.outputs.push_back(name.empty() ? kAbsent : outputs++);
+  Scope scope(call.opsets, nullptr);
+  scope.graph.values.resize(inputs);
+  for (const std::string& name : call.captures) scope.define(name);
+  import_attributes(call.node, *stated_op, node, scope);
+  return node;
 }
 
 GraphPtr Importer::import_body(onnx::FunctionProto function, const Call& call) {

@@ -13,6 +13,8 @@ struct SourceFunction {
   /// In place of `body`, for a standard function that depends on its inputs' types.
   std::function<std::shared_ptr<const SourceGraph>(std::span<const Type* const> inputs)> body_for;
   Digest key;  // of all that decides `body_for`
+  /// With `body_for`: the call as the model states it. Its values are positions among the calling node's.
+  SourceNode stated;
 };
 
 }  // namespace jumar::frontend

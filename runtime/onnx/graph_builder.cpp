@@ -1,84 +1,14 @@
 #include <jumar/graph_builder.hpp>
 
-#include <climits>
-
 #include "messages/fail.hpp"
 #include "runtime/onnx/import.hpp"
 #include "runtime/onnx/load.hpp"
 #include "runtime/onnx/registry.hpp"
+#include "runtime/onnx/write.hpp"
 
 namespace jumar {
-namespace {
 
-using onnx::AttributeProto;
-
-void write_tensor(const Tensor& tensor, onnx::TensorProto& proto) {
-  if (!tensor.has_data() || tensor.dtype() == DType::Undefined) {
-    fail(ErrorCode::InvalidArgument, "a constant or attribute has no data");
-  }
-  proto.set_data_type(static_cast<int>(tensor.dtype()));
-  proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
-  if (tensor.dtype() == DType::String) {
-    for (int64_t i = 0; i < tensor.size(); ++i) proto.add_string_data(tensor.string_at(i));
-  } else if (tensor.size() > 0) {
-    proto.set_raw_data(tensor.data(), tensor.byte_size());
-  }
-}
-
-/// Writes a value into `proto`, and gives its type.
-struct AttributeWriter {
-  AttributeProto& proto;
-
-  AttributeProto::AttributeType operator()(int64_t value) const {
-    proto.set_i(value);
-    return AttributeProto::INT;
-  }
-  AttributeProto::AttributeType operator()(float value) const {
-    proto.set_f(value);
-    return AttributeProto::FLOAT;
-  }
-  AttributeProto::AttributeType operator()(const std::string& value) const {
-    proto.set_s(value);
-    return AttributeProto::STRING;
-  }
-  AttributeProto::AttributeType operator()(const Tensor& value) const {
-    write_tensor(value, *proto.mutable_t());
-    return AttributeProto::TENSOR;
-  }
-  AttributeProto::AttributeType operator()(const std::vector<int64_t>& values) const {
-    proto.mutable_ints()->Assign(values.begin(), values.end());
-    return AttributeProto::INTS;
-  }
-  AttributeProto::AttributeType operator()(const std::vector<float>& values) const {
-    proto.mutable_floats()->Assign(values.begin(), values.end());
-    return AttributeProto::FLOATS;
-  }
-  AttributeProto::AttributeType operator()(const std::vector<std::string>& values) const {
-    proto.mutable_strings()->Assign(values.begin(), values.end());
-    return AttributeProto::STRINGS;
-  }
-};
-
-onnx::ValueInfoProto proto_of(const ValueInfo& info) {
-  if (info.kind == ValueKind::Map) fail(ErrorCode::Unsupported, "the builder cannot declare the map '{}'", info.name);
-  onnx::ValueInfoProto proto;
-  proto.set_name(info.name);
-  if (info.kind == ValueKind::Tensor && info.dtype == DType::Undefined && !info.shape) return proto;
-  onnx::TypeProto* type = proto.mutable_type();
-  if (info.kind == ValueKind::Sequence) type = type->mutable_sequence_type()->mutable_elem_type();
-  if (info.kind == ValueKind::Optional) type = type->mutable_optional_type()->mutable_elem_type();
-  type->mutable_tensor_type()->set_elem_type(static_cast<int>(info.dtype));
-  if (!info.shape) return proto;
-  onnx::TensorShapeProto& shape = *type->mutable_tensor_type()->mutable_shape();
-  for (const Dimension& axis : *info.shape) {
-    onnx::TensorShapeProto::Dimension& dim = *shape.add_dim();
-    if (!axis.symbol.empty()) dim.set_dim_param(axis.symbol);
-    if (axis.size >= 0) dim.set_dim_value(axis.size);
-  }
-  return proto;
-}
-
-}  // namespace
+using frontend::proto_of;
 
 struct GraphBuilder::State {
   /// What a graph shares with its subgraphs.
@@ -94,12 +24,7 @@ struct GraphBuilder::State {
   const onnx::ModelProto& finished() {
     model.set_ir_version(onnx::IR_VERSION);
     model.set_producer_name("jumar");
-    model.clear_opset_import();
-    for (const auto& [domain, version] : family->opsets) {
-      onnx::OperatorSetIdProto& opset = *model.add_opset_import();
-      opset.set_domain(domain);
-      opset.set_version(version);
-    }
+    frontend::write_opsets(family->opsets, *model.mutable_opset_import());
     return model;
   }
 
@@ -139,8 +64,7 @@ std::string GraphBuilder::input(const ValueInfo& declared) {
 }
 
 std::string GraphBuilder::constant(const Tensor& tensor, const std::string& name) {
-  onnx::TensorProto proto;
-  write_tensor(tensor, proto);
+  onnx::TensorProto proto = proto_of(tensor);
   proto.set_name(name.empty() ? state_->fresh_name("constant") : name);
   return (*state_->graph().add_initializer() = std::move(proto)).name();
 }
@@ -158,19 +82,12 @@ std::vector<std::string> GraphBuilder::add(const Node& node) {
   proto.mutable_input()->Assign(node.inputs.begin(), node.inputs.end());
   std::vector<std::string> outputs;
   for (int i = 0; i < node.outputs; ++i) proto.add_output(outputs.emplace_back(state_->fresh_name(proto.name())));
-  for (const auto& [name, value] : node.attributes) {
-    AttributeProto& attribute = *proto.add_attribute();
-    attribute.set_name(name);
-    attribute.set_type(std::visit(AttributeWriter{attribute}, value));
-  }
+  frontend::write_attributes(node.attributes, proto);
   for (const auto& [name, body] : node.bodies) {
     if (!body || body == this || body->state_->family != state_->family) {
       fail(ErrorCode::InvalidArgument, "the body '{}' of node '{}' is not from subgraph()", name, proto.name());
     }
-    AttributeProto& attribute = *proto.add_attribute();
-    attribute.set_name(name);
-    attribute.set_type(AttributeProto::GRAPH);
-    *attribute.mutable_g() = body->state_->graph();
+    frontend::add_body(name, proto) = body->state_->graph();
   }
   state_->family->opsets.emplace(frontend::canonical_domain(node.domain), 1);
   state_->graph().mutable_node()->Add(std::move(proto));
@@ -193,10 +110,6 @@ Model GraphBuilder::build(const LoadOptions& options) const {
   return frontend::load_model(state_->finished(), {}, options);
 }
 
-std::string GraphBuilder::serialize() const {
-  const onnx::ModelProto& model = state_->finished();
-  if (model.ByteSizeLong() >= INT_MAX) fail(ErrorCode::LimitExceeded, "an ONNX file holds less than 2 GiB");
-  return model.SerializeAsString();
-}
+std::string GraphBuilder::serialize() const { return frontend::serialize(state_->finished()); }
 
 }  // namespace jumar

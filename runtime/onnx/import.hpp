@@ -90,6 +90,7 @@ class Importer {
   /// Makes `node` a call of a model-local or standard function, if there is one. It drops absent inputs and outputs.
   bool import_call(const onnx::NodeProto& proto, SourceOperator& op, SourceNode& node, Scope& scope);
   std::shared_ptr<const SourceFunction> expand(const Call& call, const SourceOperator& op);
+  SourceNode import_stated(const Call& call, const SourceOperator& op);
   GraphPtr import_body(onnx::FunctionProto function, const Call& call);
   GraphPtr import_typed_body(const Call& call, int opset, std::span<const Type* const> inputs);
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include "runtime/onnx/source.hpp"
 #include "runtime/onnx/tensors.hpp"
 
 namespace jumar::frontend {
+
+ValueInfo info_of(const SourceValue& value);
 
 /// `sources` says where the model itself lies; `options` adds to it.
 Model load_model(const onnx::ModelProto& proto, DataSources sources, const LoadOptions& options);

@@ -1,6 +1,7 @@
 #include <set>
 
 #include "runtime/onnx/custom.hpp"
+#include "runtime/onnx/export.hpp"
 #include "runtime/onnx/import.hpp"
 #include "runtime/onnx/load.hpp"
 #include "runtime/onnx/model_state.hpp"
@@ -9,14 +10,6 @@
 namespace jumar {
 namespace frontend {
 namespace {
-
-ValueInfo info_of(const SourceValue& value) {
-  ValueInfo info{.name = value.name, .dtype = value.type.dtype, .kind = value.type.kind};
-  if (!value.type.shape) return info;
-  info.shape.emplace();
-  for (const SourceDim& dim : *value.type.shape) info.shape->push_back({dim.size, dim.symbol});
-  return info;
-}
 
 ModelMetadata metadata_of(const onnx::ModelProto& proto) {
   ModelMetadata metadata{.graph_name = proto.graph().name(),
@@ -49,6 +42,18 @@ void describe_interface(Model::State& state) {
   for (const int output : state.graph->outputs) state.outputs.push_back(info_of(state.graph->values[output]));
 }
 
+void collect_kernels(const SourceGraph& graph, std::set<const SourceGraph*>& seen,
+                     std::set<std::shared_ptr<const HostFunction>>& kernels) {
+  if (!seen.insert(&graph).second) return;
+  for (const SourceNode& node : graph.nodes) {
+    const SourceFunction* function = node.op->function.get();
+    const SourceOperator& op = function && !function->body ? *function->stated.op : *node.op;
+    if (op.definition && op.definition->kernel) kernels.insert(op.definition->kernel);
+    if (function && function->body) collect_kernels(*function->body, seen, kernels);
+    for (const auto& [name, body] : op.bodies) collect_kernels(*body, seen, kernels);
+  }
+}
+
 template <class Source>
 Model parse_and_load(const Source& source, DataSources sources, const LoadOptions& options) {
   google::protobuf::Arena arena;
@@ -58,6 +63,14 @@ Model parse_and_load(const Source& source, DataSources sources, const LoadOption
 }
 
 }  // namespace
+
+ValueInfo info_of(const SourceValue& value) {
+  ValueInfo info{.name = value.name, .dtype = value.type.dtype, .kind = value.type.kind};
+  if (!value.type.shape) return info;
+  info.shape.emplace();
+  for (const SourceDim& dim : *value.type.shape) info.shape->push_back({dim.size, dim.symbol});
+  return info;
+}
 
 Model load_model(const onnx::ModelProto& proto, DataSources sources, const LoadOptions& options) {
   sources.memory.insert(options.external_data.begin(), options.external_data.end());
@@ -81,6 +94,23 @@ Model load_model(const onnx::ModelProto& proto, DataSources sources, const LoadO
   state->graph = Importer(environment).import_model(proto.graph(), state->metadata.opsets);
   environment->tensors.seal();
   describe_interface(*state);
+  return Model(std::move(state));
+}
+
+Model import_graph(std::span<const std::byte> bytes, const std::vector<ConstantPtr>& weights,
+                   const LoadOptions& options) {
+  DataSources sources{.memory = {{std::string(kInsideModel), bytes}}};
+  for (const ConstantPtr& constant : weights) sources.constants.emplace(to_hex(constant->key()), constant);
+  return parse_and_load(bytes, std::move(sources), {.operators = options.operators});
+}
+
+Model model_of(std::shared_ptr<const SourceGraph> graph) {
+  auto state = std::make_shared<Model::State>(std::move(graph));
+  describe_interface(*state);
+  std::set<const SourceGraph*> seen;
+  std::set<std::shared_ptr<const HostFunction>> kernels;
+  collect_kernels(*state->graph, seen, kernels);
+  state->host_functions.assign(kernels.begin(), kernels.end());
   return Model(std::move(state));
 }
 

@@ -10,6 +10,7 @@
 
 #include "messages/fail.hpp"
 #include "runtime/onnx/limits.hpp"
+#include "runtime/onnx/write.hpp"
 
 namespace jumar::frontend {
 namespace {
@@ -56,15 +57,9 @@ void expect_shallow(int depth) {
 
 std::string reference_to(int offset, int length) {
   onnx::TensorProto fields;
-  const auto add = [&](const char* key, std::string value) {
-    onnx::StringStringEntryProto& entry = *fields.add_external_data();
-    entry.set_key(key);
-    entry.set_value(std::move(value));
-  };
-  fields.set_data_location(onnx::TensorProto::EXTERNAL);
-  add("location", std::string(kInsideModel));
-  add("offset", std::to_string(offset));
-  add("length", std::to_string(length));
+  set_external_data(fields, "location", std::string(kInsideModel));
+  set_external_data(fields, "offset", std::to_string(offset));
+  set_external_data(fields, "length", std::to_string(length));
   return fields.SerializeAsString();
 }
 

@@ -208,6 +208,12 @@ ConstantPtr TensorReader::read_external(const Range& range, DType dtype, const D
     fail(ErrorCode::InvalidModel, "it needs {} bytes at offset {}, but '{}' has only {}; the file may be truncated",
          bytes, range.offset, range.location, size);
   };
+  if (const auto given = sources_.constants.find(range.location); given != sources_.constants.end()) {
+    const Constant& constant = *given->second;
+    if (constant.dtype() == dtype && constant.shape() == shape) return given->second;
+    fail(ErrorCode::InvalidModel, "it is {}, but its data is {}", describe(dtype, shape),
+         describe(constant.dtype(), constant.shape()));
+  }
   if (const auto memory = sources_.memory.find(range.location); memory != sources_.memory.end()) {
     refuse_lfs_pointer(memory->second, range.location);
     expect_within(std::ssize(memory->second));

@@ -12,6 +12,7 @@ namespace jumar::frontend {
 /// Where a model's external data may lie.
 struct DataSources {
   std::map<std::string, std::span<const std::byte>> memory;  // by location
+  std::map<std::string, ConstantPtr> constants;              // by location, and taken as they are
   std::shared_ptr<const DataFile> model_file;                // null for a model from memory
   std::string folder;                                        // empty if no file may be read
 };

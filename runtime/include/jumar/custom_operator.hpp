@@ -46,7 +46,7 @@ struct CustomOperator {
   /// With `infer`, it fills `outputs`; without, or for strings, it assigns them. The same inputs must give the same
   /// outputs, and several threads may call it at once. An exception fails the request.
   std::function<void(std::span<const Tensor> inputs, const Attributes& attributes, std::span<Tensor> outputs)> run;
-  /// Part of the key of cached plans. Change it when `infer` or `run` changes.
+  /// Lets models and processes share plans, so change it when `infer` or `run` changes. Without it, none is shared.
   std::string version;
 };
 
