@@ -49,6 +49,8 @@ GROUPS = {
         "minilm-optimized": Workload(MODELS / "minilm-optimized", [1]),
         "gpt2": Workload(MODELS / "gpt2", range(1, 32)),
     },
+    # First run after the kernels were tuned.
+    "unseen": models("densenet121", "regnety", "swin-tiny", "mpnet", "smollm2"),
     "patterns": {name: Workload(GRAPHS / name) for name in PATTERNS},
     "memory-bound": {name: Workload(GRAPHS / name) for name in MEMORY_BOUND},
     "sweep-small": {name: Workload(GRAPHS / name) for name in SWEEP if name.endswith("-small")},

@@ -29,6 +29,7 @@ TOKENS = {0: "batch", 1: "sequence"}
 def tokens(repository: str, batch: int, length: int) -> Arrays:
     """The first row is full, and each later row has more padding."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     texts = [" ".join((SENTENCES[row:] + SENTENCES[:row]) * 10) for row in range(batch)]
     rows = [tokenizer(text, truncation=True, max_length=length - 3 * row) for row, text in enumerate(texts)]
     padded = tokenizer.pad(rows, return_tensors="np")
@@ -44,6 +45,22 @@ def minilm_inputs(_: Run) -> Iterator[Arrays]:
 def save_optimized_minilm(path: Path) -> None:
     download(MINILM, "onnx/model.onnx")(path)
     optimize_model(str(path), "bert", num_heads=12, hidden_size=384, opt_level=0).save_model_to_file(str(path))
+
+
+def one_pass(repository: str) -> Recipe:
+    """The hidden states of a whole text, without a cache."""
+
+    def inputs(batch: int, length: int) -> Arrays:
+        return {name: array for name, array in tokens(repository, batch, length).items() if name != "token_type_ids"}
+
+    def call(model: Any, ids: Any, mask: Any) -> Any:
+        return model(input_ids=ids, attention_mask=mask).last_hidden_state
+
+    def save(path: Path) -> None:
+        model = Adapter(transformers.AutoModel.from_pretrained(repository, dtype="float32"), call)
+        dynamo(model, inputs(2, 16), ["last_hidden_state"], dict.fromkeys(inputs(2, 16), TOKENS), path)
+
+    return Recipe(save, lambda _: (inputs(*size) for size in [(1, 128), (2, 19)]))
 
 
 def save_bert(path: Path) -> None:
@@ -119,6 +136,8 @@ RECIPES = {
     "minilm-quantized": Recipe(download(MINILM, "onnx/model_quantized.onnx"), minilm_inputs, atol=0.6),
     "minilm-optimized": Recipe(save_optimized_minilm, minilm_inputs),
     "bert": Recipe(save_bert, lambda _: (tokens(BERT, *size) for size in [(1, 128), (4, 23), (1, 9)])),
+    "mpnet": one_pass("sentence-transformers/all-mpnet-base-v2"),
+    "smollm2": one_pass("HuggingFaceTB/SmolLM2-135M-Instruct"),
     "gpt2": Recipe(save_gpt2, gpt2_inputs),
     "t5": Recipe(save_t5, lambda _: (t5_inputs(*size) for size in [(1, 64, 16), (2, 21, 7), (1, 12, 2)])),
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import timm
+import torch
 import transformers
 from PIL import Image
 from sklearn.datasets import load_sample_images
@@ -37,9 +38,23 @@ def image_model(load: Callable[[], Adapter], outputs: list[str], export: Exporte
     return Recipe(save, lambda _: (photos(*size) for size in sizes))
 
 
-def from_timm(name: str, export: Exporter, side: int = 224) -> Recipe:
+def untrained(name: str) -> Any:
+    """Seeded random weights, with batch statistics from the photographs, so that values keep their scale."""
+    torch.manual_seed(0)
+    model = timm.create_model(name)
+    for norm in model.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.momentum = 1
+            torch.nn.init.uniform_(norm.weight, 0.2, 0.6)
+    with torch.no_grad():
+        model(torch.from_numpy(photos(4, 224, 224)["pixel_values"]))
+    return model
+
+
+def from_timm(name: str, export: Exporter, side: int = 224, trained: bool = True) -> Recipe:
     def load() -> Adapter:
-        return Adapter(timm.create_model(name, pretrained=True), lambda model, pixels: model(pixels))
+        model = timm.create_model(name, pretrained=True) if trained else untrained(name)
+        return Adapter(model, lambda model, pixels: model(pixels))
 
     return image_model(load, ["logits"], export, [(1, side, side), (4, side, side)])
 
@@ -64,6 +79,11 @@ RECIPES = {
     "efficientnet-b0": from_timm("efficientnet_b0.ra_in1k", torchscript),
     "convnext-tiny": from_timm("convnext_tiny.fb_in1k", dynamo),
     "inception-v3": from_timm("inception_v3.tv_in1k", torchscript, side=299),
+    "inception-v4": from_timm("inception_v4.tf_in1k", torchscript, side=299),
+    "hrnet": from_timm("hrnet_w18_small", torchscript, trained=False),
+    "densenet121": from_timm("densenet121.ra_in1k", torchscript),
+    "regnety": from_timm("regnety_008", dynamo, trained=False),
+    "swin-tiny": from_timm("swin_tiny_patch4_window7_224.ms_in1k", torchscript),
     "vit": classifier("google/vit-base-patch16-224", dynamo),
     "dinov2": from_transformers(
         "AutoModel", "facebook/dinov2-small", ["last_hidden_state"], torchscript, [(1, 224, 224), (2, 140, 182)]
