@@ -17,12 +17,13 @@ KernelBody custom_body(const HostCall& call) {
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Type& type = io.output_type(i);
       const Tensor& given = outputs[i];
-      if (given.dtype() != type.dtype || !given.has_data() || (type.sized && given.shape() != evaluate(type.shape))) {
+      const bool typed = type.dtype == DType::Undefined ? given.dtype() != type.dtype : given.dtype() == type.dtype;
+      if (!typed || !given.has_data() || (type.sized && given.shape() != evaluate(type.shape))) {
         fail(ErrorCode::InvalidArgument, "custom operator {} gave {} as output {}, which it declared as {}", call.name,
              given.describe(), i, type.describe());
       }
-      // The function may have handed back an input, which lies in the arena.
-      io.set_output(i, type.boxed() && given.storage().use_count() == 0 ? given.clone() : given);
+      // The function may have handed back an input.
+      io.set_output(i, type.boxed() ? given.clone() : given);
     }
   };
 }

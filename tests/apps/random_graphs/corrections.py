@@ -7,12 +7,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx.reference.op_run import OpRun
 
 
+def every(steps):
+    return tuple(slice(None, None, step) for step in steps)
+
+
 def windows(x, fill, kernel_shape, pads, strides):
     """[N, C, positions..., taps]"""
     rank = len(kernel_shape)
     padded = np.pad(x, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)], constant_values=fill)
     view = sliding_window_view(padded, kernel_shape, range(2, 2 + rank))
-    view = view[:, :, *(slice(None, None, stride) for stride in strides)]
+    view = view[(..., *every(strides), *every([1] * rank))]
     return view.reshape(*view.shape[: 2 + rank], math.prod(kernel_shape))
 
 
@@ -30,7 +34,7 @@ class AveragePool(OpRun):
 class Conv(OpRun):
     def _run(self, x, w, b=None, *, group, pads, strides, dilations, **_):
         spread = [(size - 1) * step + 1 for size, step in zip(w.shape[2:], dilations, strict=True)]
-        taps = np.arange(math.prod(spread)).reshape(spread)[*(slice(None, None, step) for step in dilations)]
+        taps = np.arange(math.prod(spread)).reshape(spread)[every(dilations)]
         columns = windows(x.astype(np.float64), 0, spread, pads, strides)[..., taps.ravel()]
         places = columns.shape[2:-1]
         columns = columns.reshape(len(x), group, w.shape[1], math.prod(places), taps.size)
