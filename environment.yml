@@ -36,7 +36,8 @@ dependencies:
   - pytest
   - tokenizers
   # Checks
-  - clang-tools
+  - clang-tools=22
+  - clang-22
   - ruff
   - mypy
   - shellcheck

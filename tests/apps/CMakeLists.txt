@@ -7,3 +7,7 @@ foreach(file ${files})
   add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -q -rs ${file} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT JUMAR_BUILD=${PROJECT_BINARY_DIR})
 endforeach()
+
+# The tests build these against the installed tree. This target brings them before the warnings and the linter.
+add_library(test_apps_hosts OBJECT host/guest.cpp host/plugin.cpp)
+target_link_libraries(test_apps_hosts PRIVATE jumar)
