@@ -14,6 +14,7 @@ struct CompiledSlice {
   Plan plan;
   Routing routing;
   PlanReport report;
+  bool independent_rows = false;  // runtime/batch/rows.hpp; worked out only for graphs that merge requests
 };
 
 /// A slice in simplified primitives, at the precision that it will run in.

@@ -7,7 +7,7 @@
 
 #include "actors/api/calls.hpp"
 #include "hal/recorder.hpp"
-#include "messages/polynomial.hpp"
+#include "messages/size_symbols.hpp"
 #include "runtime/explain.hpp"
 
 namespace jumar {
@@ -79,33 +79,27 @@ VariantSummary summarize(const GraphSnapshot::Plan& variant, const DeviceTable& 
   return summary;
 }
 
-bool uses_only(const Size& size, const std::set<int>& symbols) {
-  if (size.is_constant()) return true;
-  return std::ranges::all_of(size.polynomial().terms, [&](const Term& term) {
-    return std::ranges::all_of(term.factors, [&](const Atom& atom) {
-      if (atom.kind == Atom::Kind::Dimension || atom.kind == Atom::Kind::Element) return symbols.contains(atom.symbol);
-      return uses_only(atom.left, symbols) && uses_only(atom.right, symbols);
-    });
-  });
-}
-
 /// Whether the variables' values pass all that `signature` asks of them alone.
 bool accepts(const Signature& signature, const std::map<std::string, Value>& by_input) {
-  Signature part{.symbols = signature.symbols};
-  std::vector<Value> values;
-  std::set<int> symbols;
+  std::vector<int64_t> bound(signature.symbols.size());
+  std::set<int> known;
   for (const Signature::Input& input : signature.inputs) {
-    if (!by_input.contains(input.name)) continue;
-    part.inputs.push_back(input);
-    values.push_back(by_input.at(input.name));
-    for (const Shape* sizes : {&input.type.shape, &input.elements}) {
-      for (const Size& size : *sizes) symbols.insert(size.as_symbol().value_or(-1));
+    const auto value = by_input.find(input.name);
+    if (value == by_input.end() || input.filled) continue;
+    const Tensor& tensor = value->second.tensor;
+    if (value->second.kind != input.type.kind) return false;
+    if (input.type.kind != ValueKind::Tensor) continue;
+    if (tensor.dtype() != input.type.dtype || tensor.rank() != input.type.rank()) return false;
+    if (input.pinned && *input.pinned != tensor) return false;
+    for (int axis = 0; axis < tensor.rank(); ++axis) {
+      const std::optional<int> symbol = input.type.shape[axis].as_symbol();
+      if (symbol && known.insert(*symbol).second) bound[*symbol] = tensor.shape()[axis];
+      if (input.type.shape[axis].evaluate(bound) != tensor.shape()[axis]) return false;
     }
   }
-  std::ranges::copy_if(signature.guards, std::back_inserter(part.guards),
-                       [&](const Guard& guard) { return uses_only(guard.expression, symbols); });
-  std::vector<int64_t> bound;
-  return part.match(values, bound);
+  return std::ranges::all_of(signature.guards, [&](const Guard& guard) {
+    return !std::ranges::includes(known, symbols_in(guard.expression)) || guard.holds(bound);
+  });
 }
 
 bool is_stale(GraphPort& port, const GraphSnapshot& snapshot) {

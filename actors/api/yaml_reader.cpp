@@ -11,7 +11,8 @@ constexpr int64_t kMaxNodes = 1 << 21;
 constexpr int kMaxDepth = 64;
 
 [[noreturn]] void fail_at(const YAML::Mark& mark, const std::string& message) {
-  fail(ErrorCode::InvalidArgument, "line {}, column {}: {}", mark.line + 1, mark.column + 1, message);
+  fail(ErrorCode::InvalidArgument, "line {}, column {}: {}", std::max(mark.line, 0) + 1, std::max(mark.column, 0) + 1,
+       message);
 }
 
 /// Aliases can make a short text stand for a huge or endless tree.

@@ -170,6 +170,7 @@ EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Model& m
   writer(slice.plan);
   writer(slice.routing);
   writer(slice.report);
+  writer(slice.independent_rows);
   const Header header{key, writer.bytes.size(), digest_text(writer.bytes)};
   entry.head = std::string(reinterpret_cast<const char*>(&header), sizeof header) + writer.bytes;
   entry.head.resize(aligned(entry.head.size()));
@@ -196,6 +197,7 @@ std::shared_ptr<const CompiledSlice> decode_entry(const std::shared_ptr<void>& f
   reader(slice->plan);
   reader(slice->routing);
   reader(slice->report);
+  reader(slice->independent_rows);
   return slice;
 }
 

@@ -18,13 +18,15 @@ class Placer final : public Actor {
 
   void receive(const Message& message) override {
     switch (message.kind()) {
-      case fb::Body::Place: return place(message.sender, message.cargo<Draft>());
+      case fb::Body::Place:
+        return workers_.empty() ? early_.push_back(message) : place(message.sender, message.cargo<Draft>());
       case fb::Body::SupportChecked:
         return checked(message.body<fb::SupportChecked>().job(), message.cargo<SupportChecks>());
       case fb::Body::WorkersChanged:
         workers_ = *message.cargo<const std::vector<Address>>();
         // A crashed worker's checks never come back. A compilation asks itself what its answers lack.
         for (const auto& [job, pending] : std::exchange(pending_, {})) answer(pending);
+        for (const Message& early : std::exchange(early_, {})) receive(early);
         return;
       case fb::Body::Stop: return quit();
       default: unexpected(message);
@@ -39,7 +41,7 @@ class Placer final : public Actor {
     for (SupportQuestion& question : std::exchange(draft->questions, {})) {
       if (const auto found = known.find(question.key); found != known.end()) {
         draft->answers.insert(*found);
-      } else if (!workers_.empty()) {
+      } else {
         if (asked < workers_.size()) pending.checks.push_back(std::make_shared<SupportChecks>(job.device));
         pending.checks[asked++ % workers_.size()]->questions.push_back(std::move(question));
       }
@@ -70,6 +72,7 @@ class Placer final : public Actor {
   }
 
   std::vector<Address> workers_;
+  std::vector<Message> early_;                // came before the first WorkersChanged
   std::map<int, SupportAnswers> answers_;     // by DeviceSlot::kind
   std::multimap<uint64_t, Pending> pending_;  // by job, which a crash may start twice
 };

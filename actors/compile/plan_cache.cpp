@@ -56,17 +56,6 @@ void write_at(const File& file, const std::string& path, uint64_t offset, std::s
   }
 }
 
-/// Empty if the folder was deleted.
-std::vector<fs::path> list_files(const fs::path& folder) {
-  std::vector<fs::path> files;
-  std::error_code error;
-  for (fs::directory_iterator next(folder, error), end; next != end; next.increment(error)) {
-    if (next->path().filename().native().find(kSuffix) != std::string::npos) files.push_back(next->path());
-  }
-  std::ranges::sort(files);
-  return files;
-}
-
 void create_folder(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
@@ -84,7 +73,7 @@ std::shared_ptr<const CompiledSlice> PlanCache::find(Digest key, std::span<const
                                                      ConstantStore& constants) const {
   key = combine(key, build_);
   std::error_code ignored;  // another process may delete any file at any time
-  for (const fs::path& path : list_files(folder_)) {
+  for (const fs::path& path : files_in(folder_)) {
     if (!path.filename().native().starts_with(to_hex(key)) || path.extension() != kSuffix) continue;
     try {
       const auto [file, size] = map_file(path);
@@ -121,10 +110,20 @@ void PlanCache::store(Digest key, const CompiledSlice& slice, const Model& model
   shrink();
 }
 
+std::vector<fs::path> PlanCache::files_in(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (fs::directory_iterator next(folder, error), end; next != end; next.increment(error)) {
+    if (next->path().filename().native().find(kSuffix) != std::string::npos) files.push_back(next->path());
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
 void PlanCache::shrink() const {
   std::vector<std::pair<fs::file_time_type, fs::path>> files;
   std::error_code error;
-  for (const fs::path& path : list_files(folder_)) files.emplace_back(fs::last_write_time(path, error), path);
+  for (const fs::path& path : files_in(folder_)) files.emplace_back(fs::last_write_time(path, error), path);
   std::ranges::sort(files, std::greater());
   uint64_t total = 0;
   for (const auto& [used, path] : files) {

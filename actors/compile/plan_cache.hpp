@@ -20,6 +20,9 @@ class PlanCache {
   /// Computes the plan's weights, writes them with it, and deletes the oldest files past the size limit.
   void store(Digest key, const CompiledSlice& slice, const Model& model) const;
 
+  /// The cache's files in `folder`, partial ones included, by name.
+  static std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder);
+
  private:
   void shrink() const;
 

@@ -2,7 +2,7 @@
 
 #include "actors/compile/job.hpp"
 #include "actors/core/stage.hpp"
-#include "runtime/onnx/model_state.hpp"
+#include "runtime/batch/rows.hpp"
 
 namespace jumar::actors {
 namespace {
@@ -25,6 +25,8 @@ struct Compilation {
     }
   }
 
+  bool merges() const { return draft->job->definition->options().max_batch > 1 && draft->job->is_root; }
+
   void prepare() const {
     const CompileJob& job = *draft->job;
     draft->options = job.definition->options().compile;
@@ -32,7 +34,8 @@ struct Compilation {
     draft->target = job.device->target();
     draft->target.max_streams = job.max_streams;
     const Region region = job.gear ? job.definition->gear_region(*job.gear) : job.region;
-    if (workshop->cache) draft->cache_key = combine(region.key, digest_of(draft->options, draft->target));
+    if (workshop->cache)
+      draft->cache_key = combine(combine(region.key, {merges()}), digest_of(draft->options, draft->target));
     if (workshop->cache && !job.fresh) {
       const auto cached =
           workshop->cache->find(draft->cache_key, job.inputs, job.definition->model(), workshop->constants);
@@ -45,8 +48,10 @@ struct Compilation {
 
   void finish() const {
     PreparedSlice prepared = *std::exchange(draft->prepared, std::nullopt);
-    const auto slice = std::make_shared<const CompiledSlice>(finish_slice(
+    const bool independent_rows = merges() && has_independent_rows(prepared.traced);
+    const auto slice = std::make_shared<CompiledSlice>(finish_slice(
         std::move(prepared), std::move(draft->answers), draft->options, draft->target, workshop->constants));
+    slice->independent_rows = independent_rows;
     try {
       if (workshop->cache) workshop->cache->store(draft->cache_key, *slice, draft->job->definition->model());
     } catch (...) {

@@ -14,6 +14,7 @@ bool Actor::handle(const Message& message) {
     if (Tap* tap = self_->tap()) tap->observe(*self_, message);
     receive(message);
   } catch (...) {
+    if (self_->tap() && !message.reply) self_->tap()->crashed(*self_, current_error());
     message.reply ? message.reply->refuse(current_error()) : crashed(current_error());
   }
   return running_;

@@ -17,6 +17,8 @@ class Tap {
   virtual void carry(const Address& to, Message message) = 0;
   /// Called before the handler. What it throws counts as the handler's.
   virtual void observe(const Mailbox& receiver, const Message& message) = 0;
+  /// A handler threw, and no host waits for its reply.
+  virtual void crashed(const Mailbox& receiver, const Error& error) = 0;
 };
 
 /// Where an actor's messages go. Those of one sender arrive in order. A stopped actor's are dropped.

@@ -74,6 +74,7 @@ void Stage::call_back(hal::Job job) {
 
 void Stage::close() {
   system_.stop();
+  stopped_ = true;
   if (!in_callback()) return end_threads();
   if (pool_) std::thread([self = shared_from_this()] { self->end_threads(); }).detach();
 }

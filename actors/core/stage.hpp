@@ -53,6 +53,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   /// Once every actor has been told to stop: waits for them and for the callbacks, then ends the threads. A callback
   /// cannot wait for its own thread, so from there this happens in the background.
   void close();
+  bool has_stopped() const { return stopped_; }
 
  private:
   static constexpr int kClosing = -(1 << 30);
@@ -66,6 +67,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   ActorSystem system_;
   std::atomic<uint64_t> ids_ = 0;
   std::atomic<int> visitors_ = 0;
+  std::atomic<bool> stopped_ = false;  // whether every actor has
   std::atomic<std::thread::id> calling_thread_;
 };
 

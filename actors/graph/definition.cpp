@@ -33,6 +33,13 @@ bool has_data(const Value& value) {
   return value.kind == ValueKind::Tensor ? value.tensor.has_data() : std::ranges::all_of(value.items, has_data);
 }
 
+bool communicates(const frontend::SourceGraph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const frontend::SourceNode& node) {
+    return node.op->domain == "jumar" ||
+           std::ranges::any_of(node.op->bodies, [](const auto& body) { return communicates(*body.second); });
+  });
+}
+
 void check_limits(const GraphOptions& options) {
   for (const auto& [name, value] : {std::pair{"max_in_flight", options.max_in_flight},
                                     {"max_queued", options.max_queued},
@@ -64,7 +71,10 @@ Value detach(const Value& value, size_t max_bytes) {
 }
 
 GraphDefinition::GraphDefinition(std::string id, Model model, GraphOptions options)
-    : id_(std::move(id)), model_(std::move(model)), options_(std::move(options)) {
+    : id_(std::move(id)),
+      model_(std::move(model)),
+      options_(std::move(options)),
+      has_collectives_(communicates(*model_.state().graph)) {
   check_limits(options_);
   for (const VariableBinding& binding : options_.variables) {
     const Variable variable{binding.name, index_of(model_.inputs(), binding.input, "input"),
@@ -140,9 +150,7 @@ std::shared_ptr<const Root> GraphDefinition::arrange(Inputs inputs, bool need_da
     const ValueInfo& info = model_.inputs()[input];
     Value& value = values[input];
     if (is_absent(value) && info.has_default) continue;
-    if (info.kind == ValueKind::Optional && value.kind != ValueKind::Optional) {
-      value = Value(ValueKind::Optional, is_absent(value) ? std::vector<Value>{} : std::vector{value});
-    }
+    if (is_absent(value) && info.kind == ValueKind::Optional) value = Value(ValueKind::Optional, {});
     if (is_absent(value))
       fail(ErrorCode::InvalidArgument, "the input '{}' ({}) is missing", info.name, info.describe());
     check(input, value, need_data);

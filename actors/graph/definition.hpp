@@ -39,6 +39,9 @@ class GraphDefinition {
   /// The model's inputs and outputs that callers see.
   const std::vector<int>& inputs() const { return inputs_; }
   const std::vector<int>& outputs() const { return outputs_; }
+  /// Every rank must meet its collectives in one order, and meet each once.
+  bool has_collectives() const { return has_collectives_; }
+  bool orders_requests() const { return has_collectives_ || !variables_.empty(); }
   bool same_model(const GraphDefinition& other) const;
 
   /// Checks `inputs`, and puts them in `values` in the order of the root that it returns, with gaps for variables.
@@ -63,6 +66,7 @@ class GraphDefinition {
   std::string id_;
   Model model_;
   GraphOptions options_;
+  bool has_collectives_;
   std::vector<Variable> variables_;
   std::vector<int> inputs_;
   std::vector<int> outputs_;

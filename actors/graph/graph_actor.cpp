@@ -72,7 +72,7 @@ void GraphActor::receive(const Message& message) {
     default: unexpected(message);
   }
   settle();
-  if (admitted_ == ended_) stop();
+  if (admitted_ == ended_ && requests_.empty()) stop();
 }
 
 void GraphActor::settle() {
@@ -89,10 +89,11 @@ void GraphActor::settle() {
       if (!may_start(credits)) {
         woken_.pop_back();
         credits.queued = false;
-      } else if (Step& step = credits.waiting.front(); step.slice->is_root && later_waiting_ > 0) {
+      } else if (later_waiting_ > 0 && credits.waiting.front().slice->is_root) {
         woken_.pop_back();
         held_back_.push_back(&credits);
       } else {
+        Step& step = merge_front(credits.waiting);
         move(step, granted_);
         step.has_credit = true;
         ++credits.taken;
@@ -181,6 +182,7 @@ void GraphActor::end_if_idle(RequestState& request) {
   RequestPtr owner = std::move(requests_.back());
   requests_.pop_back();
   request.position = SIZE_MAX;
+  if (!request.members.empty()) return split(request);
   ++ended_;
   try {
     if (!request.error) fill_buffers(request, definition_->model());
@@ -211,6 +213,7 @@ GraphSnapshot GraphActor::snapshot() const {
   snapshot.counters.queued = static_cast<int>(requests_.size()) - counters_.in_flight;
   for (const DeviceClient& device : devices_) snapshot.devices.push_back(device.slot);
   for (const auto& slice : table_.slices()) {
+    for (const Credits& credits : slice->credits) snapshot.credits_taken += credits.taken;
     for (const auto& variant : slice->variants) {
       const Visited visited{variant->compiled, variant->compiled->report.hints, variant->device_kind, variant->gear};
       const bool loaded = std::ranges::any_of(variant->residences, [](const auto& home) { return !!home.plan; });
@@ -222,7 +225,10 @@ GraphSnapshot GraphActor::snapshot() const {
 
 void GraphActor::trim() {
   spare_.clear();
-  for (DeviceClient& device : devices_) device.recall(self());
+  for (DeviceClient& device : devices_) {
+    device.recall(self());
+    device.max_streams = 0;
+  }
   for (const auto& slice : table_.slices()) {
     for (const auto& variant : slice->variants) {
       for (const Variant::Residence& home : variant->residences) {
@@ -237,7 +243,9 @@ void GraphActor::drain(const Message& message) {
   cancel_all_ |= message.body<fb::Drain>().cancel();
   if (message.reply) drain_replies_.push_back(message.reply);
   if (!cancel_all_) return;
-  for (const RequestPtr& request : std::vector(requests_)) abort(*request, {ErrorCode::Cancelled, "the session ended"});
+  for (const RequestPtr& request : std::vector(requests_)) {
+    if (request->position != SIZE_MAX) abort(*request, {ErrorCode::Cancelled, "the session ended"});
+  }
 }
 
 void GraphActor::stop() {

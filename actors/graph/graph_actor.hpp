@@ -56,6 +56,10 @@ class GraphActor final : public Actor {
   void device_failed(Step& step, const Error& error, int epoch);
   bool is_current(int device, int epoch);
 
+  // graph_batches.cpp: merging requests.
+  Step& merge_front(Steps& waiting);
+  void split(RequestState& carrier);
+
   uint64_t number_;
   std::shared_ptr<const GraphDefinition> definition_;
   Address session_;
@@ -70,6 +74,7 @@ class GraphActor final : public Actor {
   Steps granted_;  // have a credit, and are next
   Steps asking_;   // have a credit, and wait for a binding or streams
   Steps running_;
+  Steps merged_;  // run as part of another
   Steps spare_;
   uint64_t step_ids_ = 0;
   std::vector<Credits*> woken_;

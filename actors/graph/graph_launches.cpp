@@ -187,7 +187,7 @@ void GraphActor::device_failed(Step& step, const Error& error, int epoch) {
   } else if (error.code() == ErrorCode::DeviceFault) {
     tell(device.slot->actor, Message::of<fb::DeviceFault>(epoch, error));
     is_current(index, epoch + 1);
-    again = request.retries++ < kMaxRetries;
+    again = request.retries++ < kMaxRetries && !definition_->has_collectives();
   }
   if (!again) return abort(request, error);
   ++counters_.retried;

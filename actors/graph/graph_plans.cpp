@@ -65,6 +65,7 @@ void GraphActor::compile(Step& step) {
   for (const Value& input : step.inputs) inputs.push_back(detach(input, kMaxExampleBytes));
   slice.job = std::make_shared<CompileJob>(stage().next_id(), slice.number, self(), definition_, slice.region,
                                            std::move(inputs), step.request->gear, device.slot, device.max_streams);
+  slice.job->is_root = slice.is_root;
   slice.job->fresh = std::ranges::any_of(slice.variants, [](const auto& variant) { return !variant->refused.empty(); });
   tell(session_, Message::of<fb::CompileSlice>(slice.job->id, slice.number).with(slice.job));
 }

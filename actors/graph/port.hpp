@@ -55,7 +55,7 @@ struct GraphPort {
 
  private:
   const std::shared_ptr<const GraphLink>& open_link() const {
-    if (!link_) fail(ErrorCode::NotFound, "the graph '{}' was removed, or its session has ended", id);
+    if (!link_) throw Error(ErrorCode::NotFound, "the graph '" + id + "' was removed, or its session has ended");
     return link_;
   }
 

@@ -27,6 +27,7 @@ std::optional<Error> RequestState::stopped() const {
 }
 
 void RequestState::end() {
+  JUMAR_ASSERT(phase_ == Phase::Running);
   Stage& stage = *port->stage;
   if (deadline != 0) stage.executor().cancel(deadline);
   if (error) {

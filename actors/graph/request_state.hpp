@@ -46,12 +46,14 @@ struct RequestState : std::enable_shared_from_this<RequestState> {
   size_t position = SIZE_MAX;  // among its requests
   int retries = 0;
   int launches = 0;  // under way
+  bool runs_alone = false;
+  std::vector<std::pair<std::shared_ptr<RequestState>, int64_t>> members;  // of a merged request, with their rows
 
   /// Sends it on its way, by the session where it must wait for its turn.
   void start(std::shared_ptr<const GraphLink> link);
   /// Set from start() until end().
   const GraphLink& link() const { return *link_; }
-  bool takes_turns() const { return stream != 0 || (goal == fb::Goal::Run && !link_->definition->variables().empty()); }
+  bool takes_turns() const { return stream != 0 || (goal == fb::Goal::Run && link_->definition->orders_requests()); }
 
   /// Asks the actors to end it with Cancelled or DeadlineExceeded.
   void stop(ErrorCode why);

@@ -21,6 +21,7 @@ struct GraphSnapshot {
   GraphCounters counters;
   int instances = 1;
   int slices = 0;
+  int credits_taken = 0;
   std::vector<Plan> plans;
   DeviceTable devices;
   std::shared_ptr<const GraphDefinition> definition;

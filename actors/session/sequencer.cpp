@@ -69,6 +69,9 @@ void Sequencer::enter(const Address& session, const RequestPtr& request) {
   if (request->stopped()) return forward(session, request);
   std::vector<Turns::Claim> claims;
   if (request->stream != 0) claims.push_back(stream_claim(request->stream));
+  if (request->link().definition->has_collectives()) {
+    claims.push_back({"rank " + std::to_string(request->device.value_or(0))});
+  }
   for (const GraphDefinition::Variable& variable : request->link().definition->variables()) {
     claims.push_back(variable_claim(variable.name, variable.output >= 0));
   }

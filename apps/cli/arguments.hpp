@@ -47,6 +47,10 @@ struct Arguments {
   ToleranceFlags tolerance;
   bool json = false;
 
+  uint64_t seeds = 1;
+  std::string junit_file;
+  bool log = false;
+
   std::string output_folder;
   double seconds = 3;
   int inflight = 1;

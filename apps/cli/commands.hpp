@@ -13,6 +13,7 @@ int bench(const Arguments& arguments);
 int compile(const Arguments& arguments);
 int explain(const Arguments& arguments);
 int diff(const Arguments& arguments);
+int scenario(const Arguments& arguments);
 int devices(const Arguments& arguments);
 
 }  // namespace jumar::cli

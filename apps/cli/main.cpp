@@ -121,6 +121,17 @@ void define_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   add_tolerance_flags(diff_app, arguments.tolerance);
   add_model_flags(diff_app, arguments);
 
+  CLI::App& scenario_app =
+      add("scenario", scenario, "Run scenario files on one thread, with seeded order and faults",
+          "  jumar scenario tests/scenarios/*.yaml --seeds 20\n  jumar scenario lost.yaml --seed 7 --log");
+  scenario_app.add_option("FILE", arguments.paths, "Scenarios, in YAML")->required()->type_name("");
+  scenario_app.add_option("--seed", arguments.session.seed, "The first seed (0)");
+  scenario_app.add_option("--seeds", arguments.seeds, "How many seeds to run (1)")
+      ->check(CLI::Range(1, 1 << 30).description(""));
+  scenario_app.add_option("--junit", arguments.junit_file, "Write a JUnit report")->type_name("FILE");
+  scenario_app.add_flag("--log", arguments.log, "Print every message");
+  add_list(scenario_app, "--plugin", arguments.session.plugins, "LIB", "A shared library of custom operators");
+
   add("devices", devices, "List devices, and say why one is unavailable", "  jumar devices --json");
 }
 

@@ -54,3 +54,11 @@ def test_embeddings(save, tmp_path):
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     result = python(ROOT / "apps/examples/embeddings.py", "--model", tmp_path, "warm bread", "train", "bread")
     assert re.findall(r"(\S+)  (.*)", result.stdout) == [("1.00", "warm bread"), ("0.71", "bread"), ("0.00", "train")]
+
+
+def test_scenarios_page(manual_folder):
+    (manual_folder / "lost.yaml").write_text(code_blocks("scenarios.md", "yaml")[0])
+    program, *arguments = shlex.split(code_blocks("scenarios.md", "text")[0])
+    assert program == "jumar"
+    cli(*arguments, cwd=manual_folder)
+    assert 'failures="0"' in (manual_folder / "report.xml").read_text()
