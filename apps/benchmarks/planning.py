@@ -2,18 +2,17 @@
 
 import argparse
 import json
-import os
 import random
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 
 from case_files import data_set
 from locations import MODELS, ROOT
@@ -114,19 +113,14 @@ def random_model(nodes: int, window: int) -> onnx.ModelProto:
     return onnx.helper.make_model(onnx.helper.make_graph(graph_nodes, "random", [x], [y]))
 
 
-def compile_cost(model: Path, device: Sequence[str]) -> np.typing.NDArray[np.float64]:
-    """Seconds and peak MiB of a process that loads and compiles `model`."""
-    with tempfile.TemporaryDirectory() as cache:
-        start = time.perf_counter()
-        process = subprocess.Popen([JUMAR, "compile", model, "--cache-dir", cache, *device], stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status != 0:
-            sys.exit(f"compiling {model} failed")
-        return np.array([time.perf_counter() - start, usage.ru_maxrss / 1024])
+def first_result(model: Path, device: str) -> NDArray[np.float64]:
+    """The least seconds and peak MiB, of three processes that load, compile and run `model`."""
+    runs = [jumar("bench", str(model), "--device", device, "--seconds", "0.001") for _ in range(3)]
+    return np.array([[run["first_result_ms"] / 1000, run["peak_memory_mib"]] for run in runs]).min(axis=0)
 
 
 def scaling(_: Sequence[str]) -> bool:
-    """Compiles random graphs of 10,000 and 100,000 nodes."""
+    """Time to the first result, and peak memory, on random graphs of 10,000 and 100,000 nodes."""
     print_heading("Graph", "Device", "10,000 nodes", "100,000 nodes", "Time", "Memory")
     linear = True
     for shape, window in [("narrow", 8), ("wide", 1000)]:
@@ -135,7 +129,7 @@ def scaling(_: Sequence[str]) -> bool:
             for file in files:
                 onnx.save(random_model(int(file.stem), window), file)
             for device in ("sim", "sim:910b2"):
-                small, large = (compile_cost(file, ["--device", device]) for file in files)
+                small, large = (first_result(file, device) for file in files)
                 costs = [f"{seconds:.2f} s, {mib:,.0f} MiB" for seconds, mib in (small, large)]
                 print_row(shape, f"`{device}`", *costs, *(f"{ratio:.1f}x" for ratio in large / small))
                 linear &= bool(all(large / small <= 15))

@@ -1,6 +1,7 @@
 #include "runtime/plan/arena.hpp"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <queue>
 #include <ranges>
@@ -94,17 +95,26 @@ Packing first_fit(std::span<const Lifetime> lifetimes, const Conflicts& conflict
   return packing;
 }
 
-/// No one order suits every graph. After the largest first, each round moves those that ended up on top to the front.
-Packing best_packing(std::span<const Lifetime> lifetimes, const Conflicts& conflicts) {
-  constexpr int kRounds = 6;
-  std::vector<int> turns = indices_by(lifetimes.size(), [&](int index) { return -lifetimes[index].bytes; });
-  Packing latest = first_fit(lifetimes, conflicts, turns);
-  Packing best = latest;
-  for (int round = 1; round < kRounds; ++round) {
-    std::ranges::stable_partition(
-        turns, [&](int index) { return latest.offsets[index] + lifetimes[index].bytes == latest.bytes; });
-    latest = first_fit(lifetimes, conflicts, turns);
-    if (latest.bytes < best.bytes) best = latest;
+/// No one order suits every graph, so it tries several until one is close to `peak`. After each, those lifetimes that
+/// ended up on top get their turn first.
+Packing best_packing(std::span<const Lifetime> lifetimes, const Conflicts& conflicts, int64_t peak) {
+  constexpr int kRounds = 4;
+  const auto length = [&](int index) {
+    return lifetimes[index].last_uses.back() - lifetimes[index].first_writes.front();
+  };
+  const std::array<std::function<double(int)>, 3> priorities = {
+      [&](int index) { return lifetimes[index].bytes; }, length,
+      [&](int index) { return static_cast<double>(lifetimes[index].bytes) * length(index); }};
+  Packing best{.bytes = std::numeric_limits<int64_t>::max()};
+  for (const auto& priority : priorities) {
+    std::vector<int> turns = indices_by(lifetimes.size(), [&](int index) { return -priority(index); });
+    for (int round = 0; round < kRounds; ++round) {
+      const Packing latest = first_fit(lifetimes, conflicts, turns);
+      if (latest.bytes < best.bytes) best = latest;
+      if (best.bytes <= peak + peak / 100) return best;
+      std::ranges::stable_partition(
+          turns, [&](int index) { return latest.offsets[index] + lifetimes[index].bytes == latest.bytes; });
+    }
   }
   return best;
 }
@@ -175,10 +185,21 @@ std::vector<ArenaEntry> stack_slots(std::span<const Lifetime> lifetimes, const H
 
 }  // namespace
 
+int64_t peak_of(std::span<const Lifetime> lifetimes, int tasks) {
+  std::vector<int64_t> live(tasks + 1);
+  for (const Lifetime& lifetime : lifetimes) {
+    live[lifetime.first_writes.front()] += lifetime.bytes;
+    live[lifetime.last_uses.back() + 1] -= lifetime.bytes;
+  }
+  std::partial_sum(live.begin(), live.end(), live.begin());
+  return std::ranges::max(live);
+}
+
 std::vector<ArenaEntry> pack_arena(std::span<const Lifetime> lifetimes, const HappensBefore& order, int tasks) {
   if (lifetimes.empty()) return {};
   const std::optional<Conflicts> conflicts = find_conflicts(lifetimes, order, tasks);
-  return conflicts ? entries_of(best_packing(lifetimes, *conflicts), *conflicts) : stack_slots(lifetimes, order);
+  if (!conflicts) return stack_slots(lifetimes, order);
+  return entries_of(best_packing(lifetimes, *conflicts, peak_of(lifetimes, tasks)), *conflicts);
 }
 
 }  // namespace jumar

@@ -17,6 +17,9 @@ struct ArenaEntry {
   std::vector<int> above;
 };
 
+/// The most bytes that are live at once in launch order. No packing is smaller.
+int64_t peak_of(std::span<const Lifetime> lifetimes, int tasks);
+
 /// Packs `lifetimes`, which are sorted by their first write. Of any two that `order` leaves unordered, one is above the
 /// other, directly or not, so they stay apart whatever their sizes become.
 std::vector<ArenaEntry> pack_arena(std::span<const Lifetime> lifetimes, const HappensBefore& order, int tasks);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <queue>
 
+#include "runtime/plan/adjacency.hpp"
+
 namespace jumar {
 namespace {
 
@@ -64,11 +66,14 @@ void sort_unique(std::vector<int>& ids) {
 }
 
 std::vector<int> topological_order(const Predecessors& predecessors) {
-  std::vector<std::vector<int>> successors(predecessors.size());
+  const Adjacency successors(predecessors.size(), [&](auto add) {
+    for (int item = 0; item < std::ssize(predecessors); ++item) {
+      for (const int before : predecessors[item]) add(before, item);
+    }
+  });
   std::vector<size_t> waiting;
   std::priority_queue<int, std::vector<int>, std::greater<>> ready;
   for (int item = 0; item < std::ssize(predecessors); ++item) {
-    for (const int before : predecessors[item]) successors[before].push_back(item);
     waiting.push_back(predecessors[item].size());
     if (waiting.back() == 0) ready.push(item);
   }

@@ -68,7 +68,7 @@ void overlap_collectives(std::span<Task> tasks) {
 bool is_free_to_move(const Task& task) { return label_of(task).empty() && task.options->parallel_group.empty(); }
 
 /// A task on a skip engine joins its neighbours if they agree, and one that follows nothing joins its first successor.
-void tidy_skip_engines(std::span<Task> tasks, std::span<const std::vector<int>> successors, const Engines& engines) {
+void tidy_skip_engines(std::span<Task> tasks, const Adjacency& successors, const Engines& engines) {
   for (size_t id = 0; id < tasks.size(); ++id) {
     Task& task = tasks[id];
     if (!engines[task.engine].skip || !is_free_to_move(task) || successors[id].empty()) continue;
@@ -87,7 +87,7 @@ void tidy_skip_engines(std::span<Task> tasks, std::span<const std::vector<int>> 
 }
 
 /// A task that is alone on its stream, between two that follow each other on another, gains nothing by the hop.
-void remove_hops(std::span<Task> tasks, std::span<const std::vector<int>> successors) {
+void remove_hops(std::span<Task> tasks, const Adjacency& successors) {
   std::vector<int> previous(tasks.size(), kNone);
   std::vector<int> next(tasks.size(), kNone);
   std::vector<int> last(stream_count(tasks), kNone);
@@ -136,7 +136,7 @@ void apply_constraints(std::span<Task> tasks, std::span<const int> proposal, con
   separate_parallel_groups(tasks);
   if (collective_overlap) overlap_collectives(tasks);
   if (stream_count(tasks) == 1) return;
-  const std::vector<std::vector<int>> successors = successors_of(tasks);
+  const Adjacency successors = successors_of(tasks);
   tidy_skip_engines(tasks, successors, engines);
   remove_hops(tasks, successors);
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <queue>
 
+#include "runtime/plan/events.hpp"
 #include "runtime/plan/policies.hpp"
 
 // The policies that go by the graph's shape and its tasks' durations.
@@ -96,9 +97,29 @@ Streams merge_paths(std::span<const Task> tasks, std::span<const int> path_of, i
   return streams;
 }
 
+Streams reuse_ended_streams(std::span<const Task> tasks) {
+  const HappensBefore order(tasks);
+  std::vector<int> last_of_old(order.streams());
+  for (int task = 0; task < std::ssize(tasks); ++task) last_of_old[order.stream(task)] = task;
+  std::vector<int> new_of_old(order.streams(), kNone);
+  std::vector<int> last_of_new;
+  Streams streams;
+  for (int task = 0; task < std::ssize(tasks); ++task) {
+    int& stream = new_of_old[order.stream(task)];
+    if (stream == kNone) {
+      const auto ended = std::ranges::find_if(last_of_new, [&](int last) { return order(last, task); });
+      stream = static_cast<int>(ended - last_of_new.begin());
+      if (ended == last_of_new.end()) last_of_new.emplace_back();
+      last_of_new[stream] = last_of_old[order.stream(task)];
+    }
+    streams.push_back(stream);
+  }
+  return streams;
+}
+
 ListSchedule list_schedule(std::span<const Task> tasks, int limit, double event_us) {
   const int count = static_cast<int>(tasks.size());
-  const std::vector<std::vector<int>> successors = successors_of(tasks);
+  const Adjacency successors = successors_of(tasks);
   std::vector<double> remaining(count);
   std::vector<size_t> waiting(count);
   std::priority_queue<std::pair<double, int>> ready;  // with negated ids, so that ties keep the graph's order

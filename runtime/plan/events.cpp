@@ -11,10 +11,10 @@ namespace {
 constexpr int kJoinCommands = 2;
 
 /// For each task, the indices of the events that it sends.
-std::vector<std::vector<int>> sent_by(size_t tasks, std::span<const EventEdge> events) {
-  std::vector<std::vector<int>> sent(tasks);
-  for (int event = 0; event < std::ssize(events); ++event) sent[events[event].from].push_back(event);
-  return sent;
+Adjacency sent_by(size_t tasks, std::span<const EventEdge> events) {
+  return {tasks, [&](auto add) {
+            for (int event = 0; event < std::ssize(events); ++event) add(events[event].from, event);
+          }};
 }
 
 Synchronisation split_full_queues(std::span<const Task> tasks, const HappensBefore& order, QueueLimits limits,
@@ -118,12 +118,12 @@ int HappensBefore::latest(int task, int stream) const {
 Synchronisation synchronise(std::span<const Task> tasks, const HappensBefore& order, QueueLimits limits,
                             bool notifies) {
   Synchronisation result = split_full_queues(tasks, order, limits, notifies);
-  const std::vector<std::vector<int>> sent = sent_by(tasks.size(), result.events);
+  const Adjacency sent = sent_by(tasks.size(), result.events);
   EventIds ids(order);
   for (int task = 0; task < std::ssize(tasks); ++task) {
     const size_t per_record = notifies ? 1 : sent[task].size();
     for (size_t first = 0; first < sent[task].size(); first += per_record) {
-      const auto events = std::span(sent[task]).subspan(first, per_record);
+      const auto events = sent[task].subspan(first, per_record);
       std::vector<int> waiters;
       for (const int event : events) waiters.push_back(result.events[event].to);
       const int id = ids.take(task, std::move(waiters));
@@ -136,7 +136,7 @@ Synchronisation synchronise(std::span<const Task> tasks, const HappensBefore& or
 
 std::vector<Command> commands_of(std::span<const Task> tasks, const Synchronisation& synchronisation) {
   const std::vector<EventEdge>& events = synchronisation.events;
-  const std::vector<std::vector<int>> sent = sent_by(tasks.size(), events);
+  const Adjacency sent = sent_by(tasks.size(), events);
   std::vector<Command> commands;
   commands.reserve(tasks.size() + 2 * events.size());
   auto wait = events.begin();

@@ -98,8 +98,9 @@ void plan_memory(TaskGraph& graph, const HappensBefore& order, std::span<const i
       if (old[buffer].side != side) continue;
       members.push_back(buffer);
       packed.push_back(std::move(lifetimes[buffer]));
-      // A buffer that is empty at the hints needs a place of its own all the same.
-      packed.back().bytes = hal::footprint(std::max<int64_t>(old[buffer].bytes.evaluate(hints), 1), side);
+      // A buffer that is empty at the hints needs a place of its own all the same. An NPU's padding is left to
+      // binding: with it, two halves would not fit where one whole has been.
+      packed.back().bytes = hal::footprint(std::max<int64_t>(old[buffer].bytes.evaluate(hints), 1), Side::Host);
     }
     const int base = static_cast<int>(buffers.size());
     for (ArenaEntry& entry : pack_arena(packed, order, static_cast<int>(graph.tasks.size()))) {

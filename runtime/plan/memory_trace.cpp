@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
 #include "hal/layout.hpp"
+#include "runtime/plan/arena.hpp"
 #include "runtime/plan/clusters.hpp"
 
 namespace jumar {
@@ -47,15 +47,13 @@ int64_t constant_bytes_of(const Plan& plan) {
   return bytes;
 }
 
-int64_t peak_on(Side side, const Plan& plan, std::span<const MemoryTrace::Buffer> buffers, size_t tasks) {
-  std::vector<int64_t> live(tasks + 1);
-  for (size_t buffer = 0; buffer < buffers.size(); ++buffer) {
-    if (buffers[buffer].first < 0 || plan.buffers[buffer].side != side) continue;
-    live[buffers[buffer].first] += buffers[buffer].bytes;
-    live[buffers[buffer].last + 1] -= buffers[buffer].bytes;
+int64_t peak_on(Side side, const Plan& plan, const MemoryTrace& trace) {
+  std::vector<Lifetime> lifetimes;
+  for (size_t buffer = 0; buffer < trace.buffers.size(); ++buffer) {
+    const auto& [bytes, first, last] = trace.buffers[buffer];
+    if (first >= 0 && plan.buffers[buffer].side == side) lifetimes.push_back({bytes, {first}, {last}});
   }
-  std::partial_sum(live.begin(), live.end(), live.begin());
-  return std::ranges::max(live);
+  return peak_of(lifetimes, static_cast<int>(trace.reuses_after.size()));
 }
 
 }  // namespace
@@ -91,7 +89,7 @@ MemoryTrace trace_memory(const Plan& plan, std::span<const int64_t> symbols) {
   }
   for (const Side side : {Side::Host, Side::Device}) {
     trace.arena_bytes += layout.arena_bytes(side);
-    trace.peak_live_bytes += peak_on(side, plan, trace.buffers, trace.reuses_after.size());
+    trace.peak_live_bytes += peak_on(side, plan, trace);
   }
   std::erase_if(trace.buffers, [](const MemoryTrace::Buffer& buffer) { return buffer.first < 0; });
   return trace;

@@ -121,6 +121,21 @@ class Placer {
     engine_of_[node] = first_taker(node, objection, &reasons);
     if (engine_of_[node] == kUnplaced) return record_failure(node, reasons);
     if (is_fallback(engine_of_[node])) note(node, std::move(reasons));
+    if (engines_[engine_of_[node]].name == "aicpu" && planning_.options.host_fallback) keep_beside_host_inputs(node);
+  }
+
+  /// How much sooner `node` is done on the host than on its engine. The host must take it.
+  double host_gain_us(int node) {
+    const Kernel bound = jumar::bind(kernel_of(graph_, graph_.nodes[node]), planning_.hints());
+    return engines_.cost(engine_of_[node], bound).us - engines_.cost(host_taker(node), bound).us;
+  }
+
+  void keep_beside_host_inputs(int node) {
+    const auto at_hand = [&](ValueId value) { return graph_.values[value].constant || from_host(value); };
+    if (std::ranges::all_of(graph_.nodes[node].inputs, at_hand) && host_taker(node) != kUnplaced &&
+        host_gain_us(node) > 0) {
+      move_to_host(node, "its inputs are on the host, which is faster than the AI CPU");
+    }
   }
 
   int host_taker(int node) {
@@ -157,6 +172,8 @@ class Placer {
     return node;
   }
 
+  bool from_host(ValueId value) { return source_of(value) >= 0 && on_host(source_of(value)); }
+
   bool reassign_shape_arithmetic(int node) {
     const Node& work = graph_.nodes[node];
     if (work.as<Sizes>()) return move_to_host(node, "shape arithmetic");
@@ -164,11 +181,11 @@ class Placer {
       const Type& type = graph_.type(value);
       return !type.boxed() && type.elements().upper_bound() <= kShapeElements;
     };
-    const auto from_host = [&](ValueId value) { return source_of(value) >= 0 && on_host(source_of(value)); };
     const auto at_hand = [&](ValueId value) {
       return is_small(value) && (graph_.values[value].constant || from_host(value));
     };
-    return planning_.options.host_shape_arithmetic && std::ranges::any_of(work.inputs, from_host) &&
+    return planning_.options.host_shape_arithmetic &&
+           std::ranges::any_of(work.inputs, [&](ValueId value) { return from_host(value); }) &&
            std::ranges::all_of(work.inputs, at_hand) && std::ranges::all_of(work.outputs, is_small) &&
            move_to_host(node, "shape arithmetic");
   }
@@ -220,10 +237,7 @@ class Placer {
         const int64_t bytes = graph_.type(value).bytes().evaluate(planning_.hints());
         gain_us += hal::copy_cost(engines_.profile(), Side::Host, Side::Device, bytes).us;
       }
-      for (const int node : island.nodes) {
-        const Kernel bound = jumar::bind(kernel_of(graph_, graph_.nodes[node]), planning_.hints());
-        gain_us += engines_.cost(engine_of_[node], bound).us - engines_.cost(host_taker(node), bound).us;
-      }
+      for (const int node : island.nodes) gain_us += host_gain_us(node);
       if (gain_us <= 0) continue;
       for (const int node : island.nodes) move_to_host(node, "it lies between host nodes, and the copies cost more");
     }

@@ -19,7 +19,7 @@ constexpr int kMaxPolicyStreams = 64;
 constexpr std::array<std::string_view, 5> kPolicyNames = {"auto", "per-engine", "path-cover", "cube-vector", "dynamic"};
 
 /// Simplest first, since a tie goes to the earlier one.
-constexpr std::array<StreamPolicy, 15> kCandidates = {{{Kind::Count, 1},
+constexpr std::array<StreamPolicy, 16> kCandidates = {{{Kind::Count, 1},
                                                        {Kind::ListSchedule, 2},
                                                        {Kind::Count, 2},
                                                        {Kind::CubeVector},
@@ -33,6 +33,7 @@ constexpr std::array<StreamPolicy, 15> kCandidates = {{{Kind::Count, 1},
                                                        {Kind::ListSchedule, 8},
                                                        {Kind::Count, 8},
                                                        {Kind::ListSchedule, 16},
+                                                       {Kind::ReusedPaths},
                                                        {Kind::PathCover}}};
 
 class Assigner {
@@ -46,20 +47,18 @@ class Assigner {
   }
 
   StreamPolicy fastest(const std::vector<Task>& tasks) {
-    std::vector<Task> outline;
-    for (const Task& task : tasks) {
-      outline.push_back(task);
-      outline.back().command = {};
-    }
+    std::vector<Task> in_graph_order = tasks;
+    for (Task& task : in_graph_order) task.command = {};
+    // List schedules all share one order, whatever their number of streams.
+    std::vector<Task> in_list_order = in_graph_order;
     // Peers expect collectives in the model's order, which a list schedule would change.
     const int collective = engines_.find("collective");
     const bool may_reorder = std::ranges::count(tasks, collective, &Task::engine) < 2;
     StreamPolicy best;
     double best_us = std::numeric_limits<double>::infinity();
-    std::vector<Task> trial;
     for (const StreamPolicy& candidate : kCandidates) {
       if (candidate.kind == Kind::ListSchedule && !may_reorder) continue;
-      trial = outline;
+      std::vector<Task>& trial = candidate.kind == Kind::ListSchedule ? in_list_order : in_graph_order;
       apply(candidate, trial);
       const double us = modelled_us(trial);
       if (us >= best_us * (1 - 1e-9)) continue;
@@ -80,10 +79,15 @@ class Assigner {
       case Kind::Dynamic: return dynamic_streams(tasks, engines_, options_.cpu_overlap);
       case Kind::ListSchedule: {
         const ListSchedule schedule = list_schedule(tasks, limit, target_.profile->timing.event_us);
-        reorder(tasks, schedule.order);
+        if (!std::ranges::is_sorted(schedule.order)) reorder(tasks, schedule.order);
         Streams streams;
         for (const int task : schedule.order) streams.push_back(schedule.streams[task]);
         return streams;
+      }
+      case Kind::ReusedPaths: {
+        const Streams paths = propose({Kind::PathCover}, tasks);
+        for (size_t task = 0; task < tasks.size(); ++task) tasks[task].command.stream = paths[task];
+        return reuse_ended_streams(tasks);
       }
       default:
         if (paths_.empty()) paths_ = cover_with_paths(tasks);
@@ -125,6 +129,7 @@ StreamPolicy StreamPolicy::parse(std::string_view text) {
 }
 
 std::string StreamPolicy::name() const {
+  if (kind == Kind::ReusedPaths) return "path cover on reused streams";
   if (kind == Kind::ListSchedule) return "list schedule on " + std::to_string(count);
   return kind == Kind::Count ? std::to_string(count) : std::string(kPolicyNames[static_cast<int>(kind)]);
 }

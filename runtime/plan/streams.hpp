@@ -5,7 +5,7 @@
 namespace jumar {
 
 struct StreamPolicy {
-  enum class Kind : uint8_t { Auto, PerEngine, PathCover, CubeVector, Dynamic, Count, ListSchedule };
+  enum class Kind : uint8_t { Auto, PerEngine, PathCover, CubeVector, Dynamic, Count, ListSchedule, ReusedPaths };
   Kind kind = Kind::Auto;
   int count = 0;  // of streams, for Count and ListSchedule
 

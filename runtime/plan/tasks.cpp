@@ -285,12 +285,12 @@ TaskGraph make_tasks(const PartitionedGraph& graph, const Engines& engines, cons
   return TaskMaker(graph, engines, rules).make();
 }
 
-std::vector<std::vector<int>> successors_of(std::span<const Task> tasks) {
-  std::vector<std::vector<int>> successors(tasks.size());
-  for (int task = 0; task < std::ssize(tasks); ++task) {
-    for (const int before : tasks[task].after) successors[before].push_back(task);
-  }
-  return successors;
+Adjacency successors_of(std::span<const Task> tasks) {
+  return {tasks.size(), [&](auto add) {
+            for (int task = 0; task < std::ssize(tasks); ++task) {
+              for (const int before : tasks[task].after) add(before, task);
+            }
+          }};
 }
 
 void reorder(std::vector<Task>& tasks, std::span<const int> order) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hal/profile.hpp"
+#include "runtime/plan/adjacency.hpp"
 #include "runtime/plan/partition.hpp"
 
 namespace jumar {
@@ -33,7 +34,7 @@ struct TaskGraph {
 TaskGraph make_tasks(const PartitionedGraph& graph, const Engines& engines, const NodeRules& rules);
 
 /// For each task, those that wait for it, ascending.
-std::vector<std::vector<int>> successors_of(std::span<const Task> tasks);
+Adjacency successors_of(std::span<const Task> tasks);
 
 /// Puts `tasks` into `order`, which is topological, and renumbers their edges.
 void reorder(std::vector<Task>& tasks, std::span<const int> order);

@@ -22,11 +22,11 @@ TEST_CASE("exclusion passes a node on, and a pin overrides it") {
   Bench npu;
   npu.options.exclude_engines = {"vector"};
   npu.options.nodes["c"].engine = "vector";
-  npu.options.nodes["a"].engine = "host";
+  npu.options.nodes["d"].engine = "host";
   const Planned plan = npu.plan();
   CHECK(plan.engine("b") == "aicpu");
   CHECK(plan.engine("c") == "vector");
-  CHECK(plan.engine("a") == "host");
+  CHECK(plan.engine("d") == "host");
 }
 
 TEST_CASE("a pin holds for the parts of a node that its engine takes") {
@@ -101,6 +101,14 @@ TEST_CASE("small work between host nodes is not worth its copies") {
   CHECK(plan.engine("between") == "host");
   CHECK_THAT(plan.task("between")["fallback"], ContainsSubstring("copies"));
   CHECK(plan.engine("last") == "vector");
+}
+
+TEST_CASE("AI CPU work stays beside inputs that are on the host") {
+  Bench npu;
+  const char* nodes = "[wide] a = Cast<to = 11>(x) [sin] b = Sin(a) y = Cast<to = 1>(b)";
+  CHECK(npu.plan(nodes).engine("sin") == "aicpu");
+  npu.options.nodes["wide"].engine = "host";
+  CHECK(npu.plan(nodes).engine("sin") == "host");
 }
 
 TEST_CASE("arithmetic on a few elements from the host stays there") {

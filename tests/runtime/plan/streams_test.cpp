@@ -203,6 +203,17 @@ TEST_CASE("a list schedule starts the longest way first, and pays for no event t
   CHECK(list_schedule(dag.tasks, 2, 1000).streams == Streams{0, 0, 0, 0});
 }
 
+TEST_CASE("a stream is reused only once it is sure to have ended") {
+  Dag dag;
+  dag.add_on_stream(0);
+  dag.add_on_stream(1);
+  dag.add_on_stream(0, "AB");
+  dag.add_on_stream(2, "C");
+  dag.add_on_stream(3, "C");
+  dag.add_on_stream(0, "DE");
+  CHECK(reuse_ended_streams(dag.tasks) == Streams{0, 1, 0, 1, 2, 0});
+}
+
 TEST_CASE("a short pool gives fewer streams") {
   Dag dag;
   dag.target.max_streams = 2;

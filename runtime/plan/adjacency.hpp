@@ -1,0 +1,30 @@
+#pragma once
+
+#include <numeric>
+#include <span>
+#include <vector>
+
+namespace jumar {
+
+/// A list of numbers for each item, all in one array.
+class Adjacency {
+ public:
+  /// `for_each_entry(add)` calls `add(item, number)` for every entry, in the lists' order. It runs twice.
+  template <class ForEachEntry>
+  Adjacency(size_t items, ForEachEntry for_each_entry) : starts_(items + 2) {
+    for_each_entry([&](int item, int) { ++starts_[item + 2]; });
+    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+    numbers_.resize(starts_.back());
+    for_each_entry([&](int item, int number) { numbers_[starts_[item + 1]++] = number; });
+  }
+
+  std::span<const int> operator[](size_t item) const {
+    return std::span(numbers_).subspan(starts_[item], starts_[item + 1] - starts_[item]);
+  }
+
+ private:
+  std::vector<int> starts_;
+  std::vector<int> numbers_;
+};
+
+}  // namespace jumar
