@@ -1,5 +1,6 @@
 find_package(Threads REQUIRED)
 find_package(CAF REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
 find_package(flatbuffers CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(Protobuf CONFIG REQUIRED) # before ONNX, which would otherwise find it in module mode

@@ -55,7 +55,9 @@ bool has_fixed_inputs(const Model& model) {
 
 }  // namespace
 
-Session::Session(SessionOptions options) : port_(std::make_shared<actors::SessionPort>(std::move(options))) {}
+Session::Session(SessionOptions options) : Session(std::make_shared<actors::SessionPort>(std::move(options))) {
+  port_->require_devices();
+}
 
 Session& Session::operator=(Session&& other) noexcept {
   const Session old(std::exchange(port_, std::move(other.port_)));
@@ -156,6 +158,8 @@ std::vector<DeviceStatus> Session::devices() const {
   for (const auto& device : port_->devices()) {
     statuses.push_back(std::any_cast<DeviceStatus>(port_->stage().ask(device->actor, Message::of<fb::Inspect>())));
   }
+  if (port_->options().devices.empty() && !port_->options().nodes.empty()) statuses.clear();
+  for (DeviceStatus& remote : port_->remote_devices()) statuses.push_back(std::move(remote));
   return statuses;
 }
 

@@ -2,6 +2,8 @@
 
 #include <fstream>
 
+#include "actors/cluster/caf_link.hpp"
+#include "actors/cluster/endpoint.hpp"
 #include "actors/device/device_actor.hpp"
 #include "actors/session/session_actor.hpp"
 #include "hal/recorder.hpp"
@@ -15,6 +17,9 @@ SessionOptions checked(SessionOptions options) {
   if (options.threads < 0 || options.threads > kMaxThreads) {
     fail(ErrorCode::InvalidArgument, "the option threads must be from 0 to {}, not {}", kMaxThreads, options.threads);
   }
+  if (options.distribute != "replicate" && options.distribute != "pipeline") {
+    fail(ErrorCode::InvalidArgument, "the option distribute must be replicate or pipeline, not '{}'", options.distribute);
+  }
   // A trace is written last, when nobody could be told that it failed.
   if (!options.trace.empty() && !std::ofstream(options.trace)) {
     fail(ErrorCode::InvalidArgument, "cannot write the trace to '{}'", options.trace);
@@ -26,7 +31,7 @@ SessionOptions checked(SessionOptions options) {
 
 }  // namespace
 
-SessionPort::SessionPort(SessionOptions options, Surroundings surroundings, std::shared_ptr<hal::Faults> faults)
+SessionPort::SessionPort(SessionOptions options, Surroundings surroundings, std::shared_ptr<hal::Faults> faults, std::optional<Serving> serving)
     : options_(checked(std::move(options))), stage_(std::make_shared<Stage>(options_, std::move(surroundings))) {
   const auto workshop = std::make_shared<Workshop>();
   try {
@@ -34,6 +39,10 @@ SessionPort::SessionPort(SessionOptions options, Surroundings surroundings, std:
     hal::DeviceOptions shared{.faults = std::move(faults)};
     if (options_.profile || !options_.trace.empty()) shared.recorder = std::make_shared<hal::Recorder>();
     devices_ = open_devices(options_, shared, stage_->executor());
+    if (!stage_->link() && (serving || !options_.nodes.empty())) {
+      std::ranges::for_each(options_.nodes, parse_endpoint);
+      stage_->link() = make_caf_link(stage_->executor(), options_.credentials);
+    }
   } catch (...) {
     stage_->close();
     throw;
@@ -42,7 +51,26 @@ SessionPort::SessionPort(SessionOptions options, Surroundings surroundings, std:
     devices_[index]->actor =
         stage_->spawn("device " + std::to_string(index), make_device_actor(index, devices_[index]));
   }
-  session_ = stage_->spawn("session", make_session_actor(devices_, workshop));
+  if (serving || may_distribute(options_)) {
+    node_ = stage_->spawn("node", make_node_actor(options_, devices_, stage_->link(), serving.value_or(Serving())));
+    if (stage_->link()) stage_->link()->start(node_);
+  }
+  const auto spreads = [options = options_, devices = devices_](const Model& model) { return distributes(options, devices, model); };
+  session_ = stage_->spawn("session", make_session_actor(devices_, workshop, {node_, spreads}));
+  if (node_) stage_->ask(node_, Message::of<fb::Start>().with(std::make_shared<Address>(session_)));
+}
+
+std::vector<DeviceStatus> SessionPort::remote_devices() const {
+  if (options_.nodes.empty()) return {};
+  return std::any_cast<std::vector<DeviceStatus>>(stage_->ask(node_, Message::of<fb::Inspect>()));
+}
+
+void SessionPort::require_devices() const {
+  const std::vector<DeviceStatus> remote = remote_devices();
+  if (remote.empty() || !options_.devices.empty() || std::ranges::any_of(remote, &DeviceStatus::available)) return;
+  std::string reasons;
+  for (const DeviceStatus& device : remote) reasons += "; " + device.node + ": " + device.reason;
+  fail(ErrorCode::Unavailable, "no node can be used{}", reasons);
 }
 
 DeviceTable SessionPort::devices() const {

@@ -2,6 +2,7 @@
 
 #include <jumar/session.hpp>
 
+#include "actors/cluster/node_actor.hpp"
 #include "actors/core/stage.hpp"
 #include "actors/device/device_table.hpp"
 
@@ -12,7 +13,7 @@ class SessionPort {
  public:
   /// `faults` go to every simulated device.
   explicit SessionPort(SessionOptions options, Surroundings surroundings = {},
-                       std::shared_ptr<hal::Faults> faults = {});
+                       std::shared_ptr<hal::Faults> faults = {}, std::optional<Serving> serving = {});
 
   const SessionOptions& options() const { return options_; }
   Stage& stage() const { return *stage_; }
@@ -20,6 +21,12 @@ class SessionPort {
   DeviceTable devices() const;
   std::any ask(Message&& message) const { return stage_->ask(session_, std::move(message)); }
   void tell(Message&& message) const;
+  /// Waits until each node has been tried once.
+  std::vector<DeviceStatus> remote_devices() const;
+  /// Throws if the session has only other nodes' devices, and can reach none.
+  void require_devices() const;
+  /// Of a serving session: waits until its clients have left.
+  void drain() const { stage_->ask(node_, Message::of<fb::Drain>(0, false)); }
   /// Only the first call does anything.
   void finalize();
 
@@ -27,6 +34,7 @@ class SessionPort {
   SessionOptions options_;
   std::shared_ptr<Stage> stage_;
   Address session_;
+  Address node_;  // null where no graph is distributed or hosted
   mutable std::mutex mutex_;
   DeviceTable devices_;
 };

@@ -30,6 +30,15 @@ flatbuffers::Offset<fb::Failure> Message::field(Builder& builder, const std::opt
   return fb::CreateFailureDirect(builder, static_cast<uint8_t>(error->code()), error->what());
 }
 
+Message Message::parse(std::string_view bytes) {
+  Message message;
+  message.large_.assign(bytes.begin(), bytes.end());
+  if (!message.verify() || message.kind() == fb::Body::NONE || message.kind() > fb::Body::MAX) {
+    fail(ErrorCode::InvalidArgument, "it sent a malformed message");
+  }
+  return message;
+}
+
 bool Message::verify() const {
   flatbuffers::Verifier verifier(bytes().data(), bytes().size());
   return fb::VerifyEnvelopeBuffer(verifier);
@@ -45,7 +54,7 @@ std::string Message::describe() const {
 
 std::optional<Error> error_of(const fb::Failure* failure) {
   if (!failure) return std::nullopt;
-  return Error(static_cast<ErrorCode>(failure->code()), failure->text()->str());
+  return Error(std::min(static_cast<ErrorCode>(failure->code()), ErrorCode::Internal), failure->text()->str());
 }
 
 }  // namespace jumar::actors

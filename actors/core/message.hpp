@@ -30,7 +30,8 @@ using ReplyPtr = std::shared_ptr<Reply>;
 /// A FlatBuffer of messages/protocol.fbs, and the one object that travels beside it by reference.
 class Message {
  public:
-  /// `fields` are in the schema's order. A Failure is given as an Error or an optional one.
+  /// `fields` are in the schema's order. A Failure is given as an Error or an optional one, and a list of tables as a
+  /// function that writes it.
   template <class Body, class... Fields>
   static Message of(const Fields&... fields) {
     Scratch scratch;
@@ -38,6 +39,9 @@ class Message {
     const auto body = Body::Traits::Create(builder, field(builder, fields)...);
     return {builder, fb::BodyTraits<Body>::enum_value, body.Union()};
   }
+
+  /// Of bytes from another node. Throws unless they verify.
+  static Message parse(std::string_view bytes);
 
   template <class T>
   Message&& with(std::shared_ptr<T> cargo) && {
@@ -81,13 +85,18 @@ class Message {
   };
   using Builder = flatbuffers::FlatBufferBuilder;
 
-  Message(Builder& builder, fb::Body kind, flatbuffers::Offset<void> body);
+  Message() = default;
+  Message(Builder& builder,  fb::Body kind, flatbuffers::Offset<void> body);
   const fb::Envelope& envelope() const { return *fb::GetEnvelope(bytes().data()); }
 
   template <class T>
     requires std::is_scalar_v<T>
   static T field(Builder&, T value) {
     return value;
+  }
+  template <std::invocable<Builder&> Write>
+  static auto field(Builder& builder, const Write& write) {
+    return write(builder);
   }
   static flatbuffers::Offset<flatbuffers::String> field(Builder& builder, const std::string& text);
   static flatbuffers::Offset<flatbuffers::Vector<int64_t>> field(Builder& builder, const std::vector<int64_t>& values);

@@ -40,7 +40,8 @@ Stage::Stage(const SessionOptions& options, Surroundings surroundings)
       tap_(std::move(surroundings.tap)),
       pool_(surroundings.executor ? nullptr : hal::make_thread_pool(options.threads)),
       executor_(pool_ ? *pool_ : *surroundings.executor),
-      system_(executor_, surroundings.system, surroundings.configure) {}
+      system_(executor_, surroundings.system, surroundings.configure),
+      link_(std::move(surroundings.link)) {}
 
 Address Stage::spawn(std::string name, std::unique_ptr<Actor> actor) {
   return system_.spawn(*this, std::move(actor), std::move(name), tap_);
@@ -75,6 +76,7 @@ void Stage::call_back(hal::Job job) {
 void Stage::close() {
   system_.stop();
   stopped_ = true;
+  link_.reset();
   if (!in_callback()) return end_threads();
   if (pool_) std::thread([self = shared_from_this()] { self->end_threads(); }).detach();
 }

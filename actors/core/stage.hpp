@@ -9,12 +9,15 @@
 
 namespace jumar::actors {
 
+class Link;
+
 /// What a host, a test or a scenario lends to a session. The executor and the system must outlive it.
 struct Surroundings {
   hal::Executor* executor = nullptr;
   caf::actor_system* system = nullptr;
   ActorSystem::Configure configure;
   std::shared_ptr<Tap> tap;
+  std::shared_ptr<Link> link;
 };
 
 /// Where a session's actors run. Handles and futures keep the object alive after close() has ended its threads.
@@ -39,6 +42,8 @@ class Stage : public std::enable_shared_from_this<Stage> {
 
   hal::Executor& executor() const { return executor_; }
   ActorSystem& system() { return system_; }
+  /// To other nodes; null for a session that has none. close() ends it.
+  std::shared_ptr<Link>& link() { return link_; }
   Address spawn(std::string name, std::unique_ptr<Actor> actor);
   /// Counts from 1, for requests, graphs and all else that messages name.
   uint64_t next_id() { return ids_.fetch_add(1, std::memory_order_relaxed) + 1; }
@@ -65,6 +70,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   std::unique_ptr<hal::Executor> pool_;
   hal::Executor& executor_;
   ActorSystem system_;
+  std::shared_ptr<Link> link_;
   std::atomic<uint64_t> ids_ = 0;
   std::atomic<int> visitors_ = 0;
   std::atomic<bool> stopped_ = false;  // whether every actor has

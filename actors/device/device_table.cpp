@@ -47,14 +47,13 @@ void DeviceSlot::reopen(hal::Executor& executor) {
 }
 
 DeviceTable open_devices(const SessionOptions& options, hal::DeviceOptions shared, hal::Executor& executor) {
-  if (options.devices.empty()) fail(ErrorCode::InvalidArgument, "a session needs at least one device");
   shared.memory_limit = options.device_memory;
   shared.strict = options.strict;
   shared.seed = options.seed;
   shared.expand = expand_for_host;
   shared.fabric = hal::make_fabric();
   DeviceTable devices;
-  for (const std::string& name : expand_names(options.devices)) {
+  for (const std::string& name : expand_names(options.devices.empty() ? std::vector<std::string>{"sim"} : options.devices)) {
     shared.name = name;
     shared.rank = static_cast<int>(devices.size());
     const auto slot = devices.emplace_back(std::make_shared<DeviceSlot>(shared, executor, options.extensions));

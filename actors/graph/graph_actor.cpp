@@ -3,6 +3,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "actors/cluster/errand.hpp"
+
 namespace jumar::actors {
 namespace {
 
@@ -36,10 +38,11 @@ void fill_buffers(RequestState& request, const Model& model) {
 }  // namespace
 
 GraphActor::GraphActor(uint64_t number, std::shared_ptr<const GraphDefinition> definition, Address session,
-                       const DeviceTable& devices)
+                       const DeviceTable& devices, Address node)
     : number_(number),
       definition_(std::move(definition)),
       session_(std::move(session)),
+      node_(std::move(node)),
       devices_(devices.begin(), devices.end()),
       table_(definition_->options(), static_cast<int>(devices.size())) {}
 
@@ -52,6 +55,7 @@ void GraphActor::receive(const Message& message) {
         abort(*request, *request->stopped());
       }
       break;
+    case fb::Body::Dispatched: came_back(*message.cargo<Errand>()); break;
     case fb::Body::SliceCompiled: compiled(message); break;
     case fb::Body::Loaded: loaded(message); break;
     case fb::Body::Leased: leased(message); break;
@@ -115,6 +119,7 @@ void GraphActor::accept(RequestPtr pointer) {
   if (request.error) return end_if_idle(request);
 
   if (request.goal == fb::Goal::Run) counters_.input_bytes += bytes_of(request.inputs);
+  if (node_ && request.goal != fb::Goal::Compile && !request.keep_trail) return send_out(request);
   request.outputs.resize(definition_->model().outputs().size());
   Step& step = add_step(request, request.root->region, true);
   step.inputs.swap(request.inputs);
@@ -168,6 +173,7 @@ void GraphActor::retire(Step& step) {
 /// The request ends once its launches have let go of its buffers.
 void GraphActor::abort(RequestState& request, const Error& error) {
   if (!request.error) request.error = error;
+  if (request.errand) return tell(node_, Message::of<fb::Cancel>(request.id).with(request.errand));
   for (Step* next = request.steps; next;) {
     Step& step = *std::exchange(next, next->sibling);
     step.list == &running_ ? step.flight->launch.cancel() : retire(step);
@@ -254,6 +260,7 @@ void GraphActor::stop() {
   }
   table_.clear();
   for (const DeviceClient& device : devices_) tell(device.slot->actor, Message::of<fb::Leave>());
+  if (node_) tell(node_, Message::of<fb::Drained>(number_));
   tell(session_, Message::of<fb::Drained>(number_));
   for (const ReplyPtr& reply : drain_replies_) reply->give();
   quit();

@@ -13,8 +13,9 @@ namespace jumar::actors {
 /// Handlers only move steps between lists. settle() then advances all that can move, so nothing recurses.
 class GraphActor final : public Actor {
  public:
+  /// With a `node`, requests go there in place of `devices`.
   GraphActor(uint64_t number, std::shared_ptr<const GraphDefinition> definition, Address session,
-             const DeviceTable& devices);
+             const DeviceTable& devices, Address node);
 
  private:
   // graph_actor.cpp: requests and steps.
@@ -32,6 +33,10 @@ class GraphActor final : public Actor {
   void trim();
   void drain(const Message& message);
   void stop();
+
+  // graph_errands.cpp: requests that run on the cluster.
+  void send_out(RequestState& request);
+  void came_back(Errand& errand);
 
   // graph_plans.cpp: from a step's inputs to a loaded plan.
   void route(Step& step);
@@ -63,6 +68,7 @@ class GraphActor final : public Actor {
   uint64_t number_;
   std::shared_ptr<const GraphDefinition> definition_;
   Address session_;
+  Address node_;
   std::vector<DeviceClient> devices_;
   SliceTable table_;
   int instances_ = 1;

@@ -9,8 +9,8 @@ namespace {
 
 class SessionActor final : public Actor {
  public:
-  SessionActor(DeviceTable devices, std::shared_ptr<Workshop> workshop)
-      : devices_(std::move(devices)), workshop_(std::move(workshop)) {}
+  SessionActor(DeviceTable devices, std::shared_ptr<Workshop> workshop, Cluster cluster)
+      : devices_(std::move(devices)), workshop_(std::move(workshop)), cluster_(std::move(cluster)) {}
 
  private:
   /// A graph actor that has not stopped yet.
@@ -35,7 +35,7 @@ class SessionActor final : public Actor {
         if (!compilers_) compilers_.emplace(stage(), self(), workshop_);
         return compilers_->receive(message);
       case fb::Body::AddGraph:
-        return message.reply->give(add(message.body<fb::AddGraph>().staged(), message.cargo<const GraphDefinition>()));
+        return message.reply->give(add(message.body<fb::AddGraph>().staged(), message.cargo<const GraphDefinition>(), message.sender));
       case fb::Body::FindGraph: return message.reply->give(find(message.body<fb::FindGraph>().id()->str()).port);
       case fb::Body::ListGraphs: return message.reply->give(ports());
       case fb::Body::ReplaceGraph: return replace(message.body<fb::ReplaceGraph>(), message.reply);
@@ -47,7 +47,7 @@ class SessionActor final : public Actor {
     if (closing_ && graphs_.empty()) stop();
   }
 
-  Added add(bool staged, const std::shared_ptr<const GraphDefinition>& definition) {
+  Added add(bool staged, const std::shared_ptr<const GraphDefinition>& definition, const Address& sender) {
     if (closing_) fail(ErrorCode::NotFound, "the session has ended");
     const std::string& id = definition->id();
     if (!staged && ids_.contains(id)) {
@@ -59,8 +59,10 @@ class SessionActor final : public Actor {
       return {entry.port, entry.link->number, false};
     }
     const uint64_t number = stage().next_id();
+    // The node actor adds the stages that it hosts, and those run here.
+    const Address node = cluster_.node && sender != cluster_.node && cluster_.distributes(definition->model()) ? cluster_.node : nullptr;
     const Address graph =
-        stage().spawn("graph " + id, std::make_unique<GraphActor>(number, definition, self(), devices_));
+        stage().spawn("graph " + id, std::make_unique<GraphActor>(number, definition, self(), devices_, node));
     const auto link = std::make_shared<const GraphLink>(number, definition, graph, self());
     const auto port = std::make_shared<GraphPort>(id, stage().shared_from_this(), link);
     graphs_[number] = {link, port};
@@ -118,12 +120,14 @@ class SessionActor final : public Actor {
 
   void stop() {
     if (compilers_) compilers_->stop();
+    if (cluster_.node) tell(cluster_.node, Message::of<fb::Stop>());
     for (const auto& device : devices_) tell(device->actor, Message::of<fb::Stop>());
     quit();
   }
 
   DeviceTable devices_;
   std::shared_ptr<Workshop> workshop_;
+  Cluster cluster_;
   std::optional<CompilePool> compilers_;
   Sequencer sequencer_;
   std::map<uint64_t, Entry> graphs_;
@@ -133,8 +137,8 @@ class SessionActor final : public Actor {
 
 }  // namespace
 
-std::unique_ptr<Actor> make_session_actor(DeviceTable devices, std::shared_ptr<Workshop> workshop) {
-  return std::make_unique<SessionActor>(std::move(devices), std::move(workshop));
+std::unique_ptr<Actor> make_session_actor(DeviceTable devices, std::shared_ptr<Workshop> workshop, Cluster cluster) {
+  return std::make_unique<SessionActor>(std::move(devices), std::move(workshop), std::move(cluster));
 }
 
 }  // namespace jumar::actors

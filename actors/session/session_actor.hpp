@@ -15,8 +15,14 @@ struct Added {
   bool is_new = true;  // false for one more instance
 };
 
+/// The node actor, if there is one, and which models' requests go through it.
+struct Cluster {
+  Address node;
+  std::function<bool(const Model&)> distributes;
+};
+
 /// Owns the graph table and the variables, orders the requests that share a variable or a host's stream, supervises the
 /// compile workers, and stops all other actors at Shutdown.
-std::unique_ptr<Actor> make_session_actor(DeviceTable devices, std::shared_ptr<Workshop> workshop);
+std::unique_ptr<Actor> make_session_actor(DeviceTable devices, std::shared_ptr<Workshop> workshop, Cluster cluster);
 
 }  // namespace jumar::actors

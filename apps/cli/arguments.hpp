@@ -12,6 +12,9 @@ struct SessionFlags {
   std::string options_file;
   std::vector<std::string> settings;  // KEY=VALUE
   std::vector<std::string> devices;
+  std::vector<std::string> nodes;
+  std::optional<std::string> distribute;
+  std::optional<std::string> credentials;
   std::optional<uint64_t> device_memory;
   std::optional<int> threads;
   std::optional<std::string> precision;
@@ -51,6 +54,8 @@ struct Arguments {
   std::string junit_file;
   bool log = false;
 
+  std::string listen;
+  std::string advertise;
   std::string output_folder;
   double seconds = 3;
   int inflight = 1;

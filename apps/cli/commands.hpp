@@ -6,6 +6,8 @@
 
 namespace jumar::cli {
 
+int node(const Arguments& arguments);
+int credentials(const Arguments& arguments);
 int demo(const Arguments& arguments);
 int run(const Arguments& arguments);
 int check(const Arguments& arguments);

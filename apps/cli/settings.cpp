@@ -30,6 +30,9 @@ SessionOptions session_options(const SessionFlags& flags, SessionOptions default
   apply_settings(flags.settings, options);
 
   if (!flags.devices.empty()) options.devices = flags.devices;
+  if (!flags.nodes.empty()) options.nodes = flags.nodes;
+  options.distribute = flags.distribute.value_or(options.distribute);
+  options.credentials = flags.credentials.value_or(options.credentials);
   options.device_memory = flags.device_memory.value_or(options.device_memory);
   options.threads = flags.threads.value_or(options.threads);
   options.strict |= flags.strict;
@@ -37,7 +40,9 @@ SessionOptions session_options(const SessionFlags& flags, SessionOptions default
   options.cache_dir = flags.cache_dir.value_or(options.cache_dir);
   options.trace = flags.trace.value_or(options.trace);
   options.graph.max_batch = flags.max_batch.value_or(options.graph.max_batch);
-  if (flags.verbose) options.log = [](LogLevel, std::string_view line) { note(line); };
+  options.log = [verbose = flags.verbose](LogLevel level, std::string_view line) {
+ if (verbose || level == LogLevel::Warning) note(line);
+};
 
   CompileOptions& compile = options.graph.compile;
   compile.precision = flags.precision.value_or(compile.precision);

@@ -4,6 +4,7 @@
 #include <boost/pending/disjoint_sets.hpp>
 
 #include "messages/fail.hpp"
+#include "runtime/slice/reads.hpp"
 #include "runtime/slice/region.hpp"
 
 namespace jumar {
@@ -11,18 +12,6 @@ namespace {
 
 using frontend::kAbsent;
 using frontend::SourceNode;
-
-template <class Node, class Visit>
-void for_each_read(Node& node, Visit visit) {
-  for (auto& input : node.inputs) {
-    if (input != kAbsent) visit(input);
-  }
-  for (auto& [body, captures] : node.captures) {
-    for (auto& capture : captures) {
-      if (capture != kAbsent) visit(capture);
-    }
-  }
-}
 
 ConstantPtr constant_of(Var x) {
   const ConstantPtr& source = x.constant();
@@ -71,7 +60,7 @@ class Cutter {
   void add_node(Group& group, const Tracer::Deferred& deferred) {
     SourceNode node = deferred.node;
     for_each_read(node, [&](int& value) { value = localize(group, value); });
-    for (int& value : node.outputs) value = value == kAbsent ? kAbsent : localize(group, value);
+    for_each_write(node, [&](int& value) { value = localize(group, value); });
     group.graph.nodes.push_back(std::move(node));
     if (group.continuation.reason.empty()) group.continuation.reason = deferred.reason;
   }

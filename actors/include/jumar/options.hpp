@@ -48,8 +48,16 @@ struct GraphOptions {
 enum class LogLevel { Debug, Info, Warning };
 
 struct SessionOptions {
-  /// "sim", "sim:910b2", "sim:310p3", "ascend", "ascend:N" or "ascend:all".
-  std::vector<std::string> devices = {"sim"};
+  /// "sim", "sim:910b2", "sim:310p3", "ascend", "ascend:N" or "ascend:all". None means "sim"; with `nodes`, it means that
+  /// requests run only there.
+  std::vector<std::string> devices;
+  /// HOST:PORT of each `jumar node` whose devices to use.
+  std::vector<std::string> nodes;
+  /// "replicate" runs each request on one device. "pipeline" cuts each model into a stage per device, as also happens
+  /// to one that fits no device.
+  std::string distribute = "replicate";
+  /// The folder with this process's certificate. Empty is $JUMAR_CREDENTIALS, or else ~/.config/jumar/credentials.
+  std::string credentials;
   /// Threads that run actors and kernels, a blocked caller's among them. 0 follows CPU affinity and cgroup quota.
   int threads = 0;
   /// Bytes per device. 0 takes the device's own size.

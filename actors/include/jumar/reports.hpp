@@ -20,6 +20,9 @@ struct DeviceStatus {
   int loaded_plans = 0;
   int leased_streams = 0;
   int resets = 0;
+  // Of another node's:
+  std::string node;  // its address
+  int requests = 0;  // in flight, from all clients
 };
 
 /// Request latencies, in four buckets per doubling.
