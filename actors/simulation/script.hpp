@@ -53,6 +53,7 @@ struct Arguments {
   std::vector<std::string> says;             // parts of the error's message
   TensorLiteral value;
   std::string node;
+  std::string peer;
   int skip = 0;
   int times = 1;
   std::map<std::string, Range> counts;

@@ -122,7 +122,8 @@ class Player {
       case Verb::ClearFaults: return simulation_.clear_faults();
       case Verb::Expect: return expect(step);
       case Verb::Fault:
-        return simulation_.inject({step.fault, step.arguments.node, step.arguments.skip, step.arguments.times});
+        return simulation_.inject(
+            {step.fault, step.arguments.node, step.arguments.skip, step.arguments.times, step.arguments.peer});
       case Verb::Jobs:
         for (auto left = simulation_.random(std::max(step.jobs, 0) + uint64_t{1}); left > 0 && simulation_.step();)
           --left;

@@ -42,16 +42,16 @@ constexpr std::array kVerbs = std::to_array<VerbSyntax>({
     {"jobs", Verb::Jobs, true, ""},
     {"settle", Verb::Settle, false, ""},
     {"advance", Verb::Advance, true, ""},
-    {"fault", Verb::Fault, true, "node, skip, times"},
+    {"fault", Verb::Fault, true, "node, peer, skip, times"},
     {"withhold", Verb::Withhold, true, ""},
     {"clear_faults", Verb::ClearFaults, false, ""},
     {"expect", Verb::Expect, true, "counts, variables, rtol, atol, pending, ended, messages, never"},
 });
 
 /// In the order of Fault::Kind.
-const std::vector<std::string> kFaultNames{"kernel_fails",  "kernel_hangs", "device_lost",    "no_memory",
-                                           "no_streams",    "no_events",    "worker_crashes", "worker_stalls",
-                                           "slow_consumer", "cache_damaged"};
+const std::vector<std::string> kFaultNames{
+    "kernel_fails",  "kernel_hangs",  "device_lost",   "no_memory",    "no_streams",   "no_events",    "worker_crashes",
+    "worker_stalls", "slow_consumer", "cache_damaged", "node_crashes", "node_freezes", "node_cut_off", "node_drains"};
 
 size_t choose(const YAML::Node& node, const std::vector<std::string>& names, const char* what) {
   const auto found = std::ranges::find(names, yaml::scalar(node));

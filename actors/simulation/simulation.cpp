@@ -7,6 +7,7 @@
 #include "actors/api/calls.hpp"
 #include "actors/api/session_port.hpp"
 #include "actors/compile/plan_cache.hpp"
+#include "actors/simulation/cluster.hpp"
 #include "actors/simulation/switchboard.hpp"
 #include "hal/seeded_executor.hpp"
 #include "hal/sim/faults.hpp"
@@ -16,6 +17,8 @@ namespace {
 
 /// One call that needs more jobs is taken to be endless.
 constexpr int64_t kMaxJobs = 2'000'000;
+
+constexpr int64_t kMaxTimers = 20'000;
 
 [[noreturn]] void fail_endless() {
   fail(ErrorCode::Internal, "the work had not ended after {} jobs; is a Loop endless?", kMaxJobs);
@@ -90,14 +93,16 @@ SessionOptions simulated(SessionOptions options, uint64_t seed) {
 struct Simulation::State {
   State(uint64_t seed, SessionOptions options)
       : executor(seed),
+        cluster(executor.seeded, simulated(options, seed), faults),
         switchboard(std::make_shared<actors::Switchboard>(executor, [this] { clear_faults(), ended = true; })),
-        session(std::make_shared<actors::SessionPort>(simulated(std::move(options), seed),
-                                                      actors::Surroundings{.executor = &executor, .tap = switchboard},
-                                                      faults)),
+        session(std::make_shared<actors::SessionPort>(
+            simulated(std::move(options), seed),
+            actors::Surroundings{.executor = &executor, .tap = switchboard, .link = cluster.client_link()}, faults)),
         devices(session.port()->devices()) {}
 
-  void clear_faults() {
+  void clear_faults(bool restart_nodes = false) {
     faults->clear();
+    cluster.clear_faults(restart_nodes);
     switchboard->clear_faults();
     executor.hold_callbacks(false);
   }
@@ -137,6 +142,7 @@ struct Simulation::State {
 
   SimulatedExecutor executor;
   std::shared_ptr<hal::Faults> faults = std::make_shared<hal::Faults>();
+  actors::SimulatedCluster cluster;
   std::shared_ptr<actors::Switchboard> switchboard;
   bool ended = false;
   int struck = 0;
@@ -164,7 +170,10 @@ void Simulation::settle() { state_->settle(); }
 std::chrono::nanoseconds Simulation::now() const { return state_->executor.now(); }
 uint64_t Simulation::random(uint64_t bound) { return state_->executor.seeded.random(std::max<uint64_t>(bound, 1)); }
 void Simulation::withhold(const std::string& message_kind) { state_->switchboard->withhold(message_kind); }
-void Simulation::clear_faults() { state_->clear_faults(); }
+void Simulation::clear_faults() { state_->clear_faults(!state_->ended); }
+Simulation::Traffic Simulation::traffic() const {
+  return {state_->cluster.network().frames(), state_->cluster.network().bytes()};
+}
 const std::vector<std::string>& Simulation::log() const { return state_->switchboard->log(); }
 int Simulation::faults_struck() const {
   return state_->struck + state_->faults->struck() + state_->switchboard->struck();
@@ -195,6 +204,10 @@ void Simulation::inject(const Fault& fault) {
     case Fault::Kind::WorkerCrashes:
     case Fault::Kind::WorkerStalls: return state_->switchboard->inject(fault);
     case Fault::Kind::SlowConsumer: return state_->executor.hold_callbacks(!state_->ended);
+    case Fault::Kind::NodeCrashes:
+    case Fault::Kind::NodeFreezes:
+    case Fault::Kind::NodeCutOff:
+    case Fault::Kind::NodeDrains: ++state_->struck; return state_->cluster.inject(fault);
     case Fault::Kind::CacheDamaged:
       state_->struck += damage_cache(session().port()->options().cache_dir, state_->executor.seeded);
   }
@@ -203,13 +216,14 @@ void Simulation::inject(const Fault& fault) {
 void Simulation::finish() {
   clear_faults();
   settle();
-  // Only a deadline may still end a request.
-  while (!state_->switchboard->violations().empty() && step()) settle();
+  // Only a deadline, or a node's timers, may still end a request. Those never run out.
+  for (int64_t timers = 0; timers < kMaxTimers && !state_->switchboard->violations().empty() && step(); ++timers)
+    settle();
   state_->check();
   if (!state_->ended) state_->check(state_->find_leaks());
   session().finalize();
   settle();
-  state_->check();
+  state_->check(state_->cluster.finish());
 }
 
 uint64_t Simulation::bytes_in_use() const {

@@ -21,15 +21,22 @@ struct Fault {
     WorkerStalls,   // a compile worker holds its job until the faults are cleared
     SlowConsumer,   // no callback runs until the faults are cleared
     CacheDamaged,   // at once: each file in SessionOptions::cache_dir loses its end, or has a byte changed
+    // The rest strike the cluster's node `node` at once. Clearing the faults brings it back.
+    NodeCrashes,
+    NodeFreezes,
+    NodeCutOff,  // from `peer`, which may be "client"; or else from all
+    NodeDrains,  // as on SIGTERM; the call returns when the node has left
   };
   Kind kind = Kind::KernelFails;
   std::string node;  // for the first three: only kernels that work for this ONNX node
   int skip = 0;      // occasions to let pass first
   int times = 1;     // -1 until cleared
+  std::string peer;
 };
 
 /// A session whose actors, kernels, compilations and callbacks all run on the calling thread, against a virtual clock.
-/// The seed decides their order, so one seed replays a whole run. Simulated devices are strict.
+/// The seed decides their order, so one seed replays a whole run. Simulated devices are strict. Each name in
+/// SessionOptions::nodes becomes a simulated node with one device.
 ///
 /// Work advances only inside the calls below and the session's blocking calls. One that could never return throws.
 class JUMAR_API Simulation {
@@ -58,6 +65,13 @@ class JUMAR_API Simulation {
 
   /// One line per message, in the order handled: "12.500us graph g -> device 0: Lease { step: 1, streams: 2 }".
   const std::vector<std::string>& log() const;
+
+  struct Traffic {
+    uint64_t frames = 0;  // heartbeats apart
+    uint64_t bytes = 0;
+  };
+  /// Between nodes, so far.
+  Traffic traffic() const;
 
   /// Clears the faults, lets all work end and finalizes the session. Throws ErrorCode::Internal if a request never
   /// ended or ended twice, a message was malformed, an actor crashed, or a credit, stream or plan was not given back.
