@@ -17,7 +17,8 @@ std::shared_ptr<actors::SessionPort> serving_port(const ServeOptions& options, S
 }  // namespace
 
 Server::Server(const ServeOptions& options, SessionOptions session)
-    : session_(serving_port(options, std::move(session))), address_(session_.port()->stage().link()->listen(options.listen)) {}
+    : session_(serving_port(options, std::move(session))),
+      address_(session_.port()->stage().link()->listen(options.listen)) {}
 
 void Server::drain() { session_.port()->drain(); }
 

@@ -18,7 +18,8 @@ SessionOptions checked(SessionOptions options) {
     fail(ErrorCode::InvalidArgument, "the option threads must be from 0 to {}, not {}", kMaxThreads, options.threads);
   }
   if (options.distribute != "replicate" && options.distribute != "pipeline") {
-    fail(ErrorCode::InvalidArgument, "the option distribute must be replicate or pipeline, not '{}'", options.distribute);
+    fail(ErrorCode::InvalidArgument, "the option distribute must be replicate or pipeline, not '{}'",
+         options.distribute);
   }
   // A trace is written last, when nobody could be told that it failed.
   if (!options.trace.empty() && !std::ofstream(options.trace)) {
@@ -31,7 +32,8 @@ SessionOptions checked(SessionOptions options) {
 
 }  // namespace
 
-SessionPort::SessionPort(SessionOptions options, Surroundings surroundings, std::shared_ptr<hal::Faults> faults, std::optional<Serving> serving)
+SessionPort::SessionPort(SessionOptions options, Surroundings surroundings, std::shared_ptr<hal::Faults> faults,
+                         std::optional<Serving> serving)
     : options_(checked(std::move(options))), stage_(std::make_shared<Stage>(options_, std::move(surroundings))) {
   const auto workshop = std::make_shared<Workshop>();
   try {
@@ -55,7 +57,9 @@ SessionPort::SessionPort(SessionOptions options, Surroundings surroundings, std:
     node_ = stage_->spawn("node", make_node_actor(options_, devices_, stage_->link(), serving.value_or(Serving())));
     if (stage_->link()) stage_->link()->start(node_);
   }
-  const auto spreads = [options = options_, devices = devices_](const Model& model) { return distributes(options, devices, model); };
+  const auto spreads = [options = options_, devices = devices_](const Model& model) {
+    return distributes(options, devices, model);
+  };
   session_ = stage_->spawn("session", make_session_actor(devices_, workshop, {node_, spreads}));
   if (node_) stage_->ask(node_, Message::of<fb::Start>().with(std::make_shared<Address>(session_)));
 }

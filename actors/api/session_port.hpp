@@ -12,8 +12,8 @@ namespace jumar::actors {
 class SessionPort {
  public:
   /// `faults` go to every simulated device.
-  explicit SessionPort(SessionOptions options, Surroundings surroundings = {},
-                       std::shared_ptr<hal::Faults> faults = {}, std::optional<Serving> serving = {});
+  explicit SessionPort(SessionOptions options, Surroundings surroundings = {}, std::shared_ptr<hal::Faults> faults = {},
+                       std::optional<Serving> serving = {});
 
   const SessionOptions& options() const { return options_; }
   Stage& stage() const { return *stage_; }

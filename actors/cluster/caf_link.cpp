@@ -185,7 +185,9 @@ class CafLink final : public Link {
     dials_.add();
     executor_.post_slow([=, this] {
       try {
-        on_wire([=, scribe = dial_tls(network_.system(), address, abandoned_)](Wire& wire) { wire.adopt(connection, scribe); });
+        on_wire([=, scribe = dial_tls(network_.system(), address, abandoned_)](Wire& wire) {
+          wire.adopt(connection, scribe);
+        });
       } catch (...) {
         on_wire([=, error = current_error()](Wire& wire) { wire.lose(connection, error.what()); });
       }

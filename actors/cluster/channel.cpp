@@ -26,7 +26,8 @@ void require(bool holds, const char* what) {
 }
 
 void flatten(const Value& value, int depth, std::vector<const Value*>& parts) {
-  if (depth > kMaxNesting) fail(ErrorCode::LimitExceeded, "values that go between nodes nest at most {} deep", kMaxNesting);
+  if (depth > kMaxNesting)
+    fail(ErrorCode::LimitExceeded, "values that go between nodes nest at most {} deep", kMaxNesting);
   parts.push_back(&value);
   for (const Value& item : value.items) flatten(item, depth + 1, parts);
 }
@@ -53,8 +54,10 @@ void Channel::send(Parcel parcel) {
     return builder.CreateVector(written);
   };
   if (!parts.empty()) next.layout = Message::of<fb::Layout>(write_parts);
-  if (total > kMaxParcelBytes || next.message.bytes().size() > kMaxMessageBytes || (next.layout && next.layout->bytes().size() > kMaxMessageBytes)) {
-    fail(ErrorCode::LimitExceeded, "{} tensors of {} bytes are past what one message between nodes may carry", parts.size(), total);
+  if (total > kMaxParcelBytes || next.message.bytes().size() > kMaxMessageBytes ||
+      (next.layout && next.layout->bytes().size() > kMaxMessageBytes)) {
+    fail(ErrorCode::LimitExceeded, "{} tensors of {} bytes are past what one message between nodes may carry",
+         parts.size(), total);
   }
   outgoing_.push_back(std::move(next));
   flush();
@@ -153,9 +156,11 @@ std::vector<Value> Channel::assemble() {
     for (uint32_t item = 0; item < part.items(); ++item) value.items.push_back(read_item(read_item, depth + 1));
     if (value.kind != ValueKind::Tensor) return value;
     const auto dtype = static_cast<DType>(part.dtype());
-    if (dtype == DType::String && part.bytes() > 0) return Tensor::copy_of(dtype, dims_of(part), {bytes.data(), bytes.byte_size()});
+    if (dtype == DType::String && part.bytes() > 0)
+      return Tensor::copy_of(dtype, dims_of(part), {bytes.data(), bytes.byte_size()});
     const Tensor tensor(dtype, dims_of(part), bytes.storage());
-    require(tensor.size() == 0 || (bits_of(dtype) > 0 && tensor.byte_size() == part.bytes()), "a tensor whose bytes do not fit its shape");
+    require(tensor.size() == 0 || (bits_of(dtype) > 0 && tensor.byte_size() == part.bytes()),
+            "a tensor whose bytes do not fit its shape");
     return tensor.size() == 0 ? Tensor(dtype, dims_of(part)) : tensor;
   };
   std::vector<Value> values;

@@ -42,11 +42,13 @@ Identity make_identity(const Identity* issuer) {
   identity.certificate.reset(X509_new());
   X509* certificate = identity.certificate.get();
   const Owned<BIGNUM> serial(BN_new(), BN_free);
-  require(identity.key && certificate && serial && BN_rand(serial.get(), kSerialBits, BN_RAND_TOP_ANY, BN_RAND_BOTTOM_ANY));
+  require(identity.key && certificate && serial &&
+          BN_rand(serial.get(), kSerialBits, BN_RAND_TOP_ANY, BN_RAND_BOTTOM_ANY));
   const Identity& signer = issuer ? *issuer : identity;
   const auto* name = reinterpret_cast<const unsigned char*>(issuer ? "Jumar member" : "Jumar authority");
-  const Owned<X509_EXTENSION> role(X509V3_EXT_conf_nid(nullptr, nullptr, NID_basic_constraints, issuer ? "critical,CA:FALSE" : "critical,CA:TRUE"),
-                                   X509_EXTENSION_free);
+  const Owned<X509_EXTENSION> role(
+      X509V3_EXT_conf_nid(nullptr, nullptr, NID_basic_constraints, issuer ? "critical,CA:FALSE" : "critical,CA:TRUE"),
+      X509_EXTENSION_free);
   require(role && X509_set_version(certificate, X509_VERSION_3) &&
           BN_to_ASN1_INTEGER(serial.get(), X509_get_serialNumber(certificate)) &&
           X509_gmtime_adj(X509_getm_notBefore(certificate), -kDaySeconds) &&  // for clocks that differ
@@ -68,15 +70,20 @@ Owned<BIO> open_file(const fs::path& path, const char* mode) {
 void write_identity(const Identity& identity, const fs::path& stem, bool with_key = true) {
   require(PEM_write_bio_X509(open_file(stem.string() + ".crt", "w").get(), identity.certificate.get()));
   if (!with_key) return;
-  require(PEM_write_bio_PrivateKey(open_file(stem.string() + ".key", "w").get(), identity.key.get(), nullptr, nullptr, 0, nullptr, nullptr));
+  require(PEM_write_bio_PrivateKey(open_file(stem.string() + ".key", "w").get(), identity.key.get(), nullptr, nullptr,
+                                   0, nullptr, nullptr));
 }
 
 Identity read_identity(const fs::path& stem, bool with_key = true) {
   Identity identity;
   char no_passphrase[] = "";  // or OpenSSL would ask the terminal
-  identity.certificate.reset(PEM_read_bio_X509(open_file(stem.string() + ".crt", "r").get(), nullptr, nullptr, no_passphrase));
-  if (with_key) identity.key.reset(PEM_read_bio_PrivateKey(open_file(stem.string() + ".key", "r").get(), nullptr, nullptr, no_passphrase));
-  if (!identity.certificate || (with_key && (!identity.key || !X509_check_private_key(identity.certificate.get(), identity.key.get())))) {
+  identity.certificate.reset(
+      PEM_read_bio_X509(open_file(stem.string() + ".crt", "r").get(), nullptr, nullptr, no_passphrase));
+  if (with_key)
+    identity.key.reset(
+        PEM_read_bio_PrivateKey(open_file(stem.string() + ".key", "r").get(), nullptr, nullptr, no_passphrase));
+  if (!identity.certificate ||
+      (with_key && (!identity.key || !X509_check_private_key(identity.certificate.get(), identity.key.get())))) {
     fail(ErrorCode::InvalidArgument, "'{}.crt' or its key is damaged", stem.string());
   }
   return identity;
@@ -89,7 +96,8 @@ bool publish(fs::path folder, const std::function<void(const fs::path&)>& fill) 
   std::error_code error;
   fs::create_directories(folder.parent_path(), error);
   std::string draft = folder.string() + ".XXXXXX";
-  if (!mkdtemp(draft.data())) fail(ErrorCode::InvalidArgument, "cannot create '{}': {}", folder.string(), std::strerror(errno));
+  if (!mkdtemp(draft.data()))
+    fail(ErrorCode::InvalidArgument, "cannot create '{}': {}", folder.string(), std::strerror(errno));
   fill(draft);
   fs::rename(draft, folder, error);
   if (error) fs::remove_all(draft);
@@ -117,7 +125,9 @@ actors::Credentials actors::open_credentials(const std::string& given) {
   }
   read_identity(folder / "member");
   read_identity(folder / "authority", false);
-  const auto others_may = [](const fs::path& path, fs::perms what) { return (fs::status(path).permissions() & what) != fs::perms::none; };
+  const auto others_may = [](const fs::path& path, fs::perms what) {
+    return (fs::status(path).permissions() & what) != fs::perms::none;
+  };
   if (others_may(folder, fs::perms::group_exec | fs::perms::others_exec) &&
       others_may(folder / "member.key", fs::perms::group_read | fs::perms::others_read)) {
     fail(ErrorCode::InvalidArgument, "other users can read the key in '{0}'; run: chmod -R go= '{0}'", folder.string());
@@ -128,7 +138,8 @@ actors::Credentials actors::open_credentials(const std::string& given) {
 void issue_credentials(const std::string& folder, const std::string& issuer_folder) {
   const fs::path issuer = actors::open_credentials(issuer_folder).folder;
   if (!fs::exists(issuer / "authority.key")) {
-    fail(ErrorCode::InvalidArgument, "the credentials in '{}' were issued elsewhere; issue more on that machine", issuer.string());
+    fail(ErrorCode::InvalidArgument, "the credentials in '{}' were issued elsewhere; issue more on that machine",
+         issuer.string());
   }
   const Identity authority = read_identity(issuer / "authority");
   const bool written = publish(folder, [&](const fs::path& draft) {

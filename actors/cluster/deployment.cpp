@@ -29,7 +29,8 @@ GraphOptions options_for(const frontend::SourceGraph& stage, GraphOptions option
   std::set<std::string> names;
   collect_names(stage, names);
   std::erase_if(options.compile.nodes, [&](const auto& node) { return !names.contains(node.first); });
-  for (auto& [name, node] : options.compile.nodes) std::erase_if(node.after, [&](const auto& other) { return !names.contains(other); });
+  for (auto& [name, node] : options.compile.nodes)
+    std::erase_if(node.after, [&](const auto& other) { return !names.contains(other); });
   return options;
 }
 
@@ -94,16 +95,20 @@ Error Deployment::obstacle() const {
 void Deployment::start_cut(std::vector<uint64_t> memories) {
   cutting_ = true;
   const bool remote = context_.roster.seats().size() > 1;
-  context_.peers.in_background([self = weak_from_this(), region = region_, example = example_, options = definition_->options(),
-                                profile = context_.profile, memories = std::move(memories), remote] {
+  context_.peers.in_background([self = weak_from_this(), region = region_, example = example_,
+                                options = definition_->options(), profile = context_.profile,
+                                memories = std::move(memories), remote] {
     Cut cut{memories};
     try {
-      CollectiveStages split = memories.empty() ? split_at_collectives(region.graph) : CollectiveStages{balance_stages(region, example, memories, profile)};
+      CollectiveStages split = memories.empty() ? split_at_collectives(region.graph)
+                                                : CollectiveStages{balance_stages(region, example, memories, profile)};
       cut.collectives = std::move(split.collectives);
       for (const SourcePtr& stage : split.stages) {
         frontend::Exported exported = remote ? frontend::export_graph(*stage) : frontend::Exported();
-        const Tensor bytes = Tensor::copy_of(DType::U8, {std::ssize(exported.bytes)}, std::as_bytes(std::span(exported.bytes)));
-        cut.stages.push_back({0, frontend::model_of(stage), options_for(*stage, options), bytes, std::move(exported.weights)});
+        const Tensor bytes =
+            Tensor::copy_of(DType::U8, {std::ssize(exported.bytes)}, std::as_bytes(std::span(exported.bytes)));
+        cut.stages.push_back(
+            {0, frontend::model_of(stage), options_for(*stage, options), bytes, std::move(exported.weights)});
       }
     } catch (...) {
       cut.error = current_error();
@@ -130,8 +135,10 @@ const Deployment::Placement& Deployment::place(int seat, const StageModel& stage
     if (seat == 0) {
       context_.host.deploy_local(stage.id, definition_->id(), stage.model, stage.options);
     } else {
-      context_.peers.send(*context_.roster.seats()[seat].connection,
-                          Message::of<fb::Deploy>(stage.id, definition_->id(), encode_options(stage.options), write_keys), {stage.exported});
+      context_.peers.send(
+          *context_.roster.seats()[seat].connection,
+          Message::of<fb::Deploy>(stage.id, definition_->id(), encode_options(stage.options), write_keys),
+          {stage.exported});
     }
   } catch (...) {
     entry->second.error = current_error();
@@ -150,7 +157,8 @@ const StageCollective* Deployment::collective_after(size_t stage) const {
 
 Hop Deployment::hop(const Route& route, size_t stage) const {
   const Roster::Seat& seat = context_.roster.seats()[route[stage].seat];
-  return {seat.incarnation, seat.advertised, placements_.at({route[stage].seat, cut_->stages[stage].id}).ticket, route[stage].device};
+  return {seat.incarnation, seat.advertised, placements_.at({route[stage].seat, cut_->stages[stage].id}).ticket,
+          route[stage].device};
 }
 
 int Deployment::credits() const {
@@ -169,8 +177,8 @@ bool Deployment::send_weight(int seat, const fb::WantWeight& wish) {
   if (!cut_ || !placements_.contains({seat, wish.stage()})) return false;
   const auto stage = std::ranges::find(cut_->stages, wish.stage(), &StageModel::id);
   if (stage == cut_->stages.end() || wish.index() >= stage->weights.size()) return false;
-  context_.peers.in_background([&peers = context_.peers, connection = *context_.roster.seats()[seat].connection, weight = stage->weights[wish.index()],
-                                ticket = wish.ticket(), index = wish.index()] {
+  context_.peers.in_background([&peers = context_.peers, connection = *context_.roster.seats()[seat].connection,
+                                weight = stage->weights[wish.index()], ticket = wish.ticket(), index = wish.index()] {
     std::vector<Value> values;
     std::optional<Error> error;
     try {

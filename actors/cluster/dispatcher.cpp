@@ -48,7 +48,8 @@ void Dispatcher::accept(const ErrandPtr& errand) {
 
 void Dispatcher::cancel(const ErrandPtr& errand) {
   const Error cancelled(ErrorCode::Cancelled, "the request was cancelled");
-  const auto attempt = std::ranges::find_if(attempts_, [&](const auto& entry) { return entry.second.errand == errand; });
+  const auto attempt =
+      std::ranges::find_if(attempts_, [&](const auto& entry) { return entry.second.errand == errand; });
   if (attempt != attempts_.end()) return fail_attempt(attempt->first, cancelled);
   const auto deployment = deployments_.find({errand->graph_number, errand->region.key});
   if (deployment != deployments_.end() && deployment->second->queue.remove(errand) > 0) finish(errand, cancelled);
@@ -56,7 +57,8 @@ void Dispatcher::cancel(const ErrandPtr& errand) {
 
 void Dispatcher::withdraw(uint64_t graph) {
   auto next = deployments_.lower_bound({graph, {}});
-  for (; next != deployments_.end() && next->first.first == graph; next = deployments_.erase(next)) next->second->withdraw();
+  for (; next != deployments_.end() && next->first.first == graph; next = deployments_.erase(next))
+    next->second->withdraw();
 }
 
 bool Dispatcher::received(Connection from, Parcel& parcel) {
@@ -68,10 +70,13 @@ bool Dispatcher::received(Connection from, Parcel& parcel) {
     return true;
   }
   if (!seat) return false;
-  const auto any_deployment = [&](const auto& takes) { std::ranges::any_of(deployments_, [&](auto& entry) { return takes(*entry.second); }); };
+  const auto any_deployment = [&](const auto& takes) {
+    std::ranges::any_of(deployments_, [&](auto& entry) { return takes(*entry.second); });
+  };
   switch (message.kind()) {
     case fb::Body::WantWeight:
-      any_deployment([&](Deployment& deployment) { return deployment.send_weight(*seat, message.body<fb::WantWeight>()); });
+      any_deployment(
+          [&](Deployment& deployment) { return deployment.send_weight(*seat, message.body<fb::WantWeight>()); });
       return true;
     case fb::Body::Deployed:
       any_deployment([&](Deployment& deployment) { return deployment.deployed(*seat, message.body<fb::Deployed>()); });
@@ -83,7 +88,8 @@ bool Dispatcher::received(Connection from, Parcel& parcel) {
       std::optional<Error> error = error_of(answer.failure());
       if (error && *seat > 0) error = error->within(roster_.seats()[*seat].name());
       // The node is going down, or the device has.
-      if (error && (error->code() == ErrorCode::Unavailable || error->code() == ErrorCode::Cancelled || error->code() == ErrorCode::NotFound)) {
+      if (error && (error->code() == ErrorCode::Unavailable || error->code() == ErrorCode::Cancelled ||
+                    error->code() == ErrorCode::NotFound)) {
         for (const DeviceRef device : attempt->second.route) {
           if (device.seat == *seat) roster_.avoid(device, error->what());
         }
@@ -98,9 +104,12 @@ bool Dispatcher::received(Connection from, Parcel& parcel) {
       const auto other = std::ranges::find(roster_.seats(), report.node(), &Roster::Seat::incarnation);
       if (other == roster_.seats().end() || !other->up) return true;
       const int cut_off = static_cast<int>(other - roster_.seats().begin());
-      const std::string reason = fmt::format("{} cannot reach it at {} ({}); --advertise sets that address", roster_.seats()[*seat].name(), other->advertised, report.reason()->string_view());
+      const std::string reason =
+          fmt::format("{} cannot reach it at {} ({}); --advertise sets that address", roster_.seats()[*seat].name(),
+                      other->advertised, report.reason()->string_view());
       for (int device = 0; device < std::ssize(other->devices); ++device) roster_.avoid({cut_off, device}, reason);
-      retry_all([&](const Attempt& attempt) { return passes(attempt.route, *seat) && passes(attempt.route, cut_off); }, other->name() + ": " + reason);
+      retry_all([&](const Attempt& attempt) { return passes(attempt.route, *seat) && passes(attempt.route, cut_off); },
+                other->name() + ": " + reason);
       return true;
     }
     default: return false;
@@ -112,7 +121,8 @@ void Dispatcher::lost(Connection connection, const std::string& reason) {
   if (!seat) return;
   roster_.lost(*seat, reason);
   for (auto& [key, deployment] : deployments_) deployment->forget(*seat);
-  retry_all([&](const Attempt& attempt) { return passes(attempt.route, *seat); }, roster_.seats()[*seat].name() + " was lost: " + reason);
+  retry_all([&](const Attempt& attempt) { return passes(attempt.route, *seat); },
+            roster_.seats()[*seat].name() + " was lost: " + reason);
 }
 
 void Dispatcher::advance() {
@@ -140,7 +150,9 @@ void Dispatcher::advance(Deployment& deployment) {
   deployment.blocked_since.reset();
   for (auto next = deployment.queue.begin(); next != deployment.queue.end() && !deployment.routes().empty();) {
     const ErrandPtr errand = *next;
-    const auto is_chosen = [&](const Deployment::Route& route) { return roster_.number_of(route[0]) == errand->device; };
+    const auto is_chosen = [&](const Deployment::Route& route) {
+      return roster_.number_of(route[0]) == errand->device;
+    };
     const bool absent = errand->runs && errand->device && std::ranges::none_of(deployment.routes(), is_chosen);
     const Deployment::Route* route = errand->runs ? choose(deployment, *errand) : nullptr;
     if (!route && !((absent || !errand->runs) && !deployment.is_pending())) {
@@ -153,7 +165,10 @@ void Dispatcher::advance(Deployment& deployment) {
     if (route) {
       start(deployment, *route, errand);
     } else {
-      finish(errand, absent ? std::optional(Error(ErrorCode::Unavailable, fmt::format("device {} does not hold it{}", *errand->device, roster_.absences()))) : std::nullopt);
+      finish(errand,
+             absent ? std::optional(Error(ErrorCode::Unavailable, fmt::format("device {} does not hold it{}",
+                                                                              *errand->device, roster_.absences())))
+                    : std::nullopt);
     }
   }
 }
@@ -192,7 +207,8 @@ void Dispatcher::send_on(uint64_t number, size_t first_stage, std::vector<Value>
       attempt.hops.push_back(attempt.deployment->hop(attempt.route, stage));
       if (attempt.deployment->collective_after(stage)) break;
     }
-    peers_.send(*roster_.seats()[attempt.route[first_stage].seat].connection, execute_message(number, attempt.hops), std::move(values));
+    peers_.send(*roster_.seats()[attempt.route[first_stage].seat].connection, execute_message(number, attempt.hops),
+                std::move(values));
   } catch (...) {
     fail_attempt(number, current_error());
   }
@@ -202,7 +218,8 @@ void Dispatcher::executed(uint64_t number, const std::optional<Error>& error, st
   if (error) return fail_attempt(number, *error);
   Attempt& attempt = attempts_.at(number);
   attempt.hops.clear();
-  if (const auto* collective = attempt.deployment->collective_after(attempt.first_stage)) return meet(number, *collective, std::move(values));
+  if (const auto* collective = attempt.deployment->collective_after(attempt.first_stage))
+    return meet(number, *collective, std::move(values));
   if (values.size() != attempt.errand->definition->model().outputs().size()) {
     return fail_attempt(number, {ErrorCode::Internal, "a node gave the wrong number of outputs"});
   }
@@ -214,15 +231,17 @@ void Dispatcher::executed(uint64_t number, const std::optional<Error>& error, st
 void Dispatcher::meet(uint64_t number, const StageCollective& collective, std::vector<Value> values) {
   Attempt& attempt = attempts_.at(number);
   try {
-    const std::vector<Value> operand = collective.operand < 0 ? std::vector<Value>() : std::vector{values.at(collective.operand)};
+    const std::vector<Value> operand =
+        collective.operand < 0 ? std::vector<Value>() : std::vector{values.at(collective.operand)};
     attempt.meeting = std::make_unique<Meeting>(kernel_for(collective, operand), std::move(values));
     const Type& type = attempt.meeting->kernel.outputs[0];
     const Tensor result(type.dtype, evaluate(type.shape));
     attempt.meeting->values.emplace_back(result);
-    attempt.meeting->ticket = fabric_->arrive({&attempt.meeting->kernel, roster_.number_of(attempt.route[0]),
-                                               operand.empty() ? nullptr : operand[0].tensor.data(), result.data(),
-                                               "node '" + collective.alone.graph->nodes[0].op->name + "'",
-                                               [this, number, node = peers_.self()] { Peers::resume(node, [this, number] { met(number); }); }});
+    attempt.meeting->ticket = fabric_->arrive(
+        {&attempt.meeting->kernel, roster_.number_of(attempt.route[0]),
+         operand.empty() ? nullptr : operand[0].tensor.data(), result.data(),
+         "node '" + collective.alone.graph->nodes[0].op->name + "'",
+         [this, number, node = peers_.self()] { Peers::resume(node, [this, number] { met(number); }); }});
   } catch (...) {
     fail_attempt(number, current_error());
   }
@@ -258,7 +277,8 @@ void Dispatcher::retry(uint64_t number, const std::string& reason) {
   std::string why_not;
   if (has_state(errand)) why_not = "it uses variables, so it does not run twice; they are as they were before it";
   if (attempt.deployment->has_collectives()) why_not = "its other ranks cannot go on without it";
-  if (why_not.empty() && errand.losses + 1 >= kMaxLosses) why_not = fmt::format("that has happened to it {} times, so it may be the cause", kMaxLosses);
+  if (why_not.empty() && errand.losses + 1 >= kMaxLosses)
+    why_not = fmt::format("that has happened to it {} times, so it may be the cause", kMaxLosses);
   if (!why_not.empty()) return fail_attempt(number, {ErrorCode::Unavailable, reason + "; " + why_not});
   ++errand.losses;
   const Attempt ended = give_up(number);
@@ -283,7 +303,8 @@ void Dispatcher::fail_attempt(uint64_t number, const Error& error) {
   fabric_ = hal::make_fabric();
   for (auto next = attempts_.begin(); next != attempts_.end();) {
     if (const auto other = next++; other->second.deployment->has_collectives()) {
-      finish(give_up(other->first).errand, Error(ErrorCode::Unavailable, std::string("another rank failed: ") + error.what()));
+      finish(give_up(other->first).errand,
+             Error(ErrorCode::Unavailable, std::string("another rank failed: ") + error.what()));
     }
   }
 }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "actors/graph/definition.hpp"
 #include "actors/core/actor.hpp"
+#include "actors/graph/definition.hpp"
 
 namespace jumar::actors {
 

@@ -9,12 +9,18 @@ namespace {
 class NodeActor final : public Actor, Peers::Listener {
  public:
   NodeActor(SessionOptions options, DeviceTable devices, std::shared_ptr<Link> link, Serving serving)
-      : options_(std::move(options)), devices_(std::move(devices)), link_(std::move(link)), serving_(std::move(serving)) {}
+      : options_(std::move(options)),
+        devices_(std::move(devices)),
+        link_(std::move(link)),
+        serving_(std::move(serving)) {}
 
  private:
   void receive(const Message& message) override {
     switch (message.kind()) {
-      case fb::Body::Start: start(*message.cargo<Address>()); message.reply->give(); break;
+      case fb::Body::Start:
+        start(*message.cargo<Address>());
+        message.reply->give();
+        break;
       case fb::Body::Dispatch: dispatcher_->accept(message.cargo<Errand>()); break;
       case fb::Body::Cancel: dispatcher_->cancel(message.cargo<Errand>()); break;
       case fb::Body::Drained: dispatcher_->withdraw(message.body<fb::Drained>().graph()); break;
@@ -67,7 +73,8 @@ class NodeActor final : public Actor, Peers::Listener {
 
   void received(Connection connection, Parcel parcel) override {
     if (host_->received(connection, parcel) || dispatcher_->received(connection, parcel)) return;
-    fail(ErrorCode::InvalidArgument, "it broke the protocol: {} is not for a node", fb::EnumNameBody(parcel.message.kind()));
+    fail(ErrorCode::InvalidArgument, "it broke the protocol: {} is not for a node",
+         fb::EnumNameBody(parcel.message.kind()));
   }
 
   void lost(Connection connection, const std::string& reason) override {
@@ -91,7 +98,8 @@ class NodeActor final : public Actor, Peers::Listener {
 }  // namespace
 
 bool may_distribute(const SessionOptions& options) {
-  return !options.nodes.empty() || options.distribute == "pipeline" || (options.device_memory > 0 && !options.devices.empty());
+  return !options.nodes.empty() || options.distribute == "pipeline" ||
+         (options.device_memory > 0 && !options.devices.empty());
 }
 
 bool distributes(const SessionOptions& options, const DeviceTable& devices, const Model& model) {
@@ -101,7 +109,8 @@ bool distributes(const SessionOptions& options, const DeviceTable& devices, cons
          (options.distribute == "pipeline" || weight_bytes(graph) > options.device_memory);
 }
 
-std::unique_ptr<Actor> make_node_actor(SessionOptions options, DeviceTable devices, std::shared_ptr<Link> link, Serving serving) {
+std::unique_ptr<Actor> make_node_actor(SessionOptions options, DeviceTable devices, std::shared_ptr<Link> link,
+                                       Serving serving) {
   return std::make_unique<NodeActor>(std::move(options), std::move(devices), std::move(link), std::move(serving));
 }
 

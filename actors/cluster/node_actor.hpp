@@ -20,6 +20,7 @@ bool distributes(const SessionOptions& options, const DeviceTable& devices, cons
 
 /// Owns this process's place in a cluster: its peers and their transfer credits, the stages that it hosts, and the
 /// requests that it has sent out. Its first message is Start. `link` is null without other nodes.
-std::unique_ptr<Actor> make_node_actor(SessionOptions options, DeviceTable devices, std::shared_ptr<Link> link, Serving serving);
+std::unique_ptr<Actor> make_node_actor(SessionOptions options, DeviceTable devices, std::shared_ptr<Link> link,
+                                       Serving serving);
 
 }  // namespace jumar::actors

@@ -84,7 +84,8 @@ void Peers::receive(const Message& message) {
         return close(connection, current_error().what());
       }
     }
-    case fb::Body::LinkLost: return close(message.body<fb::LinkLost>().connection(), message.body<fb::LinkLost>().reason()->str());
+    case fb::Body::LinkLost:
+      return close(message.body<fb::LinkLost>().connection(), message.body<fb::LinkLost>().reason()->str());
     case fb::Body::LocalParcel: return listener_.received(kSelf, std::move(*message.cargo<Parcel>()));
     default: return (*message.cargo<std::function<void()>>())();
   }
@@ -107,7 +108,8 @@ void Peers::take_greeting(Connection connection, Peer& peer, const std::string& 
   if (!peer.dialled) link_->send(connection, std::string(kGreeting));
   peer.greeting = frame == kGreeting ? Greeting::Agreed : Greeting::Refused;
   if (peer.greeting == Greeting::Agreed) return listener_.greeted(connection);
-  const std::string mismatch = fmt::format("it runs {:?}, and this is \"{}\"; every machine needs the same version", frame.substr(0, 64), kGreeting);
+  const std::string mismatch = fmt::format("it runs {:?}, and this is \"{}\"; every machine needs the same version",
+                                           frame.substr(0, 64), kGreeting);
   if (peer.dialled) fail(ErrorCode::Unsupported, "{}", mismatch);
   stage_.log(LogLevel::Warning, "refused a peer: " + mismatch);
 }

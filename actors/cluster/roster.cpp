@@ -73,7 +73,8 @@ std::vector<DeviceRef> Roster::usable() const {
   for (int index = 0; index < std::ssize(seats_); ++index) {
     const Seat& seat = seats_[index];
     for (int device = 0; seat.up && !seat.draining && device < std::ssize(seat.devices); ++device) {
-      if (seat.devices[device].memory > 0 && seat.devices[device].avoided_until <= now) devices.push_back({index, device});
+      if (seat.devices[device].memory > 0 && seat.devices[device].avoided_until <= now)
+        devices.push_back({index, device});
     }
   }
   return devices;
@@ -89,8 +90,10 @@ std::string Roster::absences() const {
   const hal::Duration now = peers_.stage().executor().now();
   std::string text;
   for (const Seat& seat : seats_) {
-    const bool avoided = std::ranges::any_of(seat.devices, [&](const Device& device) { return device.avoided_until > now; });
-    if (!seat.up || seat.draining || avoided) text += fmt::format("; {}: {}", seat.name(), seat.tried ? seat.reason : "connecting");
+    const bool avoided =
+        std::ranges::any_of(seat.devices, [&](const Device& device) { return device.avoided_until > now; });
+    if (!seat.up || seat.draining || avoided)
+      text += fmt::format("; {}: {}", seat.name(), seat.tried ? seat.reason : "connecting");
   }
   return text;
 }

@@ -18,7 +18,8 @@ struct NoHooks {};
 GraphOptions decode_options(std::string_view bytes) {
   reflect::Reader<NoHooks> reader{{}, bytes};
   auto options = reader.get<GraphOptions>();
-  if (!options.variables.empty() || !options.gears.empty()) fail(ErrorCode::InvalidArgument, "a stage has no variables or gears");
+  if (!options.variables.empty() || !options.gears.empty())
+    fail(ErrorCode::InvalidArgument, "a stage has no variables or gears");
   options.max_in_flight = std::min(options.max_in_flight, kMaxInFlight);
   return options;
 }
@@ -28,8 +29,12 @@ class ReplyByJob final : public Reply {
   using Then = std::function<void(std::any, std::optional<Error>)>;
   ReplyByJob(Address node, Then then) : node_(std::move(node)), then_(std::move(then)) {}
 
-  void give(std::any value) override { Peers::resume(node_, [then = then_, value] { then(value, std::nullopt); }); }
-  void refuse(const Error& error) override { Peers::resume(node_, [then = then_, error] { then({}, error); }); }
+  void give(std::any value) override {
+    Peers::resume(node_, [then = then_, value] { then(value, std::nullopt); });
+  }
+  void refuse(const Error& error) override {
+    Peers::resume(node_, [then = then_, error] { then({}, error); });
+  }
 
  private:
   Address node_;
@@ -37,7 +42,8 @@ class ReplyByJob final : public Reply {
 };
 
 const Tensor& only_tensor(const std::vector<Value>& values) {
-  if (values.size() != 1 || values[0].kind != ValueKind::Tensor) fail(ErrorCode::InvalidArgument, "it broke the protocol: a tensor is missing");
+  if (values.size() != 1 || values[0].kind != ValueKind::Tensor)
+    fail(ErrorCode::InvalidArgument, "it broke the protocol: a tensor is missing");
   return values[0].tensor;
 }
 
@@ -50,7 +56,11 @@ std::string encode_options(const GraphOptions& options) {
 }
 
 StageHost::StageHost(Peers& peers, Address session, DeviceTable devices, LoadOptions load, std::string advertised)
-    : peers_(peers), session_(std::move(session)), devices_(std::move(devices)), load_(std::move(load)), advertised_(std::move(advertised)) {}
+    : peers_(peers),
+      session_(std::move(session)),
+      devices_(std::move(devices)),
+      load_(std::move(load)),
+      advertised_(std::move(advertised)) {}
 
 void StageHost::greeted(Connection connection) {
   const Message status = status_for(connection);
@@ -69,7 +79,8 @@ Message StageHost::status_for(Connection connection) const {
     std::vector<flatbuffers::Offset<fb::Offer>> offers;
     for (size_t index = 0; index < devices_.size(); ++index) {
       const hal::MemoryUse memory = devices_[index]->current()->memory_use();
-      offers.push_back(fb::CreateOfferDirect(builder, devices_[index]->options().name.c_str(), memory.limit, memory.weights, others[index]));
+      offers.push_back(fb::CreateOfferDirect(builder, devices_[index]->options().name.c_str(), memory.limit,
+                                             memory.weights, others[index]));
     }
     return builder.CreateVector(offers);
   };
@@ -83,7 +94,8 @@ bool StageHost::drain() {
 
 StageHost::Hosted* StageHost::find(Ticket ticket, std::optional<Connection> owner) {
   const auto found = hosted_.find(ticket);
-  return found != hosted_.end() && owner.value_or(found->second.owner) == found->second.owner ? &found->second : nullptr;
+  return found != hosted_.end() && owner.value_or(found->second.owner) == found->second.owner ? &found->second
+                                                                                              : nullptr;
 }
 
 bool StageHost::received(Connection from, Parcel& parcel) {
@@ -115,16 +127,19 @@ void StageHost::lost(Connection connection, const std::string& reason) {
     if (const auto entry = next++; entry->second.owner == connection) remove(entry->first);
   }
   if (const auto used = forwarded_.extract(connection)) {
-    for (const Connection owner : used.mapped().second) peers_.send(owner, Message::of<fb::Unreachable>(used.mapped().first, reason));
+    for (const Connection owner : used.mapped().second)
+      peers_.send(owner, Message::of<fb::Unreachable>(used.mapped().first, reason));
   }
   for (auto& [other, used] : forwarded_) used.second.erase(connection);
 }
 
 void StageHost::deploy(Connection from, const fb::Deploy& deploy, std::vector<Value>& values) {
-  Hosted hosted{from, deploy.stage(), deploy.id()->str(), decode_options(deploy.options()->string_view()), only_tensor(values)};
+  Hosted hosted{from, deploy.stage(), deploy.id()->str(), decode_options(deploy.options()->string_view()),
+                only_tensor(values)};
   for (const fb::Key* key : *deploy.weights()) hosted.keys.push_back({key->low(), key->high()});
   // Weights that are here already are held at once, since the stage that has them may be about to go.
-  for (const Digest& key : hosted.keys) hosted.weights.push_back(weights_.contains(key) ? weights_[key].lock() : nullptr);
+  for (const Digest& key : hosted.keys)
+    hosted.weights.push_back(weights_.contains(key) ? weights_[key].lock() : nullptr);
   const Ticket ticket = peers_.stage().next_id();
   hosted_.emplace(ticket, std::move(hosted));
   gather_weights(ticket);
@@ -169,20 +184,23 @@ void StageHost::take_weight(Connection from, const fb::Weight& weight, std::vect
 
 void StageHost::add_graph(Ticket ticket, std::function<Model()> load) {
   const Hosted& hosted = hosted_.at(ticket);
-  const auto answer = std::make_shared<ReplyByJob>(peers_.self(), [this, ticket](std::any added, std::optional<Error> error) {
-    settle(ticket, error ? std::nullopt : std::optional(std::any_cast<Added>(added)), error);
-  });
-  peers_.stage().executor().post_slow([=, id = hosted.id, options = hosted.options, devices = devices_, node = peers_.self(), session = session_] {
-    try {
-      const Model model = load();
-      for (const auto& device : devices) check_options(options.compile, *model.state().graph, device->target());
-      Message add = Message::of<fb::AddGraph>(id, true).with(std::make_shared<const GraphDefinition>(id, model, options));
-      add.reply = answer;
-      send(node, session, std::move(add));
-    } catch (...) {
-      answer->refuse(current_error());
-    }
-  });
+  const auto answer =
+      std::make_shared<ReplyByJob>(peers_.self(), [this, ticket](std::any added, std::optional<Error> error) {
+        settle(ticket, error ? std::nullopt : std::optional(std::any_cast<Added>(added)), error);
+      });
+  peers_.stage().executor().post_slow(
+      [=, id = hosted.id, options = hosted.options, devices = devices_, node = peers_.self(), session = session_] {
+        try {
+          const Model model = load();
+          for (const auto& device : devices) check_options(options.compile, *model.state().graph, device->target());
+          Message add =
+              Message::of<fb::AddGraph>(id, true).with(std::make_shared<const GraphDefinition>(id, model, options));
+          add.reply = answer;
+          send(node, session, std::move(add));
+        } catch (...) {
+          answer->refuse(current_error());
+        }
+      });
 }
 
 void StageHost::settle(Ticket ticket, std::optional<Added> graph, const std::optional<Error>& error) {
@@ -217,14 +235,17 @@ void StageHost::execute(const Message& message, std::vector<Value> inputs) {
   const Hosted* hosted = here.node() == peers_.incarnation() ? find(here.ticket()) : nullptr;
   // Its client has gone or has placed its stages again, and so waits for no answer.
   if (!hosted || !hosted->graph) return;
-  if (here.device() < 0 || here.device() >= std::ssize(devices_) || running_.contains({here.ticket(), order.attempt()})) {
+  if (here.device() < 0 || here.device() >= std::ssize(devices_) ||
+      running_.contains({here.ticket(), order.attempt()})) {
     fail(ErrorCode::InvalidArgument, "it broke the protocol: a request is repeated, or for no device");
   }
   const auto done = [this, node = peers_.self(), message](Result result) {
-    Peers::resume(node, [this, message, result = std::move(result)]() mutable { executed(message, std::move(result)); });
+    Peers::resume(node,
+                  [this, message, result = std::move(result)]() mutable { executed(message, std::move(result)); });
   };
   Request request = GraphHandle(hosted->graph->port).submit(std::move(inputs), done, {.device = here.device()});
-  running_.emplace(std::pair(here.ticket(), order.attempt()), Running{std::move(request), hosted->owner, here.device()});
+  running_.emplace(std::pair(here.ticket(), order.attempt()),
+                   Running{std::move(request), hosted->owner, here.device()});
 }
 
 void StageHost::executed(const Message& message, Result result) {

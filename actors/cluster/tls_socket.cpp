@@ -114,10 +114,12 @@ std::string last_tls_failure() {
   if (ERR_GET_LIB(error) != ERR_LIB_SSL || !reason || ERR_GET_REASON(error) == SSL_R_UNEXPECTED_EOF_WHILE_READING) {
     return "the connection was closed";
   }
-  return std::string("TLS failed (") + reason + "); both ends need credentials from one authority: see `jumar credentials`";
+  return std::string("TLS failed (") + reason +
+         "); both ends need credentials from one authority: see `jumar credentials`";
 }
 
-caf::io::scribe_ptr dial_tls(caf::actor_system& system, const std::string& address, const std::atomic<bool>& abandoned) {
+caf::io::scribe_ptr dial_tls(caf::actor_system& system, const std::string& address,
+                             const std::atomic<bool>& abandoned) {
   const auto deadline = std::chrono::steady_clock::now() + kDialTimeout;
   const auto await = [&](int socket, short events) {
     for (pollfd watched{socket, events}; poll(&watched, 1, kPollMilliseconds) <= 0;) {
@@ -158,7 +160,9 @@ caf::io::scribe_ptr dial_tls(caf::actor_system& system, const std::string& addre
 Listener listen_tls(caf::actor_system& system, const std::string& address) {
   Endpoint endpoint = parse_endpoint(address);
   const auto socket = net::new_tcp_acceptor_impl(endpoint.port, endpoint.host.c_str(), true);
-  if (!socket) fail(ErrorCode::Unavailable, "cannot listen on {}: the port is in use, or the address is not this machine's", address);
+  if (!socket)
+    fail(ErrorCode::Unavailable, "cannot listen on {}: the port is in use, or the address is not this machine's",
+         address);
   const auto doorman = caf::make_counted<TlsDoorman>(multiplexer_of(system), *socket);
   endpoint.port = doorman->port();
   return {doorman, endpoint.text()};

@@ -14,14 +14,16 @@ struct Hop {
 
 inline std::vector<Hop> hops_of(const fb::Execute& order) {
   std::vector<Hop> hops;
-  for (const fb::Hop* hop : *order.hops()) hops.push_back({hop->node(), hop->address()->str(), hop->ticket(), hop->device()});
+  for (const fb::Hop* hop : *order.hops())
+    hops.push_back({hop->node(), hop->address()->str(), hop->ticket(), hop->device()});
   return hops;
 }
 
 inline Message execute_message(uint64_t attempt, const std::vector<Hop>& hops) {
   return Message::of<fb::Execute>(attempt, [&](flatbuffers::FlatBufferBuilder& builder) {
     std::vector<flatbuffers::Offset<fb::Hop>> written;
-    for (const Hop& hop : hops) written.push_back(fb::CreateHopDirect(builder, hop.node, hop.address.c_str(), hop.ticket, hop.device));
+    for (const Hop& hop : hops)
+      written.push_back(fb::CreateHopDirect(builder, hop.node, hop.address.c_str(), hop.ticket, hop.device));
     return builder.CreateVector(written);
   });
 }

@@ -86,7 +86,7 @@ class Message {
   using Builder = flatbuffers::FlatBufferBuilder;
 
   Message() = default;
-  Message(Builder& builder,  fb::Body kind, flatbuffers::Offset<void> body);
+  Message(Builder& builder, fb::Body kind, flatbuffers::Offset<void> body);
   const fb::Envelope& envelope() const { return *fb::GetEnvelope(bytes().data()); }
 
   template <class T>

@@ -53,7 +53,8 @@ DeviceTable open_devices(const SessionOptions& options, hal::DeviceOptions share
   shared.expand = expand_for_host;
   shared.fabric = hal::make_fabric();
   DeviceTable devices;
-  for (const std::string& name : expand_names(options.devices.empty() ? std::vector<std::string>{"sim"} : options.devices)) {
+  for (const std::string& name :
+       expand_names(options.devices.empty() ? std::vector<std::string>{"sim"} : options.devices)) {
     shared.name = name;
     shared.rank = static_cast<int>(devices.size());
     const auto slot = devices.emplace_back(std::make_shared<DeviceSlot>(shared, executor, options.extensions));

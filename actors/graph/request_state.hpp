@@ -45,7 +45,7 @@ struct RequestState : std::enable_shared_from_this<RequestState> {
   // The graph actor's.
   Step* steps = nullptr;
   std::shared_ptr<Errand> errand;  // while the node actor has it
-  size_t position = SIZE_MAX;  // among its requests
+  size_t position = SIZE_MAX;      // among its requests
   int retries = 0;
   int launches = 0;  // under way
   bool runs_alone = false;

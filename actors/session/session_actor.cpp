@@ -35,7 +35,8 @@ class SessionActor final : public Actor {
         if (!compilers_) compilers_.emplace(stage(), self(), workshop_);
         return compilers_->receive(message);
       case fb::Body::AddGraph:
-        return message.reply->give(add(message.body<fb::AddGraph>().staged(), message.cargo<const GraphDefinition>(), message.sender));
+        return message.reply->give(
+            add(message.body<fb::AddGraph>().staged(), message.cargo<const GraphDefinition>(), message.sender));
       case fb::Body::FindGraph: return message.reply->give(find(message.body<fb::FindGraph>().id()->str()).port);
       case fb::Body::ListGraphs: return message.reply->give(ports());
       case fb::Body::ReplaceGraph: return replace(message.body<fb::ReplaceGraph>(), message.reply);
@@ -60,7 +61,8 @@ class SessionActor final : public Actor {
     }
     const uint64_t number = stage().next_id();
     // The node actor adds the stages that it hosts, and those run here.
-    const Address node = cluster_.node && sender != cluster_.node && cluster_.distributes(definition->model()) ? cluster_.node : nullptr;
+    const Address node =
+        cluster_.node && sender != cluster_.node && cluster_.distributes(definition->model()) ? cluster_.node : nullptr;
     const Address graph =
         stage().spawn("graph " + id, std::make_unique<GraphActor>(number, definition, self(), devices_, node));
     const auto link = std::make_shared<const GraphLink>(number, definition, graph, self());

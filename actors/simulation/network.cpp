@@ -10,7 +10,8 @@ constexpr hal::Duration kLatency = std::chrono::microseconds(50);
 
 class SimulatedNetwork::Process final : public Link, public std::enable_shared_from_this<Process> {
  public:
-  Process(SimulatedNetwork& network, std::string at) : address(std::move(at)), network_(network), incarnation_(++network.numbers_) {}
+  Process(SimulatedNetwork& network, std::string at)
+      : address(std::move(at)), network_(network), incarnation_(++network.numbers_) {}
 
   void start(Address node) override { owner = std::move(node); }
   uint64_t incarnation() const override { return incarnation_; }
@@ -23,7 +24,9 @@ class SimulatedNetwork::Process final : public Link, public std::enable_shared_f
     ++network_.frames_;
     network_.bytes_ += frame.size();
     const size_t bytes = frame.size();
-    network_.transmit(connection, bytes, [&network = network_, frame = std::move(frame)](Connection to) { report_frame(network.owner_of(to), to, frame); });
+    network_.transmit(connection, bytes, [&network = network_, frame = std::move(frame)](Connection to) {
+      report_frame(network.owner_of(to), to, frame);
+    });
   }
   void ping(Connection connection) override {
     network_.transmit(connection, 0, [&network = network_](Connection there) {
@@ -79,7 +82,9 @@ void SimulatedNetwork::transmit(Connection from, size_t bytes, std::function<voi
 
 void SimulatedNetwork::deliver_due(Connection from) {
   End& end = ends_.at(from);
-  if (cuts_.contains({end.address, ""}) || cuts_.contains({end.peer_address, ""}) || cuts_.contains(std::minmax(end.address, end.peer_address))) return;
+  if (cuts_.contains({end.address, ""}) || cuts_.contains({end.peer_address, ""}) ||
+      cuts_.contains(std::minmax(end.address, end.peer_address)))
+    return;
   for (Direction& way = end.outward; way.due > 0; --way.due) {
     const std::function<void()> arrive = std::move(way.arrivals.front());
     way.arrivals.pop_front();

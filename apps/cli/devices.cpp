@@ -18,11 +18,14 @@ int devices(const Arguments& arguments) {
                     {"available", device.available},
                     {"reason", device.reason},
                     {"memory_bytes", device.memory_bytes}});
-    if (!device.node.empty()) list.back().update({{"node", device.node}, {"used_bytes", device.used_bytes}, {"requests", device.requests}});
+    if (!device.node.empty())
+      list.back().update({{"node", device.node}, {"used_bytes", device.used_bytes}, {"requests", device.requests}});
     if (arguments.json) continue;
     if (!device.node.empty()) {
-      const std::string load = fmt::format("{} of {} used, {} requests", format_bytes(device.used_bytes), format_bytes(device.memory_bytes), device.requests);
-      print(fmt::format("{:21} {:11} {}", device.node, device.name, device.available ? load : "unavailable: " + device.reason));
+      const std::string load = fmt::format("{} of {} used, {} requests", format_bytes(device.used_bytes),
+                                           format_bytes(device.memory_bytes), device.requests);
+      print(fmt::format("{:21} {:11} {}", device.node, device.name,
+                        device.available ? load : "unavailable: " + device.reason));
       continue;
     }
     std::string state = device.available ? device.description : "unavailable: " + device.reason;

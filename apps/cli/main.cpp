@@ -22,8 +22,10 @@ void add_credentials_flag(CLI::App& app, SessionFlags& flags) {
 
 void add_cluster_flags(CLI::App& app, SessionFlags& flags) {
   app.option_defaults()->group("Cluster");
-  add_list(app, "--nodes", flags.nodes, "HOST:PORT,...", "Run on these nodes; --device adds this machine's")->delimiter(',');
-  app.add_option("--distribute", flags.distribute, "Default: replicate")->check(CLI::IsMember({"replicate", "pipeline"}));
+  add_list(app, "--nodes", flags.nodes, "HOST:PORT,...", "Run on these nodes; --device adds this machine's")
+      ->delimiter(',');
+  app.add_option("--distribute", flags.distribute, "Default: replicate")
+      ->check(CLI::IsMember({"replicate", "pipeline"}));
   add_credentials_flag(app, flags);
 }
 
@@ -144,15 +146,19 @@ void define_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   scenario_app.add_flag("--log", arguments.log, "Print every message");
   add_list(scenario_app, "--plugin", arguments.session.plugins, "LIB", "A shared library of custom operators");
 
-  add_cluster_flags(add("devices", devices, "List devices, and say why one is unavailable", "  jumar devices --json\n  jumar devices --nodes big:7470,small:7470"), arguments.session);
+  add_cluster_flags(add("devices", devices, "List devices, and say why one is unavailable",
+                        "  jumar devices --json\n  jumar devices --nodes big:7470,small:7470"),
+                    arguments.session);
 
   CLI::App& node_app = add("node", node, "Serve this machine's devices to a cluster, until SIGTERM drains it",
                            "  jumar node\n  jumar node --listen 0.0.0.0:7470 --device ascend:all");
-  node_app.add_option("--listen", arguments.listen, "Default: 127.0.0.1:7470; port 0 takes a free one")->type_name("HOST:PORT");
+  node_app.add_option("--listen", arguments.listen, "Default: 127.0.0.1:7470; port 0 takes a free one")
+      ->type_name("HOST:PORT");
   node_app.add_option("--advertise", arguments.advertise, "Where other nodes reach this one")->type_name("HOST:PORT");
   add_session_flags(node_app, arguments.session);
 
-  CLI::App& credentials_app = add("credentials", credentials, "Issue credentials for another machine of the cluster", "  jumar credentials for-big");
+  CLI::App& credentials_app = add("credentials", credentials, "Issue credentials for another machine of the cluster",
+                                  "  jumar credentials for-big");
   credentials_app.add_option("DIR", arguments.output_folder, "The folder to make")->required()->type_name("");
   add_credentials_flag(credentials_app, arguments.session);
 }

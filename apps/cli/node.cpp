@@ -37,7 +37,8 @@ int credentials(const Arguments& arguments) {
   if (arguments.json) {
     print_json({{"folder", arguments.output_folder}});
   } else {
-    print(fmt::format("wrote {}; copy it to ~/.config/jumar/credentials on the other machine", arguments.output_folder));
+    print(
+        fmt::format("wrote {}; copy it to ~/.config/jumar/credentials on the other machine", arguments.output_folder));
   }
   return 0;
 }

@@ -41,8 +41,8 @@ SessionOptions session_options(const SessionFlags& flags, SessionOptions default
   options.trace = flags.trace.value_or(options.trace);
   options.graph.max_batch = flags.max_batch.value_or(options.graph.max_batch);
   options.log = [verbose = flags.verbose](LogLevel level, std::string_view line) {
- if (verbose || level == LogLevel::Warning) note(line);
-};
+    if (verbose || level == LogLevel::Warning) note(line);
+  };
 
   CompileOptions& compile = options.graph.compile;
   compile.precision = flags.precision.value_or(compile.precision);

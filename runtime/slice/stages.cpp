@@ -44,8 +44,12 @@ class Lifetimes {
  public:
   /// `is_constant` marks the values that each stage can make for itself.
   Lifetimes(const SourceGraph& graph, std::vector<bool> is_constant)
-      : graph_(graph), is_constant_(std::move(is_constant)), made_(graph.values.size(), -1), last_(graph.values.size(), -1) {
-    for (size_t value = 0; value < graph.values.size(); ++value) is_constant_[value] = is_constant_[value] || graph.values[value].constant;
+      : graph_(graph),
+        is_constant_(std::move(is_constant)),
+        made_(graph.values.size(), -1),
+        last_(graph.values.size(), -1) {
+    for (size_t value = 0; value < graph.values.size(); ++value)
+      is_constant_[value] = is_constant_[value] || graph.values[value].constant;
     for (int index = 0; index < end(); ++index) {
       const SourceNode& node = graph.nodes[index];
       bool constant = !is_collective(node);
@@ -171,7 +175,8 @@ std::vector<int> choose_places(const std::vector<double>& traffic, int end) {
   const int stretch = end / kMaxPlaces + 1;
   for (int first = 1; first < end; first += stretch) {
     const auto begin = traffic.begin() + first;
-    places.push_back(static_cast<int>(std::min_element(begin, begin + std::min(stretch, end - first)) - traffic.begin()));
+    places.push_back(
+        static_cast<int>(std::min_element(begin, begin + std::min(stretch, end - first)) - traffic.begin()));
   }
   places.push_back(end);
   return places;
@@ -201,14 +206,17 @@ Table weights_between(const SourceGraph& model, const Lifetimes& lifetimes, cons
       for (int index = places[to - 1]; index < places[to]; ++index) {
         if (lifetimes.is_constant_node(index)) continue;
         bytes += own[index];
-        for_each_read(model.nodes[index], [&](int value) { bytes += std::exchange(counted_from[value], from) != from ? weight[value] : 0; });
+        for_each_read(model.nodes[index], [&](int value) {
+          bytes += std::exchange(counted_from[value], from) != from ? weight[value] : 0;
+        });
       }
     }
   }
   return table;
 }
 
-/// The bounds of `stages` stages over `places` places whose worst `cost(stage, from, to)` is least; none if that is kNever.
+/// The bounds of `stages` stages over `places` places whose worst `cost(stage, from, to)` is least; none if that is
+/// kNever.
 std::vector<int> least_worst(int stages, int places, const std::function<double(int, int, int)>& cost) {
   Table worst(stages + 1, std::vector(places, kNever));
   std::vector<std::vector<int>> start(stages + 1, std::vector<int>(places));
@@ -241,8 +249,8 @@ uint64_t weight_bytes(const SourceGraph& graph) {
   return bytes;
 }
 
-std::vector<SourcePtr> balance_stages(const Region& region, std::span<const Value> example, std::span<const uint64_t> memories,
-                                      const hal::Profile& profile) {
+std::vector<SourcePtr> balance_stages(const Region& region, std::span<const Value> example,
+                                      std::span<const uint64_t> memories, const hal::Profile& profile) {
   const SourceGraph& model = *region.graph;
   const Measures measures = measure(model, example, profile);
   const Lifetimes lifetimes(model, measures.is_constant);
@@ -255,7 +263,8 @@ std::vector<SourcePtr> balance_stages(const Region& region, std::span<const Valu
   const double working = kWorkingMargin * std::ranges::max(traffic);
   std::vector<int> bounds = least_worst(stages, count, [&](int stage, int from, int to) {
     if (weights[from][to] + working > memories[stage]) return kNever;
-    return measures.elapsed[places[to]] - measures.elapsed[places[from]] + (traffic[places[from]] + traffic[places[to]]) / kLinkBytesPerUs;
+    return measures.elapsed[places[to]] - measures.elapsed[places[from]] +
+           (traffic[places[from]] + traffic[places[to]]) / kLinkBytesPerUs;
   });
   // Where the margin does not fit, leave as much room as there is.
   if (bounds.empty()) {
@@ -287,14 +296,18 @@ CollectiveStages split_at_collectives(const SourcePtr& model) {
   for (int place = 0; place < lifetimes.end(); ++place) {
     const SourceNode& node = model->nodes[place];
     if (!is_collective(node)) continue;
-    if (node.inputs.size() > 1 || node.outputs.size() != 1 || node.outputs[0] == kAbsent || std::ranges::count(node.inputs, kAbsent) > 0) {
+    if (node.inputs.size() > 1 || node.outputs.size() != 1 || node.outputs[0] == kAbsent ||
+        std::ranges::count(node.inputs, kAbsent) > 0) {
       fail(ErrorCode::InvalidModel, "node '{}': a collective has at most one input, and one output", node.op->name);
     }
     std::vector<int> outputs = lifetimes.crossing(place);
     if (!node.inputs.empty() && std::ranges::count(outputs, node.inputs[0]) == 0) outputs.push_back(node.inputs[0]);
     split.stages.push_back(lifetimes.stage(from, place, inputs, outputs));
     const auto operand = node.inputs.empty() ? -1 : std::ranges::find(outputs, node.inputs[0]) - outputs.begin();
-    auto alone = std::make_shared<SourceGraph>(SourceGraph{{{"result"}, {"operand"}}, {{node.op, std::vector(node.inputs.size(), 1), {0}}}, std::vector(node.inputs.size(), 1), {0}});
+    auto alone = std::make_shared<SourceGraph>(SourceGraph{{{"result"}, {"operand"}},
+                                                           {{node.op, std::vector(node.inputs.size(), 1), {0}}},
+                                                           std::vector(node.inputs.size(), 1),
+                                                           {0}});
     split.collectives.push_back({region_of(std::move(alone)), static_cast<int>(operand)});
     inputs = std::move(outputs);
     inputs.push_back(node.outputs[0]);

@@ -21,7 +21,7 @@ std::vector<SourcePtr> balance_stages(const Region& model, std::span<const Value
 
 /// A collective operator between two stages. Its result follows the earlier stage's outputs, as one more input.
 struct StageCollective {
-  Region alone;    // the operator, with its operand as the only input
+  Region alone;     // the operator, with its operand as the only input
   int operand = 0;  // among the earlier stage's outputs; -1 if it takes none
 };
 
