@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "hal/ascend/ascend_device.hpp"
 #include "hal/kernel_cache.hpp"
 #include "hal/memory.hpp"
 #include "hal/sim/sim_device.hpp"
@@ -51,6 +52,7 @@ std::shared_ptr<Device> open_device(const DeviceOptions& options, Executor& exec
     return open_simulator(load_profile(name == "sim" ? "host" : name.substr(4), executor.workers().size()), options,
                           executor);
   }
+  if (name == "ascend" || name.starts_with("ascend:")) return ascend::open_ascend(options, executor);
   fail(ErrorCode::NotFound, "no device '{}': give sim, sim:PROFILE or ascend[:N]; `jumar devices` lists them", name);
 }
 
@@ -64,6 +66,7 @@ std::vector<DeviceListing> list_devices() {
       devices.push_back({"sim:" + name, fmt::format("a simulated {}, computed on the CPU", profile.soc)});
     }
   }
+  for (DeviceListing& card : ascend::list_ascend_devices()) devices.push_back(std::move(card));
   return devices;
 }
 

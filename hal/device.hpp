@@ -97,11 +97,16 @@ class Device : public std::enable_shared_from_this<Device> {
 
   MemoryUse memory_use() const;
   /// Gives back idle memory, and the kernels that no binding uses.
-  void trim();
+  virtual void trim();
 
   // For LoadedPlan and Launch.
 
   virtual std::shared_ptr<const PreparedKernel> prepare(const Kernel& kernel, Side side) = 0;
+  /// Lets the back end take over a launch's device arena, or replay it. By default it does neither.
+  enum class Takeover : uint8_t { None, Arena, Replay };
+  virtual Takeover take_over(Launch& /*launch*/, const std::shared_ptr<const Binding>& /*binding*/) {
+    return Takeover::None;
+  }
   /// An idle event, or a new one.
   std::shared_ptr<Event> borrow_event();
   void give_back(std::shared_ptr<Event> event);

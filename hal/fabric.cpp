@@ -51,7 +51,7 @@ void check(const Meeting& meeting) {
     const Collective& a = first.collective;
     const Collective& b = ticket->collective;
     if (ticket->abandoned)
-      fail(ErrorCode::Unavailable, "the request of rank {} failed or was cancelled", ticket->arrival.rank);
+      fail(ErrorCode::Cancelled, "the request of rank {} failed or was cancelled", ticket->arrival.rank);
     const bool alike =
         !is_pairwise(first) && a.kind == b.kind && a.op == b.op && a.peer == b.peer && a.ranks == b.ranks;
     if ((transfer || alike) && ticket->type == first.type) continue;
@@ -78,7 +78,7 @@ Tensor reduce(const Meeting& meeting) {
 void exchange(const Meeting& meeting) {
   const Collective& collective = meeting[0]->collective;
   const size_t bytes = meeting[0]->type.bytes().value();
-  if (bytes == 0) return;
+  if (bytes == 0 || meeting[0]->arrival.output == nullptr) return;
   const Tensor total = collective.kind == Kind::AllReduce ? reduce(meeting) : Tensor();
   for (const Ticket* ticket : meeting) {
     auto* output = static_cast<std::byte*>(ticket->arrival.output);
@@ -153,10 +153,11 @@ void Fabric::abandon(Ticket& ticket) {
   ticket.arrival.wake = nullptr;
 }
 
-std::shared_ptr<void> Fabric::agree(const std::string& group, const std::function<std::shared_ptr<void>()>& make) {
+std::shared_ptr<void> Fabric::agree(const std::string& group, const void* outdated,
+                                    const std::function<std::shared_ptr<void>()>& make) {
   const std::lock_guard lock(mutex_);
-  std::shared_ptr<void>& agreed = agreed_[group];
-  if (!agreed) agreed = make();
+  std::shared_ptr<void> agreed = agreed_[group].lock();
+  if (!agreed || agreed.get() == outdated) agreed_[group] = agreed = make();
   return agreed;
 }
 

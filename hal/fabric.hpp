@@ -6,12 +6,19 @@
 #include <mutex>
 #include <optional>
 
-#include "hal/executor.hpp"
-#include "messages/op.hpp"
+#include "hal/device.hpp"
 
 namespace jumar::hal {
 
-/// One rank's part in a collective between simulated devices.
+struct CollectiveKernel final : PreparedKernel {
+  explicit CollectiveKernel(Kernel kernel) : kernel(std::move(kernel)) {}
+  size_t scratch_bytes() const override { return 0; }
+  std::string implementation() const override { return "collective"; }
+
+  Kernel kernel;
+};
+
+/// One rank's part in a collective. Without addresses the ranks only meet, and move the data by other means.
 struct Arrival {
   const Kernel* kernel = nullptr;
   int rank = 0;
@@ -34,8 +41,10 @@ class Fabric {
   /// Gives up. The ticket keeps its turn, so that the other ranks fail too and later collectives still match.
   void abandon(Ticket& ticket);
 
-  /// What the first rank to ask made for `group`, such as HCCL's root information.
-  std::shared_ptr<void> agree(const std::string& group, const std::function<std::shared_ptr<void>()>& make);
+  /// What the first rank to ask made for `group`, such as HCCL's root information, while a rank holds it and it is not
+  /// `outdated`.
+  std::shared_ptr<void> agree(const std::string& group, const void* outdated,
+                              const std::function<std::shared_ptr<void>()>& make);
 
  private:
   using Queues = std::map<int, std::deque<std::shared_ptr<Ticket>>>;  // by rank
@@ -43,7 +52,7 @@ class Fabric {
 
   std::mutex mutex_;
   std::map<std::string, Queues> groups_;
-  std::map<std::string, std::shared_ptr<void>> agreed_;
+  std::map<std::string, std::weak_ptr<void>> agreed_;
 };
 
 std::shared_ptr<Fabric> make_fabric();

@@ -39,7 +39,9 @@ void Launch::acquire(std::span<const Value> inputs, std::span<const Value> into)
   const Layout& layout = binding_->layout();
   Device& device = *binding_->resident().device;
   bases_.resize(layout.bases());
+  takeover_ = device.take_over(*this, binding_);
   for (const Side side : {Side::Host, Side::Device}) {
+    if (side == Side::Device && takeover_ != Device::Takeover::None) continue;
     Block& arena = arenas_[static_cast<int>(side)] = device.memory().arena(layout.arena_bytes(side), side);
     bases_[Layout::arena_base(side)] = arena.data();
   }
@@ -63,7 +65,7 @@ void Launch::acquire(std::span<const Value> inputs, std::span<const Value> into)
     }
     bases_[layout.output_base(i)] = address_of(type, outputs_[i]);
   }
-  while (std::ssize(events_) < plan.events) events_.push_back(device.borrow_event());
+  while (!replayed() && std::ssize(events_) < plan.events) events_.push_back(device.borrow_event());
 }
 
 void Launch::end() {
@@ -84,7 +86,7 @@ void Launch::end() {
   binding_.reset();
 }
 
-int Launch::streams() const { return binding_->plan().streams; }
+int Launch::streams() const { return replayed() ? 1 : binding_->plan().streams; }
 
 void Launch::fail(const Error& error) {
   std::vector<Job> sleepers;
@@ -113,6 +115,10 @@ std::optional<Error> Launch::error() const {
 
 bool issue(Launch& launch, int index, Stream& stream, size_t& position, Handshake& handshake) {
   const Binding& binding = launch.binding();
+  if (launch.replayed()) {
+    if (position++ == 0) stream.submit(launch, binding.tasks());
+    return true;
+  }
   for (const std::vector<Step>& steps = binding.resident().steps[index]; position < steps.size(); ++position) {
     const Step& step = steps[position];
     if (step.kind == Command::Kind::Record) {

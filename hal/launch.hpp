@@ -44,6 +44,9 @@ class Launch {
   void on_stop(Job wake);
   /// Counts the submissions that streams hold, so that end() can tell that it came too early.
   void add_queued(int change) { queued_.fetch_add(change, std::memory_order_acq_rel); }
+  /// For a back end that took the arena over.
+  void place_device_arena(void* data) { bases_[Layout::arena_base(Side::Device)] = data; }
+  bool replayed() const { return takeover_ == Device::Takeover::Replay; }
   /// What the back end keeps until end().
   std::shared_ptr<void>& attachment() { return attachment_; }
 
@@ -51,6 +54,7 @@ class Launch {
   void acquire(std::span<const Value> inputs, std::span<const Value> into);
 
   std::shared_ptr<const Binding> binding_;
+  Device::Takeover takeover_ = Device::Takeover::None;
   std::array<Block, 2> arenas_;
   std::vector<void*> bases_;
   std::vector<Value> boxes_;

@@ -33,9 +33,10 @@ void read_npu(Profile& profile, const nlohmann::json& data) {
   data.at("soc").get_to(profile.soc);
   data.at("limits").get_to(profile.limits);
   data.at("timing").get_to(profile.timing);
-  for (const char* engine : {"cube", "vector", "aicpu", "collective"}) {
-    std::vector<DType>& types = profile.types[engine];
-    for (const nlohmann::json& name : data.at("types").at(engine)) {
+  for (const char* engine : {"cube", "vector", "aicpu", "collective"}) profile.types[engine];
+  for (const auto& [owner, names] : data.at("types").items()) {
+    std::vector<DType>& types = profile.types[owner];
+    for (const nlohmann::json& name : names) {
       const std::optional<DType> dtype = dtype_named(name.get<std::string>());
       if (!dtype) fail(ErrorCode::InvalidArgument, "{} is not an element type", name.dump());
       types.push_back(*dtype);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 #include <string>
@@ -55,8 +56,9 @@ struct Profile {
   std::vector<EngineInfo> engines;
   DeviceLimits limits;
   Timing timing;
-  std::map<std::string, std::vector<DType>, std::less<>> types;  // that each device engine computes in
-  int threads = 1;                                               // of the host
+  std::map<std::string, std::vector<DType>, std::less<>>
+      types;        // of each device engine, and of aclnn operators with fewer
+  int threads = 1;  // of the host
 
   bool is_host() const { return soc.empty(); }
 };
@@ -64,9 +66,6 @@ struct Profile {
 /// A built-in profile, or one from a JSON file if `name` ends in ".json". Throws NotFound with the names that exist.
 Profile load_profile(std::string_view name, int threads);
 std::vector<std::string> profile_names();
-
-/// The NPU engine that would run `op`; "host" where none would.
-std::string_view natural_engine(const Op& op);
 
 /// Why `engine` cannot run a bound kernel; empty if it can. "local" takes Reshape only, and "host" all but collectives.
 /// On a real device, ask Device::refusal instead.
@@ -81,8 +80,11 @@ struct Cost {
   double memory = 0;
   double host = 0;
   double link = 0;
+  double aicpu = 0;
   int tasks = 1;  // places in a stream's queue
 };
+
+constexpr std::array kShares = {&Cost::cube, &Cost::vector, &Cost::memory, &Cost::host, &Cost::link, &Cost::aicpu};
 
 /// Of a bound kernel.
 Cost kernel_cost(const Profile& profile, Side side, const Kernel& kernel);

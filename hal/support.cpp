@@ -1,41 +1,80 @@
+#include "hal/support.hpp"
+
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "hal/profile.hpp"
+#include "hal/ascend/acl_program.hpp"
 
 namespace jumar::hal {
 namespace {
 
-template <class... Kinds>
-bool is_any(const Op& op) {
-  return (std::holds_alternative<Kinds>(op) || ...);
+/// The first operand's type that `owner`'s list lacks.
+std::optional<DType> unlisted(const Profile& profile, std::string_view owner, const Kernel& kernel) {
+  const auto listed = profile.types.find(owner);
+  if (listed == profile.types.end()) return std::nullopt;
+  // Indices only address, so their type does not choose the engine.
+  const std::span<const Type> inputs(kernel.inputs.data(),
+                                     std::holds_alternative<Gather>(kernel.op) ? 1 : kernel.inputs.size());
+  for (const std::span<const Type> operands : {inputs, std::span(kernel.outputs)}) {
+    for (const Type& type : operands) {
+      if (std::ranges::count(listed->second, type.dtype) == 0) return type.dtype;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string type_refusal(const Profile& profile, std::string_view owner, const Kernel& kernel) {
+  const std::optional<DType> dtype = unlisted(profile, owner, kernel);
+  return dtype ? fmt::format("{} has no {} {}", profile.soc, name_of(*dtype), name_of(kernel.op)) : "";
 }
 
 }  // namespace
 
-std::string_view natural_engine(const Op& op) {
-  if (is_any<MatMul, Conv>(op)) return "cube";
-  if (is_any<Collective>(op)) return "collective";
-  return is_any<Sizes, HostCall, Loop, Tuned, Fused, Attention>(op) ? "host" : "vector";
+std::string_view engine_for(const Profile& profile, const Kernel& kernel) {
+  if (std::holds_alternative<MatMul>(kernel.op) || std::holds_alternative<Conv>(kernel.op) ||
+      std::holds_alternative<Attention>(kernel.op)) {
+    return "cube";
+  }
+  if (std::holds_alternative<Collective>(kernel.op)) return "collective";
+  return unlisted(profile, "vector", kernel) ? "aicpu" : "vector";
+}
+
+std::string refusal(const Profile& profile, std::string_view engine, const Kernel& kernel, const CallCheck& check) {
+  const std::string_view own = engine_for(profile, kernel);
+  if (engine == "local")
+    return std::holds_alternative<Reshape>(kernel.op) ? "" : "it takes only views that need no task";
+  if (engine == "host") return own == "collective" && !profile.is_host() ? "collectives run on the device" : "";
+  if (!profile.types.contains(engine)) return fmt::format("{} has no engine '{}'", profile.name, engine);
+  if (engine == "vector" && own == "aicpu") return type_refusal(profile, engine, kernel);
+  if (engine != own) return "it has no kernel for " + name_of(kernel.op);
+  if (own == "collective") {
+    const Collective::Kind kind = std::get<Collective>(kernel.op).kind;
+    const bool everywhere = kind == Collective::Kind::AllReduce || kind == Collective::Kind::AllGather;
+    if (!everywhere && profile.soc.starts_with("Ascend310")) return profile.soc + " has only all-reduce and all-gather";
+    return type_refusal(profile, engine, kernel);
+  }
+
+  const ascend::AclProgram program = ascend::lower_to_aclnn(kernel);
+  if (!program.refusal.empty()) return program.refusal;
+  std::string reason = check(program);
+  if (reason.empty() || kernel.outputs[0].dtype != DType::F32) return reason;
+  Kernel halved = kernel;
+  for (auto* operands : {&halved.inputs, &halved.outputs}) {
+    for (Type& type : *operands) type.dtype = type.dtype == DType::F32 ? DType::F16 : type.dtype;
+  }
+  return check(ascend::lower_to_aclnn(halved)).empty() ? reason + "; --precision fp16 would put it on the device"
+                                                       : reason;
 }
 
 std::string refusal(const Profile& profile, std::string_view engine, const Kernel& kernel) {
-  const std::string name = name_of(kernel.op);
-  if (engine == "local") return is_any<Reshape>(kernel.op) ? "" : name + " needs a task";
-  const std::string_view natural = natural_engine(kernel.op);
-  if (engine == "host") return natural == "collective" && !profile.is_host() ? "collectives run on the device" : "";
-  const auto types = profile.types.find(engine);
-  if (types == profile.types.end()) return fmt::format("{} has no engine '{}'", profile.name, engine);
-  if (natural != (engine == "aicpu" ? "vector" : engine)) return fmt::format("it has no kernel for {}", name);
-  for (const auto* operands : {&kernel.inputs, &kernel.outputs}) {
-    for (const Type& type : *operands) {
-      if (std::ranges::count(types->second, type.dtype) > 0) continue;
-      return fmt::format("{} has no {} {}{}", profile.soc, name_of(type.dtype), name,
-                         engine == "cube" && type.dtype == DType::F32 ? "; --precision fp16 would put it there" : "");
+  return refusal(profile, engine, kernel, [&](const ascend::AclProgram& program) {
+    std::string reason = type_refusal(profile, engine, program.kernel);
+    for (const ascend::AclCall& call : program.calls) {
+      if (reason.empty()) reason = type_refusal(profile, call.name, program.kernel);
     }
-  }
-  return {};
+    return reason;
+  });
 }
 
 }  // namespace jumar::hal

@@ -31,6 +31,11 @@ uint64_t ThreadLane::drain() {
   return finished_;
 }
 
+bool ThreadLane::owns_this_thread() {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::count(threads_, std::this_thread::get_id(), &std::thread::get_id) > 0;
+}
+
 void ThreadLane::serve() {
   name_thread(name_);
   std::unique_lock lock(mutex_);

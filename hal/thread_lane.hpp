@@ -18,6 +18,7 @@ class ThreadLane {
   void post(Job job);
   /// Waits until no job is queued or running, and returns how many there have been.
   uint64_t drain();
+  bool owns_this_thread();
 
  private:
   void serve();

@@ -12,7 +12,6 @@
 namespace jumar::hal {
 namespace {
 
-constexpr std::array kResources = {&Cost::cube, &Cost::vector, &Cost::memory, &Cost::host, &Cost::link};
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
 using Due = std::pair<double, int>;  // a time, and a command
@@ -91,7 +90,7 @@ class Simulation {
 
   double slowdown(unsigned resources) const {
     double most = 1;
-    for (size_t r = 0; r < kResources.size(); ++r) {
+    for (size_t r = 0; r < kShares.size(); ++r) {
       if ((resources >> r & 1) != 0) most = std::max(most, load_[r]);
     }
     return most;
@@ -100,9 +99,9 @@ class Simulation {
   void start(int command) {
     const Cost& cost = costs_[command];
     unsigned resources = 0;
-    for (size_t r = 0; r < kResources.size(); ++r) {
-      load_[r] += cost.*kResources[r];
-      if (cost.*kResources[r] > 0) resources |= 1U << r;
+    for (size_t r = 0; r < kShares.size(); ++r) {
+      load_[r] += cost.*kShares[r];
+      if (cost.*kShares[r] > 0) resources |= 1U << r;
     }
     auto cohort = std::ranges::find(cohorts_, resources, &Cohort::resources);
     if (cohort == cohorts_.end()) cohort = cohorts_.insert(cohort, Cohort{resources});
@@ -111,7 +110,7 @@ class Simulation {
   }
 
   void finish(int command) {
-    for (size_t r = 0; r < kResources.size(); ++r) load_[r] -= costs_[command].*kResources[r];
+    for (size_t r = 0; r < kShares.size(); ++r) load_[r] -= costs_[command].*kShares[r];
     timeline_.commands[command].end_us = now_;
     for (const int follower : followers_[command]) {
       if (--blockers_[follower] == 0) unblocked_.emplace(earliest_[follower], follower);
@@ -125,7 +124,7 @@ class Simulation {
   std::vector<std::vector<int>> followers_;
   Agenda unblocked_;
   std::vector<Cohort> cohorts_;
-  std::array<double, kResources.size()> load_{};
+  std::array<double, kShares.size()> load_{};
   double now_ = 0;
   Timeline timeline_;
 };

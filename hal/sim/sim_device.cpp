@@ -2,8 +2,10 @@
 
 #include <cstring>
 
+#include "hal/quota.hpp"
 #include "hal/sim/faults.hpp"
 #include "hal/sim/sim_stream.hpp"
+#include "hal/support.hpp"
 #include "messages/fail.hpp"
 
 namespace jumar::hal {
@@ -30,19 +32,19 @@ class SimDevice final : public Device {
   }
 
   std::shared_ptr<Stream> create_stream() override {
-    auto lease = claim(streams_, profile().limits.streams, Fault::Kind::NoStreams, "streams");
-    return counted(std::make_shared<SimStream>(state_, next_stream_++), std::move(lease));
+    strike(Fault::Kind::NoStreams, "streams");
+    return streams_.admit(std::make_shared<SimStream>(state_, next_stream_++));
   }
 
   std::shared_ptr<Event> create_event() override {
-    auto lease = claim(events_, profile().limits.events, Fault::Kind::NoEvents, "events");
-    return counted(std::make_shared<SimEvent>(), std::move(lease));
+    strike(Fault::Kind::NoEvents, "events");
+    return events_.admit(std::make_shared<SimEvent>());
   }
 
   std::shared_ptr<const PreparedKernel> prepare(const Kernel& kernel, Side side) override {
     if (side == Side::Device) {
-      const std::string reason = refusal(natural_engine(kernel.op), kernel);
-      if (!reason.empty() && !refusal("aicpu", kernel).empty()) fail(ErrorCode::Unsupported, "{}", reason);
+      const std::string reason = refusal(engine_for(profile(), kernel), kernel);
+      if (!reason.empty()) fail(ErrorCode::Unsupported, "{}", reason);
     }
     if (std::holds_alternative<Collective>(kernel.op)) return std::make_shared<CollectiveKernel>(kernel);
     return std::make_shared<HostKernel>(kernel, *this);
@@ -52,29 +54,15 @@ class SimDevice final : public Device {
   void upload(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
 
  private:
-  /// Each copy of a Counter stands for one stream or event in use.
-  using Counter = std::shared_ptr<const char>;
-
-  Counter claim(const Counter& counter, int limit, Fault::Kind fault, std::string_view what) const {
-    Counter lease = counter;
+  void strike(Fault::Kind fault, std::string_view what) const {
     if (options().faults && options().faults->strikes(fault)) {
       fail(ErrorCode::ResourceExhausted, "the device has no {} left (an injected fault)", what);
     }
-    if (lease.use_count() - 1 > limit)
-      fail(ErrorCode::ResourceExhausted, "all {} {} of the device are in use", limit, what);
-    return lease;
-  }
-
-  /// `object`, whose lease ends with its user's last pointer, even if an event still refers to it.
-  template <class T>
-  static std::shared_ptr<T> counted(std::shared_ptr<T> object, Counter lease) {
-    T* address = object.get();
-    return {std::make_shared<std::pair<std::shared_ptr<T>, Counter>>(std::move(object), std::move(lease)), address};
   }
 
   std::shared_ptr<SimState> state_;
-  Counter streams_ = std::make_shared<char>();
-  Counter events_ = std::make_shared<char>();
+  Quota streams_{profile().limits.streams, "streams"};
+  Quota events_{profile().limits.events, "events"};
   std::atomic<size_t> next_stream_ = 0;
 };
 

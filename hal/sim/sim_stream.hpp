@@ -33,15 +33,6 @@ struct SimEvent final : Event {
   VectorClock clock;  // where strict
 };
 
-/// A collective, which the fabric runs.
-struct CollectiveKernel final : PreparedKernel {
-  explicit CollectiveKernel(Kernel kernel) : kernel(std::move(kernel)) {}
-  size_t scratch_bytes() const override { return 0; }
-  std::string implementation() const override { return "fabric"; }
-
-  Kernel kernel;
-};
-
 /// A cursor over a queue, not a thread. It runs as a job while it has work, parks at an event, and the record resumes
 /// it.
 class SimStream final : public Stream, public std::enable_shared_from_this<SimStream> {

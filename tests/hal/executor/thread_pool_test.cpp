@@ -1,0 +1,177 @@
+#include <catch2/catch_test_macros.hpp>
+#include <filesystem>
+#include <fstream>
+#include <numeric>
+#include <thread>
+
+#include "hal/cgroup.hpp"
+#include "hal/executor.hpp"
+
+using namespace jumar::hal;
+using namespace std::chrono_literals;
+
+namespace {
+
+void raise_to(std::atomic<int>& most, int value) {
+  for (int seen = most; seen < value && !most.compare_exchange_weak(seen, value);) continue;
+}
+
+void run_as_job(Executor& pool, const Job& body) {
+  Latch done;
+  pool.lend([&] { pool.post([&] { body(), done.open(); }); }, done);
+}
+
+}  // namespace
+
+TEST_CASE("a chain of jobs stays on the thread that was lent") {
+  const auto pool = make_thread_pool(4);
+  std::vector<std::thread::id> threads;
+  Latch done;
+  Job hop = [&] {
+    threads.push_back(std::this_thread::get_id());
+    threads.size() == 100 ? done.open() : pool->post(hop);
+  };
+  pool->lend([&] { pool->post(hop); }, done);
+  CHECK(threads == std::vector(100, std::this_thread::get_id()));
+}
+
+TEST_CASE("parallel_for runs each chunk once, and no worker index twice at a time") {
+  for (const int threads : {1, 2, 5}) {
+    const auto pool = make_thread_pool(threads);
+    std::vector<std::atomic<int>> inside(threads);
+    std::atomic<int> most = 0;
+    int wrong = 0;
+    auto sweep = [&] {
+      for (int chunks = 0; chunks < 300; ++chunks) {
+        std::vector<int> visits(chunks);
+        pool->workers().parallel_for(chunks, [&](int64_t chunk, int worker) {
+          raise_to(most, ++inside.at(worker));
+          pool->workers().parallel_for(3, [&](int64_t, int) { ++visits[chunk]; });
+          --inside[worker];
+        });
+        wrong += visits != std::vector(chunks, 3);
+      }
+    };
+    sweep();
+    run_as_job(*pool, sweep);
+    CHECK(wrong == 0);
+    CHECK(most == 1);
+  }
+}
+
+TEST_CASE("a sleeping pool joins a parallel_for, and its exception reaches the caller") {
+  const auto pool = make_thread_pool(2);
+  std::atomic<int> arrived = 0;
+  auto meet = [&](int64_t, int worker) {
+    for (++arrived; arrived < 2;) std::this_thread::yield();
+    if (worker == 1) throw std::runtime_error("from the helper");
+  };
+  CHECK_THROWS_AS(pool->workers().parallel_for(2, meet), std::runtime_error);
+  CHECK_NOTHROW(pool->workers().parallel_for(8, [](int64_t, int) {}));
+}
+
+TEST_CASE("lenders never make more threads busy than the pool's size") {
+  const auto pool = make_thread_pool(2);
+  std::atomic<int> busy = 0;
+  std::atomic<int> most = 0;
+  std::atomic<int> chunks = 0;
+  std::vector<std::jthread> callers;
+  for (int caller = 0; caller < 6; ++caller) {
+    callers.emplace_back([&] {
+      for (int request = 0; request < 200; ++request) {
+        run_as_job(*pool, [&] {
+          pool->workers().parallel_for(4, [&](int64_t, int) {
+            raise_to(most, ++busy);
+            if (++chunks % 64 == 0) std::this_thread::yield();
+            --busy;
+          });
+        });
+      }
+    });
+  }
+  callers.clear();
+  CHECK(chunks == 6 * 200 * 4);
+  CHECK(most <= 2);
+}
+
+TEST_CASE("endless kernels on one thread give way to a timer's job") {
+  const auto pool = make_thread_pool(1);
+  bool stop = false;
+  Latch done;
+  Job kernels = [&] {
+    pool->begin_work();
+    while (!stop) {
+      if (pool->should_yield()) return pool->yield({}, kernels);
+    }
+    done.open();
+  };
+  pool->after(1ms, [&] { stop = true; });
+  pool->lend([&] { pool->post(kernels); }, done);
+  CHECK(stop);
+}
+
+TEST_CASE("timers fire in order of time, unless cancelled") {
+  const auto pool = make_thread_pool(1);
+  std::vector<int> fired;
+  Latch done;
+  const TimerId never = pool->after(Duration::max(), [&] { fired.push_back(0); });
+  const TimerId early = pool->after(1ms, [&] { fired.push_back(1); });
+  pool->after(3ms, [&] { fired.push_back(3), done.open(); });
+  done.wait();
+  CHECK(pool->now() >= 3ms);
+  CHECK(pool->cancel(never));
+  CHECK_FALSE(pool->cancel(early));
+  CHECK(fired == std::vector{1, 3});
+}
+
+TEST_CASE("a blocked slow job or callback holds up no other kind of job") {
+  const auto pool = make_thread_pool(1);
+  std::array<Latch, 3> gates;
+  pool->post_callback([&] { gates[1].wait(), gates[2].open(); });
+  pool->post_slow([&] { gates[0].wait(), gates[1].open(); });
+  pool->post_slow([&] { pool->post([&] { gates[0].open(); }); });
+  gates[2].wait();
+  CHECK(gates[0].is_open());
+}
+
+TEST_CASE("destroying a pool runs the jobs that are left, and callbacks keep their order") {
+  std::vector<int> order;
+  std::atomic<int> hops = 0;
+  Executor* raw = nullptr;
+  Job hop = [&] {
+    if (++hops < 50) hops % 2 == 0 ? raw->post(hop) : raw->post_slow(hop);
+  };
+  {
+    const auto pool = make_thread_pool(2);
+    raw = pool.get();
+    for (int i = 0; i < 100; ++i) pool->post_callback([&order, i] { order.push_back(i); });
+    pool->post(hop);
+  }
+  std::vector<int> expected(100);
+  std::iota(expected.begin(), expected.end(), 0);
+  CHECK(order == expected);
+  CHECK(hops == 50);
+}
+
+TEST_CASE("cgroup limits are the tightest of a group and its ancestors") {
+  const auto root = std::filesystem::temp_directory_path() / ("jumar-cgroup-" + std::to_string(getpid()));
+  auto write = [&](const std::string& path, const char* text) {
+    std::filesystem::create_directories((root / path).parent_path());
+    std::ofstream(root / path) << text;
+  };
+  write("two", "0::/pod/box\n");
+  write("pod/cpu.max", "150000 100000\n");
+  write("pod/memory.max", "max\n");
+  write("pod/box/cpu.max", "max 100000\n");
+  write("pod/box/memory.max", "4096\n");
+  write("one", "4:memory:/hidden\n3:cpuset:/\n2:cpu,cpuacct:/job\n");
+  write("cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
+  write("cpu,cpuacct/job/cpu.cfs_quota_us", "300000\n");
+  write("cpu,cpuacct/job/cpu.cfs_period_us", "100000\n");
+  write("memory/memory.limit_in_bytes", "8192\n");
+  const CgroupLimits two = read_cgroup_limits(root / "two", root);
+  const CgroupLimits one = read_cgroup_limits(root / "one", root);
+  std::filesystem::remove_all(root);
+  CHECK((two.cores == 1.5 && two.bytes == 4096));
+  CHECK((one.cores == 3 && one.bytes == 8192));
+}

@@ -1,0 +1,46 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_floating_point.hpp>
+
+#include "hal/timeline.hpp"
+
+using namespace jumar;
+using Catch::Matchers::WithinRel;
+using Kind = Command::Kind;
+
+TEST_CASE("the model is within 25% of the published square matmuls of a 910B2") {
+  const hal::Profile profile = hal::load_profile("910b2", 1);
+  const std::map<DType, std::vector<double>> published_tflops = {{DType::F16, {98.1, 251.0, 314.5, 305.5}},
+                                                                 {DType::F32, {46.3, 76.9, 84.5, 80.4}}};
+  for (const auto& [dtype, figures] : published_tflops) {
+    int64_t n = 512;
+    for (const double tflops : figures) {
+      n *= 2;
+      const Type square{dtype, {n, n}};
+      const double us = hal::kernel_cost(profile, Side::Device, {MatMul{}, {square, square}, {square}}).us;
+      CHECK_THAT(us / (2e-6 * static_cast<double>(n * n * n) / tflops), Catch::Matchers::WithinAbs(1, 0.25));
+    }
+  }
+}
+
+TEST_CASE("streams overlap as far as their shares allow") {
+  const hal::Profile profile = hal::load_profile("910b2", 1);
+  const std::vector<Command> commands = {{.stream = 0}, {.stream = 1}};
+  auto total = [&](hal::Cost first, hal::Cost second) {
+    return hal::model_timeline(profile, commands, std::vector{first, second}).total_us;
+  };
+  CHECK_THAT(total({.us = 10, .cube = 1}, {.us = 10, .vector = 1}), WithinRel(10.0));
+  CHECK_THAT(total({.us = 10, .cube = 0.5}, {.us = 10, .cube = 0.5}), WithinRel(10.0));
+  CHECK_THAT(total({.us = 10, .cube = 1}, {.us = 30, .cube = 1}), WithinRel(40.0));
+  CHECK_THAT(total({.us = 10, .cube = 1, .memory = 0.75}, {.us = 10, .vector = 1, .memory = 0.75}), WithinRel(15.0));
+}
+
+TEST_CASE("events and eager launches cost time") {
+  const hal::Profile profile = hal::load_profile("910b2", 1);
+  const std::vector<Command> commands = {
+      {.stream = 0}, {.kind = Kind::Record, .event = 0}, {.kind = Kind::Wait, .stream = 1, .event = 0}, {.stream = 1}};
+  const std::vector<hal::Cost> costs(4, {.us = 1});
+  CHECK_THAT(hal::model_timeline(profile, commands, costs).commands[3].start_us,
+             WithinRel(1 + profile.timing.event_us));
+  CHECK_THAT(hal::model_timeline(profile, commands, costs, true).total_us,
+             WithinRel(4 * profile.timing.enqueue_us + 1, 1e-9));
+}
