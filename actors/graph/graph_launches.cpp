@@ -187,9 +187,10 @@ void GraphActor::device_failed(Step& step, const Error& error, int epoch) {
   } else if (error.code() == ErrorCode::DeviceFault) {
     tell(device.slot->actor, Message::of<fb::DeviceFault>(epoch, error));
     is_current(index, epoch + 1);
-    again = request.retries++ < kMaxRetries && !definition_->has_collectives();
+    again = request.retries++ < kMaxRetries;
   }
-  if (!again) return abort(request, error);
+  // Its peers have ended, so a collective that ran again would meet their next request.
+  if (!again || definition_->has_collectives()) return abort(request, error);
   ++counters_.retried;
   restart(step);
 }

@@ -30,9 +30,10 @@ TEST_CASE("a host's actor runs a graph, and the host's system outlives the sessi
   {
     Session session = make_session(system);
     graph = spawn_graph_actor(system, session.add("g", model_named("count_to")));
-    system.spawn([graph, inputs, parent = caf::actor(self)](caf::event_based_actor* client) {
+    const auto ask = [graph, inputs](caf::event_based_actor* client, const caf::actor& parent) {
       client->request(graph, caf::infinite, inputs).then([=](const Result& result) { client->send(parent, result); });
-    });
+    };
+    system.spawn(ask, caf::actor(self));
     self->receive([](const Result& result) { CHECK(first(result.outputs) == Floats{3}); });
 
     auto endless = self->request(graph, caf::infinite, envelope<fb::Run>(7), Inputs{scalar(INT64_MAX), row({1})});

@@ -71,7 +71,7 @@ TEST_CASE("with 16 threads adding, running, cancelling and removing until the se
       over = true;
     }
     CHECK(wrong == 0);
-    for (const auto& counts : endings) CHECK(std::ranges::count(counts, 1) == std::ssize(counts));
+    for (const auto& counts : endings) CHECK(std::count(counts.begin(), counts.end(), 1) == std::ssize(counts));
   }
 }
 
