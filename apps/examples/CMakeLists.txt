@@ -9,3 +9,6 @@ foreach(name async_requests build_graph extend)
   add_executable(example_${name} ${name}.cpp)
   target_link_libraries(example_${name} PRIVATE Jumar::jumar)
 endforeach()
+
+add_executable(example_caf_host caf_host.cpp)
+target_link_libraries(example_caf_host PRIVATE Jumar::actors)

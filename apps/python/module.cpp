@@ -142,8 +142,7 @@ void translate_error(const std::exception_ptr& thrown, void*) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const nb::object type = nb::module_::import_("jumar._errors").attr("Error");
-    const std::string_view text = error.what();
-    const auto message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+    const nb::object message = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
     PyErr_SetObject(type.ptr(), type(message, name_of(error.code())).ptr());
   }
 }

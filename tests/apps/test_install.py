@@ -28,6 +28,13 @@ def compile_with_system_compiler(prefix, source, output, *flags):
     execute(system_program("g++"), "-std=c++20", "-Wall", "-Werror", source, "-o", output, *places, *flags, env=PLAIN)
 
 
+def build_with_cmake(prefix, source, output, target):
+    settings = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_CXX_COMPILER={system_program('g++')}"]
+    settings += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja')}"]
+    execute(shutil.which("cmake"), "-S", source, "-B", output, *settings, env=PLAIN)
+    execute(shutil.which("cmake"), "--build", output, "--target", target, env=PLAIN)
+
+
 def test_it_needs_only_the_system_and_itself(prefix):
     loaded = execute("ldd", "-r", prefix / "bin/jumar", env=PLAIN).stdout
     assert "not found" not in loaded and "undefined" not in loaded
@@ -55,12 +62,16 @@ def test_the_manuals_program_builds_through_find_package(prefix, manual_folder):
     (manual_folder / "main.cpp").write_text(code_blocks("api.md", "cpp")[0])
     header = "cmake_minimum_required(VERSION 3.25)\nproject(Host CXX)\nadd_executable(my_service main.cpp)\n"
     (manual_folder / "CMakeLists.txt").write_text(header + code_blocks("install.md", "cmake")[0])
-    settings = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_CXX_COMPILER={system_program('g++')}"]
-    settings += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja')}"]
-    execute(shutil.which("cmake"), "-B", "out", *settings, cwd=manual_folder, env=PLAIN)
-    execute(shutil.which("cmake"), "--build", "out", cwd=manual_folder, env=PLAIN)
+    build_with_cmake(prefix, manual_folder, manual_folder / "out", "my_service")
     result = execute(manual_folder / "out/my_service", cwd=manual_folder, env={})
     assert (result.stdout, result.stderr) == ("x: float32[batch,8]\nfloat32[2,4] starts with 4\n", "")
+
+
+def test_a_caf_host_runs_a_graph_and_outlives_the_session(prefix, tmp_path):
+    build_with_cmake(prefix, ROOT / "apps/examples", tmp_path, "example_caf_host")
+    assert execute(tmp_path / "example_caf_host", env={}).stdout == "49.000000\nnot_found\n"
+    assert (prefix / "share/jumar/schemas/protocol.fbs").exists()
+    assert (prefix / "include/jumar-actors/messages/protocol_generated.h").exists()
 
 
 def test_it_is_a_quiet_guest(prefix, manual_folder):
