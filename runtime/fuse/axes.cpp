@@ -7,9 +7,8 @@ namespace {
 
 /// `size` over `factor`, where that splits it in two.
 std::optional<Size> cofactor(const Size& size, const Size& factor) {
-  if (factor == 0 || factor == 1 || factor == size || factor.lower_bound() < 0) return std::nullopt;
-  std::optional<Size> rest = size.divided_exactly(factor);
-  return rest && *rest != 0 && rest->lower_bound() >= 0 ? rest : std::nullopt;
+  if (factor == size || factor.upper_bound() <= 1 || size == 0) return std::nullopt;
+  return size.divided_exactly(factor);
 }
 
 /// Makes `axis` the outer part of itself, and the next axis its `inner` part.

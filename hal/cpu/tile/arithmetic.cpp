@@ -14,6 +14,43 @@ bool commutes(BinaryOp op) {
   return op == Add || op == Mul || op == Min || op == Max || op == And || op == Or || op == Xor || op == Equal;
 }
 
+// What a chain can do in F32.
+
+Verb verb_of(UnaryOp op) {
+  switch (op) {
+    case UnaryOp::Neg: return Verb::Neg;
+    case UnaryOp::Abs: return Verb::Abs;
+    case UnaryOp::Relu: return Verb::Relu;
+    case UnaryOp::Sqrt: return Verb::Sqrt;
+    case UnaryOp::Round: return Verb::Round;
+    case UnaryOp::Exp: return Verb::Exp;
+    case UnaryOp::Sigmoid: return Verb::Sigmoid;
+    case UnaryOp::Tanh: return Verb::Tanh;
+    case UnaryOp::Gelu: return Verb::Gelu;
+    default: return Verb::None;
+  }
+}
+
+Verb verb_of(BinaryOp op) {
+  switch (op) {
+    case BinaryOp::Add: return Verb::Add;
+    case BinaryOp::Sub: return Verb::Sub;
+    case BinaryOp::Mul: return Verb::Mul;
+    case BinaryOp::Div: return Verb::Div;
+    case BinaryOp::Min: return Verb::Min;
+    case BinaryOp::Max: return Verb::Max;
+    case BinaryOp::Less: return Verb::Less;
+    default: return Verb::None;
+  }
+}
+
+Verb verb_of(DType from, DType to) {
+  using enum DType;
+  if (from == I32) return to == F32 ? Verb::FromInteger : to == U8 || to == I8 ? Verb::StoreByte : Verb::None;
+  if (from == F32) return to == I32 ? Verb::ToInteger : to == F16 ? Verb::StoreHalf : Verb::None;
+  return from == U8 ? Verb::LoadByte : from == F16 ? Verb::LoadHalf : Verb::None;
+}
+
 unsigned splats_of(Form form, std::initializer_list<Tile> operands) {
   unsigned splats = 0;
   unsigned bit = 1;
@@ -52,7 +89,7 @@ Tile Arithmetic::identity(ReduceOp op, DType dtype, DType lane) {
 }
 
 Tile Arithmetic::convert(const Tile& x, DType from, DType to) {
-  return assembler_.apply(routines_.convert(from, to), register_width(to), {x});
+  return assembler_.apply(routines_.convert(from, to), register_width(to), {x}, verb_of(from, to));
 }
 
 Tile Arithmetic::widen(const Tile& x, DType dtype) {
@@ -112,7 +149,7 @@ Tile Arithmetic::unary(UnaryOp op, DType lane, const Tile& x) {
     return change_lane(unary(op, DType::F64, change_lane(x, lane, DType::F64)), DType::F64, lane);
   }
   if (!routine) fail(ErrorCode::Unsupported, "{} does not take {}", name_of(Op(Unary{op})), name_of(lane));
-  const Tile result = assembler_.apply(routine, x.width, {x});
+  const Tile result = assembler_.apply(routine, x.width, {x}, lane == DType::F32 ? verb_of(op) : Verb::None);
   return tests ? as_truth(result) : result;
 }
 
@@ -127,7 +164,7 @@ Tile Arithmetic::binary(BinaryOp op, DType lane, Tile a, Tile b) {
     if (b.stride_in(form) == 0) b = assembler_.expanded(b, form);
   }
   if (!routine) fail(ErrorCode::Unsupported, "{} does not take {}", name_of(Op(Binary{op})), name_of(lane));
-  const Tile result = assembler_.apply(routine, a.width, {a, b});
+  const Tile result = assembler_.apply(routine, a.width, {a, b}, lane == DType::F32 ? verb_of(op) : Verb::None);
   return op == BinaryOp::Equal || op == BinaryOp::Less || op == BinaryOp::LessOrEqual ? as_truth(result) : result;
 }
 
@@ -154,7 +191,7 @@ Tile Arithmetic::select(Tile condition, Tile yes, Tile no) {
   }
   expand(condition);
   return assembler_.apply(routines_.select(yes.width, splats_of(form, {condition, yes, no})), yes.width,
-                          {condition, yes, no});
+                          {condition, yes, no}, yes.width == 4 ? Verb::Select : Verb::None);
 }
 
 }  // namespace jumar::hal::cpu

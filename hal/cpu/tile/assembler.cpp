@@ -22,6 +22,11 @@ Assembler::Virtual* Assembler::virtual_of(int slot) {
   return slot < code_.cursors.size() ? nullptr : &virtuals_[slot - code_.cursors.size()];
 }
 
+Assembler::Virtual* Assembler::temporary(int slot) {
+  Virtual* entry = virtual_of(slot);
+  return entry && entry->place.home == Register::Home::Frame && !entry->lasts ? entry : nullptr;
+}
+
 int Assembler::add_register(const Virtual& entry) {
   virtuals_.push_back(entry);
   return static_cast<int>(code_.cursors.size() + virtuals_.size()) - 1;
@@ -46,10 +51,10 @@ Tile Assembler::partner(const Tile& total) {
   return result;
 }
 
-Step& Assembler::emit(Routine routine, Form form, const Tile& out, std::initializer_list<Tile> in) {
+Step& Assembler::emit(Routine routine, Form form, const Tile& out, std::initializer_list<Tile> in, Verb verb) {
   JUMAR_ASSERT(routine != nullptr);
   if (sections_.size() <= section_) sections_.resize(section_ + 1);
-  Pending& pending = sections_[section_].emplace_back(Pending{{.run = routine, .out = out.plane}, form});
+  Draft& draft = sections_[section_].emplace_back(Draft{{.run = routine, .out = out.plane}, form, verb});
   auto use = [&](const Plane& plane) {
     Virtual* used = virtual_of(plane.slot);
     if (!used) return;
@@ -57,15 +62,15 @@ Step& Assembler::emit(Routine routine, Form form, const Tile& out, std::initiali
     used->lasts |= used->section != section_;
   };
   use(out.plane);
-  for (const Tile& operand : in) use(pending.step.in[pending.operands++] = operand.plane);
-  return pending.step;
+  for (const Tile& operand : in) use(draft.step.in[draft.operands++] = operand.plane);
+  return draft.step;
 }
 
-Tile Assembler::apply(Routine routine, int width, std::initializer_list<Tile> in) {
+Tile Assembler::apply(Routine routine, int width, std::initializer_list<Tile> in, Verb verb) {
   Form form;
   for (const Tile& operand : in) form = form | operand.form();
   const Tile out = fresh(width, form);
-  emit(routine, form, out, in);
+  emit(routine, form, out, in, verb);
   return out;
 }
 
@@ -74,12 +79,15 @@ Tile Assembler::fold(ReduceOp op, DType lane, const Tile& x, Form reduced) {
   if (reduced == Form{}) return x;
   Virtual* source = virtual_of(x.plane.slot);
   const Plane& place = source && source->redirected ? *source->redirected : x.plane;
-  const bool at_once = reduced == form && (!form.rows || !form.columns || is_flat(place));
+  const bool at_once = reduced == form && (!form.rows || !form.columns || is_flat(place, tiling_));
   const bool down = reduced.rows && !at_once;
   // A fold to one value needs its rows back to back, so they must not move to an output.
   if (source && at_once && form.rows && form.columns) source->pinned = true;
   const Tile out = fresh(x.width, at_once ? Form{} : Form{!down, down});
-  emit(routines_.fold(op, lane, down), form, out, {x});
+  Verb verb = Verb::None;
+  if (lane == DType::F32 && op == ReduceOp::Sum) verb = down ? Verb::SumDown : Verb::SumAcross;
+  if (lane == DType::F32 && op == ReduceOp::Max && !down) verb = Verb::MaxAcross;
+  emit(routines_.fold(op, lane, down), form, out, {x}, verb);
   sections_[section_].back().folds = !at_once;
   return down && reduced.columns ? fold(op, lane, out, {.columns = true}) : out;
 }
@@ -88,7 +96,8 @@ void Assembler::copy(const Tile& from, const Tile& to) {
   const Form form = to.form();
   const Extent tile{form.rows && form.columns ? tiling_.tile.rows : 1, tiling_.tile.columns};
   const Routine routine = routines_.copy(to.width, oriented(from.plane, form), oriented(to.plane, form), tile);
-  emit(routine ? routine : scalar_copy(to.width), form, to, {from});
+  const bool plain = to.width == 4 && to.plane.column == 4 && (from.plane.column == 4 || from.plane.column == 0);
+  emit(routine ? routine : scalar_copy(to.width), form, to, {from}, plain ? Verb::Load : Verb::None);
 }
 
 Tile Assembler::expanded(const Tile& x, Form form) {
@@ -114,39 +123,32 @@ bool Assembler::in_memory(const Tile& tile) const {
   return tile.plane.slot < code_.cursors.size() || virtuals_[tile.plane.slot - code_.cursors.size()].redirected;
 }
 
-bool Assembler::is_flat(const Plane& plane) const {
-  return tiling_.whole_rows && plane.row == plane.column * tiling_.tile.columns;
-}
-
-void Assembler::choose_span(Pending& pending) const {
-  Step& step = pending.step;
-  const auto [rows, columns] = pending.form;
+void Assembler::choose_span(Draft& draft) const {
+  Step& step = draft.step;
+  const auto [rows, columns] = draft.form;
   if (rows && columns) {
-    const bool flat = !pending.folds && is_flat(step.out) &&
-                      std::ranges::all_of(step.in, [&](const Plane& plane) { return is_flat(plane); });
-    step.span = flat ? Span::Flat : Span::Rows;
+    step.span = is_flat(draft, tiling_) ? Span::Flat : Span::Rows;
     return;
   }
   step.span = columns ? Span::OneRow : rows ? Span::OneColumn : Span::Point;
-  step.out = oriented(step.out, pending.form);
-  for (Plane& plane : step.in) plane = oriented(plane, pending.form);
+  step.out = oriented(step.out, draft.form);
+  for (Plane& plane : step.in) plane = oriented(plane, draft.form);
 }
 
 /// Gives each short-lived register the bytes most recently freed, which are the likeliest to be in cache.
-void Assembler::allocate(std::vector<Pending>& section) {
-  auto temporary = [&](const Plane& plane) {
-    Virtual* entry = virtual_of(plane.slot);
-    return entry && entry->place.home == Register::Home::Frame && !entry->lasts ? entry : nullptr;
-  };
-  for (const Pending& pending : section) {
-    for (int i = 0; i < pending.operands; ++i) {
-      if (Virtual* read = temporary(pending.step.in[i])) read->last_use = &pending.step;
-    }
+void Assembler::allocate(std::vector<Draft>& section) {
+  for (const Draft& draft : section) {
+    draft.for_each_read([&](const Plane& plane) {
+      if (Virtual* read = temporary(plane.slot)) read->last_use = &draft.step;
+    });
   }
   std::vector<const Virtual*> freed;
   int64_t top = code_.lasting_bytes;
-  for (const Pending& pending : section) {
-    if (Virtual* written = temporary(pending.step.out)) {
+  for (const Draft& draft : section) {
+    draft.for_each_write([&](const Plane& plane) {
+      Virtual* written = temporary(plane.slot);
+      if (!written) return;
+      if (!draft.links.empty() && plane.row == 0 && plane.column == 0) written->bytes = kAccumulatorBytes;
       const auto reused =
           std::find_if(freed.rbegin(), freed.rend(), [&](auto* old) { return old->bytes == written->bytes; });
       if (reused == freed.rend()) {
@@ -155,13 +157,13 @@ void Assembler::allocate(std::vector<Pending>& section) {
         written->place.offset = (*reused)->place.offset;
         freed.erase(std::next(reused).base());
       }
-    }
-    for (int i = 0; i < pending.operands; ++i) {
-      Virtual* read = temporary(pending.step.in[i]);
-      if (!read || read->last_use != &pending.step) continue;
+    });
+    draft.for_each_read([&](const Plane& plane) {
+      Virtual* read = temporary(plane.slot);
+      if (!read || read->last_use != &draft.step) return;
       read->last_use = nullptr;
       freed.push_back(read);
-    }
+    });
   }
   code_.frame_bytes = std::max(code_.frame_bytes, top);
 }
@@ -176,16 +178,30 @@ Code Assembler::finish(int passes) && {
     auto redirect = [&](Plane& plane) {
       if (const Virtual* entry = virtual_of(plane.slot); entry && entry->redirected) plane = *entry->redirected;
     };
-    for (Pending& pending : sections_[index]) {
-      redirect(pending.step.out);
-      for (int i = 0; i < pending.operands; ++i) redirect(pending.step.in[i]);
-      choose_span(pending);
+    for (Draft& draft : sections_[index]) {
+      redirect(draft.step.out);
+      for (int i = 0; i < draft.operands; ++i) redirect(draft.step.in[i]);
     }
+    if (const Routine chain = routines_.chain()) {
+      form_chains(sections_[index], {chain, tiling_, static_cast<int>(code_.cursors.size()),
+                                     static_cast<int>(code_.cursors.size() + virtuals_.size()),
+                                     [&](int slot) { return temporary(slot) != nullptr; }});
+    }
+    for (Draft& draft : sections_[index]) choose_span(draft);
     allocate(sections_[index]);
-    Pass& pass = code_.passes[index / 3];
-    std::vector<Step>& steps = index % 3 == 0 ? pass.before : index % 3 == 1 ? pass.during : pass.merge;
+    Pass& pass = code_.passes[index == 0 ? 0 : (index - 1) / 3];
+    std::vector<Step>& steps = index == 0       ? code_.prologue
+                               : index % 3 == 1 ? pass.before
+                               : index % 3 == 2 ? pass.during
+                                                : pass.merge;
     steps.reserve(sections_[index].size());
-    for (const Pending& pending : sections_[index]) steps.push_back(pending.step);
+    for (Draft& draft : sections_[index]) {
+      if (!draft.links.empty()) {
+        draft.links.emplace_back();
+        draft.step.links = code_.chains.emplace_back(std::move(draft.links)).data();
+      }
+      steps.push_back(draft.step);
+    }
   }
   code_.registers.reserve(virtuals_.size());
   for (Virtual& entry : virtuals_) {

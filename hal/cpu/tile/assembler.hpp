@@ -3,19 +3,11 @@
 #include <initializer_list>
 #include <optional>
 
+#include "hal/cpu/tile/chains.hpp"
 #include "hal/cpu/tile/code.hpp"
 #include "hal/cpu/tile/routines.hpp"
 
 namespace jumar::hal::cpu {
-
-/// Which of a tile's two directions a value varies along.
-struct Form {
-  bool rows = false;
-  bool columns = false;
-
-  Form operator|(Form other) const { return {rows || other.rows, columns || other.columns}; }
-  bool operator==(const Form&) const = default;
-};
 
 /// A value's place, with a stride of 0 in each direction that it does not vary along.
 struct Tile {
@@ -31,14 +23,16 @@ struct Tile {
 /// Collects steps over registers without number, then packs those into a frame.
 class Assembler {
  public:
-  enum class Section : uint8_t { Before, During, Merge };
+  enum class Section : uint8_t { Prologue, Before, During, Merge };
 
   /// `code` has its cursors already.
   Assembler(Code code, const Tiling& tiling);
 
   const VectorRoutines& routines() const { return routines_; }
   /// Where the next steps go.
-  void enter(int pass, Section section) { section_ = pass * 3 + static_cast<int>(section); }
+  void enter(int pass, Section section) {
+    section_ = section == Section::Prologue ? 0 : pass * 3 + static_cast<int>(section);
+  }
 
   Tile literal(int width, uint64_t bits);
   Tile fresh(int width, Form form);
@@ -46,9 +40,9 @@ class Assembler {
   Tile partner(const Tile& total);
 
   /// Appends a step that covers `form`. The caller may fill in the result until the next one.
-  Step& emit(Routine routine, Form form, const Tile& out, std::initializer_list<Tile> in);
+  Step& emit(Routine routine, Form form, const Tile& out, std::initializer_list<Tile> in, Verb verb = Verb::None);
   /// A step whose result varies as its operands do.
-  Tile apply(Routine routine, int width, std::initializer_list<Tile> in);
+  Tile apply(Routine routine, int width, std::initializer_list<Tile> in, Verb verb = Verb::None);
   /// Reduces dense `x` along the directions of `reduced`, all of which it varies along.
   Tile fold(ReduceOp op, DType lane, const Tile& x, Form reduced);
   void copy(const Tile& from, const Tile& to);
@@ -71,24 +65,18 @@ class Assembler {
     std::optional<Plane> redirected;
     const Step* last_use = nullptr;
   };
-  struct Pending {
-    Step step;
-    Form form;
-    int operands = 0;
-    bool folds = false;
-  };
 
   Virtual* virtual_of(int slot);
+  Virtual* temporary(int slot);
   int add_register(const Virtual& entry);
-  bool is_flat(const Plane& plane) const;
-  void choose_span(Pending& pending) const;
-  void allocate(std::vector<Pending>& section);
+  void choose_span(Draft& draft) const;
+  void allocate(std::vector<Draft>& section);
 
   const VectorRoutines& routines_;
   Tiling tiling_;
   Code code_;
   std::vector<Virtual> virtuals_;
-  std::vector<std::vector<Pending>> sections_;
+  std::vector<std::vector<Draft>> sections_;
   int section_ = 0;
 };
 

@@ -39,8 +39,10 @@ struct Code {
   std::vector<int64_t> strides;  // [axis][cursor]
   std::vector<Register> registers;
   std::vector<uint64_t> literals;
-  std::vector<Pass> passes;   // the last has no `during`
-  int64_t lasting_bytes = 0;  // a frame starts with the registers that outlive a list of steps
+  std::vector<std::vector<Link>> chains;  // that steps point into, so Code is moved and never copied
+  std::vector<Step> prologue;             // what is the same in every tile
+  std::vector<Pass> passes;               // the last has no `during`
+  int64_t lasting_bytes = 0;              // a frame starts with the registers that outlive a list of steps
   int64_t frame_bytes = 0;
 };
 

@@ -16,8 +16,7 @@ class Schedule::Walker {
         frame_(frame),
         cursors_(code_.cursors.size()),
         slots_(reinterpret_cast<Slot*>(frame + code_.frame_bytes)),
-        position_(slots_ + cursors_ + code_.registers.size()),
-        end_(schedule.sizes_) {}
+        position_(slots_ + cursors_ + code_.registers.size()) {}
 
   void start(Operands operands) {
     for (size_t i = 0; i < cursors_; ++i) {
@@ -73,8 +72,8 @@ class Schedule::Walker {
 
   void execute(const std::vector<Step>& steps) const {
     const Tiling& tiling = schedule_.tiling_;
-    const int64_t rows = std::min(tiling.tile.rows, end_.rows - position_[tiling.row_axis]);
-    const int64_t columns = std::min(tiling.tile.columns, end_.columns - position_[tiling.column_axis]);
+    const int64_t rows = std::min(tiling.tile.rows, schedule_.sizes_.rows - position_[tiling.row_axis]);
+    const int64_t columns = std::min(tiling.tile.columns, schedule_.sizes_.columns - position_[tiling.column_axis]);
     const Extent extents[] = {{rows, columns}, {1, rows * columns}, {1, columns}, {1, rows}, {1, 1}};  // by Span
     for (const Step& step : steps) step.run(step, slots_, extents[static_cast<int>(step.span)]);
   }
@@ -90,8 +89,6 @@ class Schedule::Walker {
     }
   }
 
-  void stop_at(Extent end) { end_ = end; }
-
  private:
   const Schedule& schedule_;
   const Code& code_;
@@ -99,7 +96,6 @@ class Schedule::Walker {
   size_t cursors_;
   Slot* slots_;
   Slot* position_;
-  Extent end_;
 };
 
 Schedule::Schedule(const LoopNest& nest, const Tiling& tiling)
@@ -129,6 +125,7 @@ std::string Schedule::describe() const {
 void Schedule::run(Operands operands, int64_t first, int64_t last, std::byte* frame) const {
   Walker walker(*this, frame);
   walker.start(operands);
+  walker.execute(code_.prologue);
   walker.for_tiles(kept_, first, last, [&] { walker.run_tile(); });
 }
 
@@ -136,6 +133,7 @@ void Schedule::run_split(Operands operands, int parts, std::byte* frames, Worker
   auto frame = [&](int64_t part) { return frames + part * frame_bytes_; };
   for (int part = 0; part < parts; ++part) Walker(*this, frame(part)).start(operands);
   Walker leader(*this, frames);
+  leader.execute(code_.prologue);
   for (int64_t tile = 0; tile < tiles_; ++tile) {
     leader.seek(kept_, tile);
     for (const Pass& pass : code_.passes) {
@@ -151,20 +149,6 @@ void Schedule::run_split(Operands operands, int parts, std::byte* frames, Worker
         leader.place_registers(frame(part));
         leader.execute(pass.merge);
       }
-    }
-  }
-}
-
-void Schedule::run_block(Operands operands, Extent begin, Extent end, std::byte* frame) const {
-  Walker walker(*this, frame);
-  walker.start(operands);
-  walker.stop_at(end);
-  const int64_t column_step = reduced_.empty() ? tiling_.tile.columns : end.columns;
-  for (int64_t row = begin.rows; row < end.rows; row += tiling_.tile.rows) {
-    walker.move(tiling_.row_axis, row);
-    for (int64_t column = begin.columns; column < end.columns; column += column_step) {
-      walker.move(tiling_.column_axis, column);
-      walker.run_tile();
     }
   }
 }

@@ -28,8 +28,6 @@ class Schedule {
   void run(Operands operands, int64_t first, int64_t last, std::byte* frame) const;
   /// Runs all tiles, with each pass over the reduced axes cut into `parts` that each have a frame.
   void run_split(Operands operands, int parts, std::byte* frames, Workers& workers) const;
-  /// Runs the part of a two-axis nest from `begin` up to `end`.
-  void run_block(Operands operands, Extent begin, Extent end, std::byte* frame) const;
 
  private:
   struct Loop {

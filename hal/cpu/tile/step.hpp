@@ -34,6 +34,40 @@ enum class Span : uint8_t {
   Point,
 };
 
+/// What a link of a chain does to the accumulator, a few vectors of 32-bit elements that stay in the CPU's registers.
+// clang-format off
+enum class Verb : uint8_t {
+  None,  // ends a chain
+  Load, LoadByte, LoadHalf,
+  Store, StoreByte, StoreHalf,
+  Neg, Abs, Relu, Square, Sqrt, Round, FromInteger, ToInteger, Exp, Sigmoid, Tanh, Gelu,
+  Add, Sub, Mul, Div, Min, Max, Less,
+  Select,
+  SumAcross, MaxAcross, SumDown,  // into a plane; a chain has at most one that goes across
+  Prefetch,
+};
+// clang-format on
+
+struct Link {
+  /// `position` is the accumulator's among the operands, and `splats` a mask over the other operands.
+  static constexpr uint16_t code_of(Verb verb, int position = 0, int splats = 0) {
+    return static_cast<int>(verb) * 12 + position * 4 + splats;
+  }
+  static constexpr size_t kCodes = (static_cast<size_t>(Verb::Prefetch) + 1) * 12;
+  Verb verb() const { return static_cast<Verb>(code / 12); }
+
+  uint16_t code = 0;
+  Plane plane;        // with no strides, and unless it is a splat, it holds just one accumulator
+  int64_t pitch = 0;  // between the accumulator's rows
+  Plane second;       // a Select's
+  int64_t second_pitch = 0;
+  int64_t ahead = 0;  // bytes, for a prefetch
+};
+
+/// The most that an accumulator needs in memory.
+constexpr int64_t kAccumulatorBytes = 1024;
+constexpr int64_t kAccumulatorPitch = 256;
+
 struct Step;
 using Routine = void (*)(const Step& step, const Slot* slots, Extent extent);
 
@@ -42,9 +76,11 @@ struct Step {
   Span span = Span::Point;
   DType dtype = DType::Undefined;  // the narrow type, for routines that serve several
   Cast mode;
+  Verb fold = Verb::None;  // a chain's fold across, whose result is `out`
   Plane out;
   std::array<Plane, 3> in;
-  int64_t row_stride = 0;  // of a gather's table
+  int64_t row_stride = 0;       // of a gather's table
+  const Link* links = nullptr;  // of a chain
 };
 
 /// The start of a plane's row.

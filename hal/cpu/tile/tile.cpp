@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "hal/cpu/tile/schedule.hpp"
-#include "messages/fail.hpp"
 
 namespace jumar::hal::cpu {
 namespace {
@@ -13,7 +12,7 @@ constexpr double kTurnNanoseconds = 4000;   // groups take turns this often, whi
 constexpr int kChunksPerThread = 4;
 
 bool has_no_output(const LoopNest& nest) {
-  return std::ranges::any_of(nest.axes, [](const LoopAxis& axis) { return !axis.reduced && axis.size == 0; });
+  return std::ranges::any_of(nest.axes, [](const LoopAxis& axis) { return !axis.reduced && axis.size.value() <= 0; });
 }
 
 /// Neighbours share a byte, so one thread must write them all.
@@ -114,21 +113,6 @@ class TileKernel final : public CpuKernel {
 
 CpuKernelPtr prepare_tile(const Kernel& kernel, int threads) {
   return std::make_shared<TileKernel>(lower_to_loops(kernel), writes_packed(kernel) ? 1 : threads);
-}
-
-TileTail::TileTail(const LoopNest& nest) {
-  JUMAR_ASSERT(nest.axes.size() == 2 && !nest.axes[0].reduced);
-  Tiling tiling = size_tiles(nest, 0, 1, {.shares_cache = true});
-  tiling.whole_rows &= nest.axes[1].reduced;
-  schedule_ = std::make_shared<Schedule>(nest, tiling);
-}
-
-size_t TileTail::scratch_bytes() const { return schedule_->frame_bytes(); }
-
-void TileTail::run(std::span<void* const> inputs, std::span<void* const> outputs, Block block,
-                   std::byte* scratch) const {
-  schedule_->run_block({inputs, outputs}, {block.first_row, block.first_column},
-                       {block.first_row + block.rows, block.first_column + block.columns}, scratch);
 }
 
 }  // namespace jumar::hal::cpu

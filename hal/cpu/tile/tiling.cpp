@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t kLanes = 16;              // F32s in the widest vector, and in a cache line
 constexpr int64_t kCacheBytes = 24 << 10;   // of the first-level cache, with room for what is being prefetched
-constexpr int64_t kBusyTile = 1024;         // elements; enough to hide a step's dispatch
+constexpr int64_t kBusyTile = 2048;         // elements; enough to hide a step's dispatch
 constexpr int64_t kPlainTile = 16384;       // where nothing passes from one step to the next
 constexpr int64_t kRereadTile = 4096;       // where each row also has a chain of short, dependent steps
 constexpr int64_t kLongestKeptRow = 32768;  // past this, computing a row again beats keeping it
@@ -73,7 +73,7 @@ int choose_row_axis(const LoopNest& nest, int column_axis) {
   // Reduced axes first, so that a reduction may end within a tile; then the innermost that fills one.
   auto merit = [&](int axis) {
     return std::pair(nest.axes[axis].reduced,
-                     std::min(size_of(nest, axis) * size_of(nest, column_axis), kBusyTile / 2));
+                     std::min(size_of(nest, axis) * size_of(nest, column_axis), kBusyTile / 4));
   };
   int best = -1;
   for (int axis = 0; axis < nest.axes.size(); ++axis) {
@@ -121,18 +121,13 @@ int64_t piece_of(int64_t size, int64_t limit, int64_t unit) {
   return std::min(size, ((size + pieces - 1) / pieces + unit - 1) / unit * unit);
 }
 
-}  // namespace
-
-std::vector<int> passes_before(const LoopNest& nest) {
-  std::vector<int> passes;
-  passes.reserve(nest.instructions.size());
-  for (const Instruction& instruction : nest.instructions) {
-    int before = 0;
-    for (const int argument : instruction.arguments) before = std::max(before, passes[argument]);
-    for (const int earlier : instruction.after) before = std::max(before, passes[earlier]);
-    passes.push_back(before + (instruction.as<Instruction::Fold>() ? 1 : 0));
-  }
-  return passes;
+/// A chain is quickest on whole accumulators, and on rows in fours.
+int64_t columns_within(int64_t size, int64_t limit) {
+  constexpr int64_t kAccumulator = kAccumulatorBytes / 4;
+  return piece_of(size, limit, limit >= kAccumulator ? kAccumulator : limit >= 4 * kLanes ? 4 * kLanes : kLanes);
+}
+int64_t rows_within(int64_t size, int64_t limit) {
+  return piece_of(size, std::max<int64_t>(limit, 1), limit >= 3 ? 4 : 1);
 }
 
 Tiling size_tiles(const LoopNest& nest, int row_axis, int column_axis, TilingLimits limits) {
@@ -147,29 +142,48 @@ Tiling size_tiles(const LoopNest& nest, int row_axis, int column_axis, TilingLim
   } else if (std::ranges::count_if(nest.instructions, computes) <= 1 && !limits.shares_cache) {
     const bool widens = std::ranges::any_of(nest.instructions,
                                             [](const Instruction& instruction) { return width_of(instruction) < 4; });
-    elements = widens ? 2 * kBusyTile : kPlainTile;
+    elements = widens ? kBusyTile : kPlainTile;
   }
   if (limits.buffer_bytes > 0) elements = most = std::max(limits.buffer_bytes / bytes, kLanes);
 
   Extent tile;
   const bool reduces_rows = nest.axes[row_axis].reduced;
   const bool reduces_columns = nest.axes[column_axis].reduced;
-  if (reread && reduces_columns && columns * (reduces_rows ? rows : 1) <= most) {
-    tile = {reduces_rows ? rows : piece_of(rows, std::max<int64_t>(elements / columns, 1), 1), columns};
+  const bool transposes = transposed_axis(nest, column_axis) == row_axis;
+  const int64_t row_unit = std::min(rows, transposes ? kLanes : 1);
+  if (reread && reduces_columns && columns * (reduces_rows ? rows : row_unit) <= most) {
+    tile = {reduces_rows ? rows
+            : transposes ? piece_of(rows, std::max(elements / columns, kLanes), kLanes)
+                         : rows_within(rows, elements / columns),
+            columns};
   } else if (reread && reduces_rows && !reduces_columns && rows * std::min(columns, 2 * kLanes) <= most) {
-    tile = {rows, piece_of(columns, std::max(elements / rows, 2 * kLanes), kLanes)};
-  } else if (transposed_axis(nest, column_axis) == row_axis) {
+    tile = {rows, columns_within(columns, std::max(elements / rows, 2 * kLanes))};
+  } else if (transposes) {
     elements = std::min(elements, kRereadTile);
     tile.rows = piece_of(rows, std::max(2 * kLanes, elements / columns), kLanes);
-    tile.columns = piece_of(columns, std::max(elements / tile.rows, kLanes), kLanes);
+    tile.columns = columns_within(columns, std::max(elements / tile.rows, kLanes));
   } else {
     // Each tile of a reduction down the rows ends with a step as long as a row, so it should have several.
     const int64_t least_rows = reduces_rows && !reduces_columns ? std::min<int64_t>(rows, 16) : 1;
-    if (least_rows > 1) elements = std::max(elements, std::min(most, kRereadTile));
-    tile.columns = piece_of(columns, std::max(elements / least_rows, kLanes), 4 * kLanes);
-    tile.rows = piece_of(rows, std::max<int64_t>(elements / tile.columns, 1), 1);
+    if (least_rows > 1) elements = std::max(elements, std::min(most, 2 * kRereadTile));
+    tile.columns = columns_within(columns, std::max(elements / least_rows, kLanes));
+    tile.rows = rows_within(rows, elements / tile.columns);
   }
   return {row_axis, column_axis, tile, tile.columns == columns};
+}
+
+}  // namespace
+
+std::vector<int> passes_before(const LoopNest& nest) {
+  std::vector<int> passes;
+  passes.reserve(nest.instructions.size());
+  for (const Instruction& instruction : nest.instructions) {
+    int before = 0;
+    for (const int argument : instruction.arguments) before = std::max(before, passes[argument]);
+    for (const int earlier : instruction.after) before = std::max(before, passes[earlier]);
+    passes.push_back(before + (instruction.as<Instruction::Fold>() ? 1 : 0));
+  }
+  return passes;
 }
 
 Tiling choose_tiling(const LoopNest& nest, TilingLimits limits) {

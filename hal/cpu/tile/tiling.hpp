@@ -21,8 +21,6 @@ struct TilingLimits {
 
 /// `nest` has two axes or more.
 Tiling choose_tiling(const LoopNest& nest, TilingLimits limits);
-/// The tile's size along given axes.
-Tiling size_tiles(const LoopNest& nest, int row_axis, int column_axis, TilingLimits limits);
 
 /// A rough time on one core, for deciding how many threads are worth waking.
 double estimate_nanoseconds(const LoopNest& nest);

@@ -59,29 +59,28 @@ class Translator {
         tiling_(tiling),
         assembler_(cursors_of(nest, cursor_of_), tiling),
         values_(nest.instructions.size()) {
+    bool loops = false;
     for (int axis = 0; axis < nest.axes.size(); ++axis) {
-      if (!nest.axes[axis].reduced) continue;
-      const int64_t held = axis == tiling.row_axis      ? tiling.tile.rows
-                           : axis == tiling.column_axis ? tiling.tile.columns
-                                                        : 1;
-      several_tiles_ |= nest.axes[axis].size != held;
+      loops |= is_cut(axis);
+      several_tiles_ |= is_cut(axis) && nest.axes[axis].reduced;
     }
     reduced_ = {nest.axes[tiling.row_axis].reduced && tiling.tile.rows > 1,
                 nest.axes[tiling.column_axis].reduced && tiling.tile.columns > 1};
-    for (size_t i = 0; several_tiles_ && i < values_.size(); ++i) values_[i].per_tile = walks_reduced_axes(at(i));
+    for (size_t i = 0; loops && i < values_.size(); ++i) values_[i].section = section_of(at(i));
   }
 
   Code run() && {
     const std::vector<int> ready = several_tiles_ ? passes_before(nest_) : std::vector<int>(values_.size());
     int passes = 1;
-    for (size_t i = 0; i < ready.size(); ++i) passes = std::max(passes, ready[i] + (values_[i].per_tile ? 2 : 1));
+    for (size_t i = 0; i < ready.size(); ++i)
+      passes = std::max(passes, ready[i] + (values_[i].section == Section::During ? 2 : 1));
     for (pass_ = 0; pass_ < passes; ++pass_) {
       for (int i = 0; i < ready.size(); ++i) {
         if (at(i).as<Instruction::Store>() && ready[i] == pass_) store(i);
         if (at(i).as<Instruction::Fold>() && ready[i] == pass_ + 1) accumulate(i);
       }
       for (Known& value : values_) {
-        if (!value.per_tile) continue;
+        if (value.section != Section::During) continue;
         value.unrounded = value.wide = std::nullopt;
         if (value.bits && !assembler_.in_memory(*value.bits)) value.bits.reset();
       }
@@ -96,18 +95,31 @@ class Translator {
     std::optional<Tile> wide;       // the same value in its lane
     std::optional<Tile> unrounded;  // in its lane, before it is rounded or wrapped
     std::optional<Tile> total;      // a Fold's running result
-    bool per_tile = false;          // it belongs in a pass's `during`
+    Section section = Section::Before;
   };
 
   const Instruction& at(size_t index) const { return nest_.instructions[index]; }
-  void enter(int index) { assembler_.enter(pass_, values_[index].per_tile ? Section::During : Section::Before); }
+  void enter(int index) { assembler_.enter(pass_, values_[index].section); }
 
-  bool walks_reduced_axes(const Instruction& instruction) const {
-    if (instruction.as<Instruction::Fold>()) return false;
-    for (size_t axis = 0; axis < instruction.access.strides.size(); ++axis) {
-      if (nest_.axes[axis].reduced && instruction.access.strides[axis] != 0) return true;
+  /// Whether the axis takes other than one tile.
+  bool is_cut(int axis) const {
+    const Extent tile = tiling_.tile;
+    return nest_.axes[axis].size != (axis == tiling_.row_axis      ? tile.rows
+                                     : axis == tiling_.column_axis ? tile.columns
+                                                                   : 1);
+  }
+
+  /// The outermost place where it can run.
+  Section section_of(const Instruction& instruction) const {
+    if (instruction.as<Instruction::Fold>()) return Section::Before;
+    Section section = instruction.as<Instruction::Store>() ? Section::Before : Section::Prologue;
+    for (int axis = 0; axis < instruction.access.strides.size(); ++axis) {
+      if (instruction.access.strides[axis] == 0) continue;
+      if (several_tiles_ && nest_.axes[axis].reduced) return Section::During;
+      if (is_cut(axis)) section = Section::Before;
     }
-    return std::ranges::any_of(instruction.arguments, [&](int argument) { return values_[argument].per_tile; });
+    for (const int argument : instruction.arguments) section = std::max(section, values_[argument].section);
+    return section;
   }
 
   Tile place_of(int index) const {

@@ -57,6 +57,14 @@ TEST_CASE_METHOD(Fusing, "a normalisation is one kernel however it is spelled") 
   for (const int64_t size : {0, 1, 3, 90}) CHECK(change({size}, 1e-4) == "");
 }
 
+TEST_CASE_METHOD(Fusing, "a size that algebra cannot prove positive hinders no fusion") {
+  const Size frames = floor_div(symbols.add("samples", 32000), 5) - 1;
+  const Var channels_first = transpose(input({symbols.add("batch", 1), frames, 48}), {0, 2, 1});
+  finish({transpose(unary(UnaryOp::Gelu, standardized(channels_first, {2}) * input({48, 1})), {0, 2, 1})});
+  CHECK(kernels() == "Fused");
+  for (const Dims& sizes : {Dims{5, 2}, {10, 1}, {9000, 2}}) CHECK(change(sizes, 1e-4) == "");
+}
+
 TEST_CASE_METHOD(Fusing, "producers write straight into a concat") {
   const Size rows = symbols.add("rows", 1000);
   finish({concat({exp(input({rows, 4})) + 1, -input({rows, 8}) * 2, sqrt(input({rows, 1}))}, 1)});

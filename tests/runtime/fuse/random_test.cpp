@@ -15,9 +15,10 @@ class RandomGraph : public Fusing {
  public:
   explicit RandomGraph(int seed) {
     random.seed(seed);
-    const Shape sizes = {symbols.add("a", Dims{2, 6, 300}[below(3)]), symbols.add("b", 5), 1, 2, 3, 4, 6, 20};
+    const Shape sizes = {symbols.add("a", Dims{2, 6, 300}[below(3)]), symbols.add("b", 5), 1, 2, 3, 4, 6, 20, 70, 330};
     Shape shape(1 + below(4));
     for (Size& size : shape) size = sizes[below(sizes.size())];
+    while (symbols.hint(product(shape)) > 50000) shape.pop_back();
     values_.push_back(input(shape));
     for (int count = 2 + below(14); count > 0; --count) {
       const Var next = grow(pick());
@@ -99,7 +100,7 @@ class RandomGraph : public Fusing {
       case 1:
       case 2: return x + partner(x);
       case 3: return x * partner(x);
-      case 4: return select(binary(BinaryOp::Less, x, partner(x)), partner(x), scalar_like(x, 1));
+      case 4: return select(binary(BinaryOp::Less, partner(x), 1), below(2) == 0 ? x : -x, scalar_like(x, 1));
       case 5: return reduce(ReduceOp::Sum, x, axes);
       case 6: return x - bounded(reduce(ReduceOp::Sum, x, axes));
       case 7: return binary(BinaryOp::Max, reduce(ReduceOp::Max, x, axes), -9);

@@ -7,6 +7,7 @@
 
 #include "hal/cpu/tile/math-inl.hpp"
 #include "hal/cpu/tile/operators-inl.hpp"
+#include "hal/cpu/tile/routines.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
@@ -63,6 +64,26 @@ void select(const Step& step, const Slot* slots, Extent extent) {
   using D = hn::ScalableTag<T>;
   map_rows<1>(D(), step, slots, extent, Choose(), RowReader<D>(step.in[0], slots),
               RowReader<D, (kSplats & 2) != 0>(step.in[1], slots), RowReader<D, (kSplats & 4) != 0>(step.in[2], slots));
+}
+
+struct Wrap {
+  using D = hn::ScalableTag<int64_t>;
+  hn::Mask<D>* outside;
+
+  HWY_INLINE hn::Vec<D> operator()(hn::Vec<D> index, hn::Vec<D> size) const {
+    const auto wrapped = hn::Add(index, hn::IfNegativeThenElseZero(index, size));
+    const auto bad = hn::Or(hn::IsNegative(wrapped), hn::Ge(wrapped, size));
+    *outside = hn::Or(*outside, bad);
+    return hn::IfThenElse(bad, index, wrapped);
+  }
+};
+
+void wrap_index(const Step& step, const Slot* slots, Extent extent) {
+  const Wrap::D d;
+  auto outside = hn::MaskFalse(d);
+  map_rows<1>(d, step, slots, extent, Wrap{&outside}, RowReader<Wrap::D>(step.in[0], slots),
+              RowReader<Wrap::D, true>(step.in[1], slots));
+  if (!hn::AllFalse(d, outside)) scalar_binary(BinaryOp::WrapIndex, DType::I64)(step, slots, extent);  // it throws
 }
 
 template <class T>
@@ -131,6 +152,8 @@ Routine binary_routine(BinaryOp op, DType lane, unsigned splats) {
   if (lane == DType::F32 && splats == 1) return binary_in<float, 1>(op);
   if (lane == DType::F32 && splats == 2) return binary_in<float, 2>(op);
   if (lane == DType::I32 && splats == 2) return binary_in<int32_t, 2>(op);
+  if (lane == DType::I64 && op == BinaryOp::WrapIndex) return splats == 2 ? wrap_index : nullptr;
+  if (lane == DType::I64 && splats == 2) return binary_in<int64_t, 2>(op);
   if (splats != 0) return nullptr;
   if (lane == DType::F32) return binary_in<float>(op);
   if (lane == DType::F64) return binary_in<double>(op);

@@ -11,25 +11,6 @@ HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
 namespace {
 
-template <BinaryOp kOp, class D>
-HWY_INLINE hn::Vec<D> identity(D d) {
-  using T = hn::TFromD<D>;
-  if constexpr (kOp == BinaryOp::Add) return hn::Zero(d);
-  if constexpr (kOp == BinaryOp::Mul) return hn::Set(d, T{1});
-  if constexpr (kOp == BinaryOp::Min) return hn::Set(d, hwy::PositiveInfOrHighestValue<T>());
-  return hn::Set(d, hwy::NegativeInfOrLowestValue<T>());
-}
-
-template <BinaryOp kOp, class D>
-HWY_INLINE hn::TFromD<D> fold_lanes(D d, hn::Vec<D> lanes) {
-  if constexpr (hn::MaxLanes(d) == 1) {
-    return hn::GetLane(lanes);
-  } else {
-    const hn::Half<D> half;
-    return fold_lanes<kOp>(half, Operator<kOp>()(hn::LowerHalf(half, lanes), hn::UpperHalf(half, lanes)));
-  }
-}
-
 template <BinaryOp kOp, class T>
 void fold_across(const Step& step, const Slot* slots, Extent extent) {
   const hn::ScalableTag<T> d;
@@ -40,6 +21,7 @@ void fold_across(const Step& step, const Slot* slots, Extent extent) {
   T* out = row_of<T>(step.out, slots);
   const T* in = row_of<const T>(step.in[0], slots);
   const int64_t pitch = step.in[0].row;
+  hn::Vec<decltype(d)> totals[kLanes];
   for (int64_t row = 0; row < extent.rows; ++row, in = offset_by(in, pitch)) {
     auto total = none;
     int64_t i = 0;
@@ -56,7 +38,9 @@ void fold_across(const Step& step, const Slot* slots, Extent extent) {
     }
     for (; i + kLanes <= columns; i += kLanes) total = op(total, hn::LoadU(d, in + i));
     if (i < columns) total = op(total, hn::LoadNOr(none, d, in + i, columns - i));
-    out[row] = fold_lanes<kOp>(d, total);
+    const int64_t place = row & (kLanes - 1);
+    totals[place] = total;
+    if (place + 1 == kLanes || row + 1 == extent.rows) fold_each<kOp>(d, totals, place + 1, out + row - place);
   }
 }
 

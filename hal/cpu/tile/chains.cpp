@@ -1,0 +1,180 @@
+#include "hal/cpu/tile/chains.hpp"
+
+#include <algorithm>
+
+namespace jumar::hal::cpu {
+namespace {
+
+constexpr int64_t kShortestRow = 48;  // below this, a link's dispatch costs more than a step's stores
+
+bool folds_across(Verb verb) { return verb == Verb::SumAcross || verb == Verb::MaxAcross; }
+bool is_costly(Verb verb) { return verb >= Verb::Exp && verb <= Verb::Gelu; }
+
+bool commutes(Verb verb) { return verb == Verb::Add || verb == Verb::Mul || verb == Verb::Min || verb == Verb::Max; }
+
+class ChainFormer {
+ public:
+  ChainFormer(const std::vector<Draft>& drafts, const ChainRules& rules)
+      : drafts_(drafts), rules_(rules), last_reader_(rules.slots, -1), local_(rules.slots) {
+    for (int i = 0; i < drafts.size(); ++i) {
+      drafts[i].for_each_read([&](const Plane& plane) { last_reader_[plane.slot] = i; });
+    }
+  }
+
+  std::vector<Draft> run() {
+    std::vector<Draft> result;
+    for (int first = 0; first < drafts_.size();) {
+      const int end = end_of_run(first);
+      result.push_back(end - first > 1 ? chain(first, end) : drafts_[first]);
+      first = std::max(end, first + 1);
+    }
+    return result;
+  }
+
+ private:
+  bool can_link(const Draft& draft) const {
+    const Extent tile = rules_.tiling.tile;
+    const bool flat = draft.form.rows && is_flat(draft, rules_.tiling);
+    return draft.verb != Verb::None && draft.form.columns && tile.columns * (flat ? tile.rows : 1) >= kShortestRow;
+  }
+
+  /// A fold's result is not ready until the chain ends, so a fold is a chain's last step.
+  int end_of_run(int first) const {
+    int end = first;
+    while (end < drafts_.size() && can_link(drafts_[end]) && drafts_[end].form == drafts_[first].form) {
+      if (drafts_[end++].verb >= Verb::SumAcross) break;
+    }
+    return end;
+  }
+
+  Link link_to(Verb verb, const Plane& plane) const {
+    if (local_[plane.slot]) return {Link::code_of(verb), {plane.slot}, kAccumulatorPitch};
+    return {Link::code_of(verb), plane, plane.row};
+  }
+
+  Link reading(Verb verb, int position, const Plane& plane) const {
+    Link link = link_to(verb, plane);
+    link.code = Link::code_of(verb, position, plane.column == 0 ? 1 : 0);
+    return link;
+  }
+
+  /// Where among `draft`'s operands the accumulator already is, or -1.
+  static int position_of(int held, const Draft& draft) {
+    if (draft.verb == Verb::LoadByte || draft.verb == Verb::LoadHalf) return -1;
+    for (int i = 0; i < draft.operands; ++i) {
+      if (draft.step.in[i].slot == held) return i;
+    }
+    return -1;
+  }
+
+  static bool squares(const Draft& draft) {
+    return draft.verb == Verb::Mul && draft.step.in[0].slot == draft.step.in[1].slot;
+  }
+
+  /// Whether the next step is the only one to need this result, and takes it from the accumulator.
+  bool passes_on(int index, int end) const {
+    const int slot = drafts_[index].step.out.slot;
+    if (!local_[slot] || index + 1 == end || last_reader_[slot] != index + 1) return false;
+    const Draft& next = drafts_[index + 1];
+    const auto uses = std::ranges::count(std::span(next.step.in).first(next.operands), slot, &Plane::slot);
+    return position_of(slot, next) >= 0 && (uses == 1 || squares(next));
+  }
+
+  void add_links(const Draft& draft, int held, std::vector<Link>& links) const {
+    const auto& in = draft.step.in;
+    const Verb verb = draft.verb;
+    if (verb == Verb::LoadByte || verb == Verb::LoadHalf) return links.push_back(link_to(verb, in[0]));
+    int position = position_of(held, draft);
+    if (position < 0) links.push_back(reading(Verb::Load, 0, in[position = 0]));
+    if (verb == Verb::Load) return;
+    if (verb == Verb::Select) {
+      const Link second = reading(verb, position, in[position == 2 ? 1 : 2]);
+      Link& link = links.emplace_back(reading(verb, position, in[position == 0 ? 1 : 0]));
+      link.code += 2 * (second.code - Link::code_of(verb, position));
+      link.second = second.plane;
+      link.second_pitch = second.pitch;
+    } else if (squares(draft)) {
+      links.push_back({Link::code_of(Verb::Square)});
+    } else if (draft.operands == 2) {
+      links.push_back(reading(verb, commutes(verb) ? 0 : position, in[1 - position]));
+    } else {
+      links.push_back(link_to(verb, Draft::writes(verb) ? draft.step.out : Plane{}));
+    }
+  }
+
+  /// A chain that computes for long fetches meanwhile what the steps around it would wait for: the next tile of their
+  /// inputs, and this tile of their outputs.
+  void add_prefetches(int first, int end, std::vector<Link>& links) const {
+    const Tiling& tiling = rules_.tiling;
+    auto fetch = [&](const Plane& plane, int64_t ahead) {
+      const bool streams =
+          plane.slot < rules_.cursors && plane.column == 4 && (plane.row != 0 || tiling.tile.rows == 1);
+      auto touches = [&](const Link& link) { return link.plane.slot == plane.slot && link.plane.column != 0; };
+      const bool reread = ahead != 0;
+      if (streams && std::ranges::none_of(
+                         links, [&](const Link& link) { return touches(link) && (!reread || link.ahead != 0); })) {
+        links.emplace_back(link_to(Verb::Prefetch, plane)).ahead = ahead;
+      }
+    };
+    for (int i = 0; i < first; ++i) {
+      drafts_[i].for_each_read([&](const Plane& plane) {
+        fetch(plane, (plane.row != 0 ? plane.row * tiling.tile.rows : 4 * tiling.tile.columns));
+      });
+    }
+    for (int i = end; i < drafts_.size(); ++i) fetch(drafts_[i].step.out, 0);
+  }
+
+  Draft chain(int first, int end) {
+    Draft result{{.run = rules_.routine}, drafts_[first].form};
+    int held = -1;
+    for (int i = first; i < end; ++i) {
+      const Draft& draft = drafts_[i];
+      const Plane& out = draft.step.out;
+      local_[out.slot] = draft.verb < Verb::SumAcross && rules_.is_temporary(out.slot) && last_reader_[out.slot] < end;
+      add_links(draft, held, result.links);
+      result.folds |= draft.folds;
+      if (folds_across(draft.verb)) {
+        result.step.fold = draft.verb;
+        result.step.out = out;
+      }
+      if (Draft::writes(draft.verb)) {
+        held = draft.step.in[0].slot;
+        continue;
+      }
+      held = out.slot;
+      if (!passes_on(i, end)) result.links.push_back(link_to(Verb::Store, out));
+    }
+    const auto steps = std::span(drafts_).subspan(first, end - first);
+    if (!prefetched_ && std::ranges::any_of(steps, is_costly, &Draft::verb)) {
+      add_prefetches(first, end, result.links);
+      prefetched_ = true;
+    }
+    return result;
+  }
+
+  const std::vector<Draft>& drafts_;
+  const ChainRules& rules_;
+  std::vector<int> last_reader_;
+  std::vector<bool> local_;  // it lives within one chain, so it needs room for only one accumulator
+  bool prefetched_ = false;
+};
+
+}  // namespace
+
+bool is_flat(const Plane& plane, const Tiling& tiling) {
+  return tiling.whole_rows && plane.row == plane.column * tiling.tile.columns;
+}
+
+bool is_flat(const Draft& draft, const Tiling& tiling) {
+  bool flat = !draft.folds;
+  auto check = [&](const Plane& plane) { flat &= is_flat(plane, tiling); };
+  draft.for_each_read(check);
+  draft.for_each_write(check);
+  return flat;
+}
+
+void form_chains(std::vector<Draft>& drafts, const ChainRules& rules) {
+  if (drafts.size() > 1) drafts = ChainFormer(drafts, rules).run();
+}
+
+}  // namespace jumar::hal::cpu
