@@ -4,7 +4,7 @@ import os
 
 import pytest
 from helpers import cli
-from random_graphs.check import check
+from random_graphs.check import Setting, check, fault_of, generate
 
 SEEDS = range(*map(int, os.environ.get("JUMAR_SEEDS", "0:200").split(":")))
 
@@ -23,3 +23,10 @@ def simd_targets():
 def test_every_plan_agrees_with_the_reference(seed, simd_targets):
     if fault := check(seed, simd_targets):
         pytest.fail(fault, pytrace=False)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_tolerance_is_too_tight_for_half_precision():
+    halved = Setting({"device": "sim:910b2", "precision": "fp16"})
+    faults = [fault_of(generate(seed), halved) or "" for seed in range(40)]
+    assert sum("wrong" in fault for fault in faults) >= 10

@@ -14,7 +14,7 @@ class Vocabulary {
       if (keys_.dtype() == DType::String) {
         texts_[keys_.string_at(i)] = i;
       } else {
-        numbers_[number_key(keys_, i)] = i;
+        numbers_[order_key(keys_, i)] = i;
       }
     }
   }
@@ -27,16 +27,10 @@ class Vocabulary {
       const auto found = table.find(key);
       return found == table.end() ? size() : found->second;
     };
-    return x.dtype() == DType::String ? find_in(texts_, x.string_at(index)) : find_in(numbers_, number_key(x, index));
+    return x.dtype() == DType::String ? find_in(texts_, x.string_at(index)) : find_in(numbers_, order_key(x, index));
   }
 
  private:
-  static uint64_t number_key(const Tensor& x, int64_t index) {
-    uint64_t key = 0;
-    order_keys(x, index, 1, 1, &key);
-    return key;
-  }
-
   Tensor keys_;
   std::unordered_map<std::string_view, int64_t> texts_;
   std::unordered_map<uint64_t, int64_t> numbers_;

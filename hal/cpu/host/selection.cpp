@@ -66,7 +66,7 @@ std::vector<uint64_t> slice_keys(const Tensor& x, const AxisSplit& split) {
     std::ranges::sort(sorted);
     for (int64_t i = 0; i < x.size(); ++i) flat[i] = std::ranges::lower_bound(sorted, x.string_at(i)) - sorted.begin();
   } else {
-    order_keys(x, 0, 1, x.size(), flat.data());
+    for (int64_t i = 0; i < x.size(); ++i) flat[i] = order_key(x, i);
   }
   if (split.outer == 1) return flat;
   std::vector<uint64_t> keys(flat.size());

@@ -7,7 +7,12 @@ namespace jumar::hal::cpu {
 namespace {
 
 /// Lanes that run side by side, where the axis is not the last.
-constexpr int64_t kLanes = 256;
+constexpr int64_t kLanes = 512;
+
+template <class T, class Fold>
+[[gnu::noinline]] void fold_rows(const T* a, const T* b, T* __restrict result, int64_t count, Fold fold) {
+  for (int64_t i = 0; i < count; ++i) result[i] = fold(a[i], b[i]);
+}
 
 template <class T, class Fold>
 void accumulate(const Cumulative& op, const T* x, T* y, const AxisSplit& split, int64_t lanes, T identity, Fold fold) {
@@ -21,37 +26,64 @@ void accumulate(const Cumulative& op, const T* x, T* y, const AxisSplit& split, 
     }
     return;
   }
-  T totals[kLanes];
-  std::fill_n(totals, lanes, identity);
-  for (int64_t i = 0; i < split.length; ++i, at += step) {
-    T next[kLanes];
-    for (int64_t lane = 0; lane < lanes; ++lane) next[lane] = fold(totals[lane], x[at + lane]);
-    std::copy_n(op.exclusive ? totals : next, lanes, y + at);
-    std::copy_n(next, lanes, totals);
+  for (int64_t lane = 0; lane < lanes; ++lane) y[at + lane] = op.exclusive ? identity : x[at + lane];
+  for (int64_t i = 1; i < split.length; ++i, at += step) {
+    fold_rows(y + at, x + at + (op.exclusive ? 0 : step), y + at + step, lanes, fold);
   }
 }
 
 /// (key, index): the least pair is the best element.
 using Candidate = std::pair<uint64_t, int64_t>;
 
-/// Leaves the `k` least keys in `best`, in order. Candidates collect until they are twice as many as needed, and each
-/// cull lowers the bar for the rest, so the time is linear whatever the order of the input.
-void select_least(std::span<const uint64_t> keys, int64_t k, std::vector<Candidate>& best) {
-  auto cull = [&] {
-    std::nth_element(best.begin(), best.begin() + k - 1, best.end());
-    best.resize(k);
-    return best.back().first;
-  };
-  best.clear();
-  const int64_t size = std::ssize(keys);
-  for (int64_t i = 0; i < k; ++i) best.emplace_back(keys[i], i);
-  uint64_t bar = std::ranges::max(best).first;
-  for (int64_t i = k; i < size; ++i) {
-    if (keys[i] >= bar) continue;
-    best.emplace_back(keys[i], i);
-    if (std::ssize(best) >= 2 * k + 8) bar = cull();
+/// One line of a tensor along TopK's axis.
+struct Lane {
+  const Tensor& x;
+  int64_t first;
+  int64_t step;
+  int64_t length;
+  bool largest;
+
+  Candidate candidate(int64_t index) const {
+    const uint64_t key = order_key(x, first + index * step);
+
+    return {largest ? ~key : key, index};
   }
-  cull();
+
+  /// The first index from `index` on whose element may be better than that at `bar`. Only for F32.
+  int64_t next_hopeful(int64_t index, int64_t bar) const {
+    constexpr int64_t kGroup = 16;
+    const float* values = data_of<float>(x) + first;
+    const float sign = largest ? 1 : -1;
+    const float limit = sign * values[bar * step];
+    auto hopeless = [&](int64_t offset) { return sign * values[offset] <= limit; };
+    for (; step == 1 && index + kGroup <= length; index += kGroup) {
+      int count = 0;
+      for (int64_t i = 0; i < kGroup; ++i) count += hopeless(index + i);
+      if (count < kGroup) break;
+    }
+    while (index < length && hopeless(index * step)) ++index;
+    return index;
+  }
+};
+
+/// Leaves the `k` best in `best`, in order. Until then it is a heap, with the worst on top as the bar for the rest.
+void select_best(const Lane& lane, int64_t k, std::vector<Candidate>& best) {
+  best.clear();
+  for (int64_t i = 0; i < k; ++i) best.push_back(lane.candidate(i));
+  std::make_heap(best.begin(), best.end());
+  for (int64_t i = k; i < lane.length; ++i) {
+    if (lane.x.dtype() == DType::F32) i = lane.next_hopeful(i, best[0].second);
+    if (i == lane.length) break;
+    const Candidate candidate = lane.candidate(i);
+    if (candidate > best[0]) continue;
+    int64_t hole = 0;
+    for (int64_t child = 1; child < k; child = 2 * hole + 1) {
+      child += child + 1 < k && best[child] < best[child + 1];
+      if (best[child] < candidate) break;
+      best[std::exchange(hole, child)] = best[child];
+    }
+    best[hole] = candidate;
+  }
   std::sort(best.begin(), best.end());
 }
 
@@ -93,14 +125,11 @@ KernelBody plain_top_k(const TopK& op) {
     const AxisSplit split(x.shape(), op.axis);
     const int64_t k = values.shape()[op.axis];
     io.for_ranges(split.outer * split.inner, 4.0 * split.length, [&](int64_t begin, int64_t end) {
-      std::vector<uint64_t> keys(split.length);
       std::vector<Candidate> best;
       for (int64_t lane = begin; lane < end; ++lane) {
         const int64_t outer = lane / split.inner;
         const int64_t first = outer * split.length * split.inner + lane % split.inner;
-        order_keys(x, first, split.inner, split.length, keys.data());
-        if (op.largest) std::ranges::transform(keys, keys.begin(), std::bit_not<>());
-        select_least(keys, k, best);
+        select_best({x, first, split.inner, split.length, op.largest}, k, best);
         for (int64_t i = 0; i < k; ++i) {
           const int64_t to = (outer * k + i) * split.inner + lane % split.inner;
           indices[to] = best[i].second;

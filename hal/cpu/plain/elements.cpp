@@ -13,7 +13,7 @@ namespace {
 
 constexpr uint64_t kSignBit = uint64_t{1} << 63;
 
-uint64_t order_key(double value) {
+uint64_t key_of(double value) {
   if (std::isnan(value)) return UINT64_MAX;
   const auto bits = std::bit_cast<uint64_t>(value + 0.0);
   return bits ^ (static_cast<uint64_t>(static_cast<int64_t>(bits) >> 63) | kSignBit);
@@ -70,17 +70,12 @@ DType ring_type_for(DType dtype) {
   return bits_of(dtype) >= 32 ? dtype : DType::I32;
 }
 
-void order_keys(const Tensor& x, int64_t first, int64_t step, int64_t count, uint64_t* keys) {
+uint64_t order_key(const Tensor& x, int64_t index) {
   const DType dtype = x.dtype();
-  if (dtype == DType::F32) {
-    const float* values = data_of<float>(x) + first;
-    for (int64_t i = 0; i < count; ++i) keys[i] = order_key(values[i * step]);
-  } else if (is_float(dtype)) {
-    for (int64_t i = 0; i < count; ++i) keys[i] = order_key(load_number(dtype, x.data(), first + i * step));
-  } else {
-    const uint64_t bias = dtype == DType::U64 ? 0 : kSignBit;
-    for (int64_t i = 0; i < count; ++i) keys[i] = load_integer(dtype, x.data(), first + i * step) ^ bias;
-  }
+  if (dtype == DType::F32) return key_of(data_of<float>(x)[index]);
+  if (dtype == DType::I64) return data_of<uint64_t>(x)[index] ^ kSignBit;
+  if (is_float(dtype)) return key_of(load_number(dtype, x.data(), index));
+  return load_integer(dtype, x.data(), index) ^ (dtype == DType::U64 ? 0 : kSignBit);
 }
 
 AxisSplit::AxisSplit(const Dims& shape, int axis)

@@ -35,9 +35,8 @@ void with_ring_type(DType dtype, const Body& body) {
   bits_of(dtype) == 64 ? body(uint64_t{}) : body(uint32_t{});
 }
 
-/// Writes `count` integers that order as the elements at `first`, `first + step`... do. Both zeros are equal, and all
-/// NaNs are equal and greatest.
-void order_keys(const Tensor& x, int64_t first, int64_t step, int64_t count, uint64_t* keys);
+/// An integer that orders as the element does. Both zeros are equal, and all NaNs are equal and greatest.
+uint64_t order_key(const Tensor& x, int64_t index);
 
 /// A shape as [outer, length, inner] around one axis.
 struct AxisSplit {

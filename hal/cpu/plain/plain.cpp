@@ -10,7 +10,7 @@ KernelBody body_of(const Kernel& kernel) {
   if (const auto* conv = std::get_if<Conv>(&kernel.op)) return plain_conv(*conv, kernel);
   if (const auto* pool = std::get_if<Pool>(&kernel.op)) return plain_pool(*pool, kernel);
   JUMAR_ASSERT(std::holds_alternative<MatMul>(kernel.op));
-  return plain_matmul();
+  return plain_matmul(kernel);
 }
 
 }  // namespace

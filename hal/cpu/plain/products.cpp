@@ -1,3 +1,4 @@
+#include "hal/cpu/plain/block_product.hpp"
 #include "hal/cpu/plain/elements.hpp"
 #include "hal/cpu/plain/plain.hpp"
 #include "hal/cpu/plain/window.hpp"
@@ -5,9 +6,9 @@
 namespace jumar::hal::cpu {
 namespace {
 
-/// A block of the product: its sums stay in the first-level cache, and each row of b serves all its rows.
-constexpr int64_t kBlockRows = 4;
-constexpr int64_t kBlockColumns = 256;
+/// The columns of b that stay in the cache while the rows of a pass by.
+constexpr int64_t kBlockColumns = 64;
+constexpr int64_t kBlockRows = ProductBlock::kMaxRows;
 
 /// Input `index` in `dtype`, less its zero point if it has one. That has one element, or one for each index of `axis`.
 Tensor centered_input(const Operands& io, size_t index, DType dtype, int axis) {
@@ -35,39 +36,30 @@ int64_t broadcast_batch(int64_t batch, const Dims& product, const Dims& operand)
   return index;
 }
 
-template <class T>
-void multiply_block(const T* a, const T* b, T* c, int64_t rows, int64_t depth, int64_t columns, int64_t width) {
-  T sums[kBlockRows][kBlockColumns];
-  for (auto& row : sums) std::fill_n(row, columns, T{});
-  for (int64_t k = 0; k < depth; ++k, b += width) {
-    T factors[kBlockRows] = {};
-    for (int64_t row = 0; row < rows; ++row) factors[row] = a[row * depth + k];
-    for (int64_t column = 0; column < columns; ++column) {
-      const T element = b[column];
-#pragma GCC unroll 4
-      for (int64_t row = 0; row < kBlockRows; ++row) sums[row][column] += factors[row] * element;
-    }
-  }
-  for (int64_t row = 0; row < rows; ++row) std::copy_n(sums[row], columns, c + row * width);
-}
-
-template <class T>
-void multiply(const Operands& io, const Tensor& a, const Tensor& b, const Tensor& c) {
+void multiply(const Operands& io, BlockProduct product, const Tensor& a, const Tensor& b, const Tensor& c) {
+  auto at = [bytes = bits_of(c.dtype()) / 8](const Tensor& x, int64_t index) { return x.data() + index * bytes; };
   const int64_t height = a.shape()[a.rank() - 2];
   const int64_t depth = a.shape().back();
   const int64_t width = b.shape().back();
   const int64_t down = (height + kBlockRows - 1) / kBlockRows;
   const int64_t across = (width + kBlockColumns - 1) / kBlockColumns;
-  const double cost = static_cast<double>(depth) * std::min(width, kBlockColumns);
+  const double cost = 0.25 * depth * std::min(width, kBlockColumns);
   io.for_ranges(c.size() / (height * width) * across * down, cost, [&](int64_t begin, int64_t end) {
+    // Rows of b that lie far apart compete for the same cache sets, so a panel that is read many times is copied.
+    const bool packs = down > 2 && across > 1;
+    const Tensor panel(c.dtype(), {packs ? depth : 0, kBlockColumns});
     for (int64_t block = begin; block < end; ++block) {
       const int64_t batch = block / (across * down);
       const int64_t row = block % down * kBlockRows;
       const int64_t column = block / down % across * kBlockColumns;
-      multiply_block(data_of<T>(a) + (broadcast_batch(batch, c.shape(), a.shape()) * height + row) * depth,
-                     data_of<T>(b) + broadcast_batch(batch, c.shape(), b.shape()) * depth * width + column,
-                     data_of<T>(c) + (batch * height + row) * width + column, std::min(kBlockRows, height - row), depth,
-                     std::min(kBlockColumns, width - column), width);
+      const int64_t columns = std::min(kBlockColumns, width - column);
+      const int64_t first = broadcast_batch(batch, c.shape(), b.shape()) * depth * width + column;
+      if (packs && (block == begin || row == 0)) {
+        for (int64_t k = 0; k < depth; ++k) copy_elements(b, first + k * width, panel, k * kBlockColumns, columns);
+      }
+      product({at(a, (broadcast_batch(batch, c.shape(), a.shape()) * height + row) * depth),
+               packs ? panel.data() : at(b, first), at(c, (batch * height + row) * width + column),
+               std::min(kBlockRows, height - row), depth, columns, packs ? kBlockColumns : width, width});
     }
   });
 }
@@ -113,13 +105,13 @@ void convolve(const Operands& io, const Conv& conv, const WindowRuns& runs, cons
 
 }  // namespace
 
-KernelBody plain_matmul() {
-  return [](const Operands& io) {
-    const DType dtype = ring_type_for(io.output_type(0).dtype);
+KernelBody plain_matmul(const Kernel& kernel) {
+  const DType dtype = ring_type_for(kernel.outputs[0].dtype);
+  return [dtype, product = block_product_for(dtype)](const Operands& io) {
     const Tensor a = centered_input(io, 0, dtype, 0);
     const Tensor b = centered_input(io, 1, dtype, io.input(1).rank() - 1);
     const Tensor c = io.staging(0, dtype);
-    with_ring_type(dtype, [&]<class T>(T) { multiply<T>(io, a, b, c); });
+    multiply(io, product, a, b, c);
     io.set_output(0, c);
   };
 }

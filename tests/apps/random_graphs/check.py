@@ -17,18 +17,19 @@ def generate(seed):
     g = Graph(seed)
     weights = STEPS | PATTERNS | CONTROL_FLOW
     dtype = g.pick(*TYPES)
-    if g.chance(0.25):
-        sides = [g.pick(4, 7, 9, 14, (6, 11, 3)) for _ in range(g.pick(1, 2, 2, 2, 2, 3))]
-        shape = [g.pick(1, 1, 2, (1, 3, 2)), g.pick(1, 3, 8, 16, 24, 32, 64), *sides]
+    if g.chance(0.5 if g.is_large else 0.25):
+        sides = [14, 17, 28, (12, 35, 20)] if g.is_large else [4, 7, 9, 14, (6, 11, 3)]
+        channels = g.pick(32, 48, 64, 100, 128) if g.is_large else g.pick(1, 3, 8, 16, 24, 32, 64)
+        shape = [g.pick(1, 1, 2, (1, 3, 2)), channels, *(g.pick(*sides) for _ in range(g.pick(1, 2, 2, 2, 2, 3)))]
         dtype = g.pick(*[np.float32] * 9, np.float64, np.float16)
         weights = weights | {convolution_block: 50}
     else:
         shape = [g.size() for _ in range(g.pick(0, 1, 2, 2, 2, 3, 3, 3, 4))]
-    while np.prod([np.max(size) for size in shape]) > 20_000:
+    while np.prod([np.max(size) for size in shape]) > g.most_elements / 2:
         shape.pop()
     tips = [g.input(shape, dtype)]
 
-    wanted = g.random.randint(2, 9)
+    wanted = g.random.randint(2, 4 if g.is_large else g.pick(9, 9, 9, 30))
     for _ in range(5 * wanted):
         (step,) = g.random.choices(list(weights), list(weights.values()))
         count = len(g.values)

@@ -38,9 +38,29 @@ class Conv(OpRun):
         columns = windows(x.astype(np.float64), 0, spread, pads, strides)[..., taps.ravel()]
         places = columns.shape[2:-1]
         columns = columns.reshape(len(x), group, w.shape[1], math.prod(places), taps.size)
-        y = np.einsum("ngcpt,gmct->ngmp", columns, w.reshape(group, -1, w.shape[1], taps.size))
+        columns = columns.swapaxes(-1, -2).reshape(len(x), group, w[0].size, math.prod(places))
+        y = w.reshape(group, -1, w[0].size) @ columns
         y = y.reshape(len(x), len(w), *places)
         return ((y if b is None else y + b.reshape(-1, *[1] * len(places))).astype(x.dtype),)
+
+
+class ConvTranspose(OpRun):
+    def _run(self, x, w, *, group, pads, strides, dilations, output_padding, **_):
+        reach = [(size - 1) * stride + 1 for size, stride in zip(x.shape[2:], strides, strict=True)]
+        sizes = np.add(reach, np.multiply(np.subtract(w.shape[2:], 1), dilations)) + output_padding
+        y = np.zeros((len(x), group * w.shape[1], *sizes))
+        rows = x.astype(np.float64).reshape(len(x), group, len(w) // group, math.prod(x.shape[2:]))
+        for tap in np.ndindex(w.shape[2:]):
+            terms = w[(..., *tap)].reshape(group, -1, w.shape[1]).swapaxes(1, 2) @ rows
+            starts = np.multiply(tap, dilations)
+            y[(..., *map(slice, starts, starts + reach, strides))] += terms.reshape(*y.shape[:2], *x.shape[2:])
+        return (y[(..., *map(slice, pads[: len(sizes)], np.maximum(sizes - pads[len(sizes) :], 0)))].astype(x.dtype),)
+
+
+class ConvInteger(Conv):
+    def _run(self, x, w, x_zero_point, w_zero_point, **attributes):
+        w = w.astype(np.int32) - w_zero_point.reshape(-1, *[1] * (w.ndim - 1))
+        return super()._run(x.astype(np.int32) - x_zero_point, w, **attributes)
 
 
 class Erf(OpRun):
@@ -68,4 +88,4 @@ class Softplus(OpRun):
         return (np.asarray(np.logaddexp(x, 0, dtype=np.float64), x.dtype),)
 
 
-CORRECTIONS = [AveragePool, Conv, Erf, Gather, Gelu, MaxPool, Sigmoid, Softplus]
+CORRECTIONS = [AveragePool, Conv, ConvInteger, ConvTranspose, Erf, Gather, Gelu, MaxPool, Sigmoid, Softplus]

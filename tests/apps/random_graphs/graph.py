@@ -92,6 +92,9 @@ class Graph:
         self.numbers = np.random.default_rng(seed)
         self.values = []
         self.has_specials = self.chance(0.25)
+        # Large enough for several tiles and threads, and for Winograd's method to pay.
+        self.is_large = self.chance(0.08)
+        self.most_elements = 300_000 if self.is_large else 30_000
         self.symbols = [self.new_symbol() for _ in range(2)]
 
     def chance(self, probability):
@@ -107,6 +110,8 @@ class Graph:
         return tuple(sizes)
 
     def size(self):
+        if self.is_large and self.chance(0.5):
+            return self.pick(*map(fixed, [64, 100, 129, 256, 385, 1030]), (130, 1, 513))
         return self.pick(*self.symbols) if self.chance(0.3) else fixed(self.pick(1, 2, 3, 4, 5, 8, 16, 17, 32, 33, 67))
 
     def draw(self, shape, dtype):
@@ -121,7 +126,7 @@ class Graph:
 
     def input(self, shape, dtype):
         shapes = [[fixed(size)[index] for size in shape] for index in range(DATA_SETS)]
-        require(max(np.prod(shape) for shape in shapes) <= 40_000)
+        require(max(np.prod(shape) for shape in shapes) <= self.most_elements)
         arrays = [self.draw(shape, np.dtype(dtype)) for shape in shapes]
         last = arrays[-1].reshape(-1)
         if self.has_specials and last.dtype.kind == "f" and last.size and self.chance(0.5):
@@ -156,6 +161,7 @@ class Graph:
         for result in results:
             if result.is_float and op_type not in EXACT:
                 self.disturb(result)
+            require(all(array.size <= self.most_elements for array in result.arrays))
             require_stable(result)
         self.values += results
         return results[0] if outputs == 1 else results
@@ -205,7 +211,6 @@ class Graph:
 
 def require_stable(value):
     for exact, *shadows in value.runs:
-        require(exact.size <= 60_000)
         for shadow in shadows:
             require(shadow.shape == exact.shape)
             if not value.is_float:
@@ -214,7 +219,8 @@ def require_stable(value):
             slack = 0.1 if value.dtype == np.float16 else 0.02
             require(np.allclose(shadow, exact, rtol=slack, atol=slack, equal_nan=True))
         # Far from overflow, which another order of operations may meet or miss.
-        require(not (np.isfinite(exact) & (np.abs(exact.astype(np.float64)) > 1e4)).any())
+        limit = 1e4 if value.dtype == np.float16 else 1e7
+        require(not (np.isfinite(exact) & (np.abs(exact.astype(np.float64)) > limit)).any())
 
 
 @dataclass

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .graph import require
-from .steps import broadcastable, conv, fixed_size, matmul, pool
+from .steps import broadcastable, conv, fixed_size, matmul, pool, window
 
 
 def usually(g, match, *misses):
@@ -129,10 +129,17 @@ def quantized_layer(g, x):
     def full_range(shape, dtype):
         return g.numbers.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape, dtype)
 
-    a = g.add([full_range(array.shape, a_type) // a_type.type(8) for array in x.arrays])
-    b = g.constant(full_range([fixed_size(x, -1), g.pick(1, 5, 16, 33)], b_type) // b_type.type(g.pick(1, 8)))
-    zero_points = [g.weight([], a_type), g.weight(g.pick([], b.shape[1:]), b_type)] if g.chance(0.7) else []
-    y = g.node("Mul", g.node("Cast", g.node("MatMulInteger", a, b, *zero_points), to=1), 1e-3)
+    a = g.add([full_range(array.shape, a_type) for array in x.arrays])
+    features = g.pick(1, 5, 16, 33)
+    zero_points = [g.weight([], a_type), g.weight(g.pick([], [features]), b_type)]
+    if x.rank > 2 and g.chance(0.4):
+        settings = window(g, x) | {"dilations": [1] * (x.rank - 2), "group": 1}
+        b = g.constant(full_range([features, fixed_size(x, 1), *settings["kernel_shape"]], b_type))
+        sums = g.node("ConvInteger", a, b, *zero_points, **settings)
+    else:
+        b = g.constant(full_range([fixed_size(x, -1), features], b_type))
+        sums = g.node("MatMulInteger", a, b, *zero_points[: g.pick(0, 2, 2)])
+    y = g.node("Mul", g.node("Cast", sums, to=1), 1e-4)
     return tail(g, y, y.rank - 1, y)
 
 

@@ -289,10 +289,13 @@ def rearrange(g, x):
 def window(g, x):
     require(x.is_float and 3 <= x.rank <= 5)
     axes = x.rank - 2
-    kernel = [g.pick(1, 3, 3)] * axes if g.chance(0.7) else [g.pick(1, 2, 3, 5) for _ in range(axes)]
+    kernel = (
+        [g.pick(1, 1, 1, 3, 3, 3, 3, 5, 7)] * axes if g.chance(0.7) else [g.pick(1, 1, 2, 3, 5, 7) for _ in range(axes)]
+    )
     pads = [size // 2 for size in kernel] * 2 if g.chance(0.6) else [g.random.randrange(size) for size in kernel * 2]
     strides = [1] * axes if g.chance(0.6) else [g.pick(1, 2, 2, 3) for _ in range(axes)]
     require(min(map(min, x.shape[1:])) > 0)
+    require(math.prod(kernel) * max(array.size for array in x.arrays) < 10 * g.most_elements)
     return {"kernel_shape": kernel, "pads": pads, "strides": strides}
 
 
@@ -300,22 +303,38 @@ def conv(g, x):
     settings = window(g, x)
     channels = fixed_size(x, 1)
     groups = g.pick(1, 1, 1, channels, 2 if channels % 2 == 0 else 1)
-    features = channels if g.chance(0.4) else groups * g.pick(1, 2, 3, 8, 16, 19)
+    features = (
+        channels
+        if g.chance(0.4)
+        else groups * (g.pick(48, 64, 70) if g.is_large and groups < 3 else g.pick(1, 2, 3, 8, 16, 19))
+    )
     taps = math.prod(settings["kernel_shape"])
     w = g.weight([features, channels // groups, *settings["kernel_shape"]], x.dtype, (taps * channels / groups) ** -0.5)
     require(w.is_finite)  # whether padding multiplies a weight is not defined
     bias = g.weight([features], x.dtype) if g.chance(0.6) else None
-    return g.node("Conv", x, w, bias, group=groups, dilations=[g.pick(1, 1, 1, 2)] * (x.rank - 2), **settings)
+    return g.node("Conv", x, w, bias, group=groups, dilations=[g.pick(1, 1, 1, 1, 2) for _ in x.shape[2:]], **settings)
 
 
 def conv_transpose(g, x):
     settings = window(g, x)
-    require(x.is_finite and x.dtype != np.float16 and all(0 < array.size < 200 for array in x.arrays))
-    w = g.weight([fixed_size(x, 1), g.pick(1, 2), *settings["kernel_shape"]], x.dtype, 0.3)
+    if g.chance(0.5):
+        settings["kernel_shape"] = [stride * g.pick(1, 2) for stride in settings["strides"]]
+    require(x.is_finite)
+    channels = fixed_size(x, 1)
+    w = g.weight([channels, g.pick(1, 2, 8, 17), *settings["kernel_shape"]], x.dtype, channels**-0.5)
     require(w.is_finite)
-    y = g.node("ConvTranspose", x, w, **settings)
-    require(all(array.size for array in y.arrays))
+    settings["output_padding"] = [g.random.randrange(stride) for stride in settings["strides"]]
+    settings["dilations"] = [g.pick(1, 1, 1, 2)] * (x.rank - 2)
+    y = g.node("ConvTranspose", x, w, group=g.pick(1, 1, 1, channels), **settings)
+    require(min(map(min, y.shape[2:])) > 0)
     return y
+
+
+def resize(g, x):
+    require(x.is_float and x.is_finite and x.rank > 0 and all(0 < array.size < 100 for array in x.arrays))
+    scales = g.constant([g.pick(1, 1, 2, 1.5) for _ in x.shape], np.float32)
+    mode = g.pick("half_pixel", "asymmetric")
+    return g.node("Resize", x, None, scales, mode=g.pick("nearest", "linear"), coordinate_transformation_mode=mode)
 
 
 def pool(g, x):
@@ -332,5 +351,5 @@ STEPS = {
     unary: 8, binary: 12, divide: 2, power: 1, clip: 1, where: 2, cast: 2, reduce: 4, rank_elements: 1, cumulative: 1,
     normalize: 3, transpose: 4, reshape: 3, change_rank: 2, take_slice: 3, split: 2, concat: 3, pad: 2, repeat: 2,
     gather: 2, scatter: 1, use_a_size: 1, select_by_data: 1, matmul: 4, conv: 4, conv_transpose: 1, pool: 2,
-    einsum: 1, rearrange: 1,
+    einsum: 1, rearrange: 1, resize: 1,
 }  # fmt: skip
