@@ -17,7 +17,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t kShownTasks = 25;
+constexpr size_t kShownTasks = 20;
 
 double ms_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
@@ -111,11 +111,11 @@ Json profile_of(const GraphHandle& graph) {
 }
 
 void print_profile(const Json& rows) {
-  constexpr auto kRow = "{:>10.1f} {:>5.1f}%  {:32} {}";
-  print(fmt::format("\n{:>10} {:>6}  {:32} {}", "us/request", "share", "kernel", "nodes"));
+  constexpr auto kRow = "{:>10.1f} {:>5.1f}%  {}\n{:19}{}";
+  print(fmt::format("\n{:>10} {:>6}  {}", "us/request", "share", "nodes, and their kernel"));
   for (size_t i = 0; i < std::min(rows.size(), kShownTasks); ++i) {
-    print(fmt::format(kRow, rows[i].value("us", 0.0), 100 * rows[i].value("share", 0.0), rows[i].value("kernel", ""),
-                      abridged(rows[i].at("nodes"))));
+    print(fmt::format(kRow, rows[i].value("us", 0.0), 100 * rows[i].value("share", 0.0), abridged(rows[i].at("nodes")),
+                      "", rows[i].value("kernel", "")));
   }
   if (rows.size() > kShownTasks) print(fmt::format("and {} more; --json lists them all", rows.size() - kShownTasks));
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 
 #include <fmt/format.h>
@@ -21,6 +22,16 @@ struct Parting {
   Comparison comparison;
 };
 
+/// Rounding errors follow a tensor's largest values, not each element's own. Masks' huge values do not count.
+Tolerance tolerance_for(const Tensor& expected) {
+  double largest = 1;
+  for (int64_t i = 0; is_float(expected.dtype()) && i < expected.size(); ++i) {
+    const double magnitude = std::abs(expected.number_at(i));
+    if (magnitude < 1e9) largest = std::max(largest, magnitude);
+  }
+  return {.atol = Tolerance().atol * largest};
+}
+
 /// Runs one model on the same inputs under two settings.
 class Twins {
  public:
@@ -28,7 +39,7 @@ class Twins {
       : model_(std::move(model)),
         sessions_{Session(baseline), Session(subject)},
         inputs_(gather_inputs(sessions_[0].add("inputs", model_), arguments)),
-        tolerance_(Tolerance().overridden_by(arguments.tolerance)) {}
+        flags_(arguments.tolerance) {}
 
   /// The first of `values` that differs, when they are the model's only outputs.
   std::optional<Parting> first_parting(const Names& values) {
@@ -36,7 +47,8 @@ class Twins {
     const Outputs expected = run(sessions_[0], probe);
     const Outputs got = run(sessions_[1], probe);
     for (size_t i = 0; i < values.size(); ++i) {
-      const Comparison comparison = compare(got.at(i), expected.at(i), tolerance_);
+      const Comparison comparison =
+          compare(got.at(i), expected.at(i), tolerance_for(expected.at(i).tensor).overridden_by(flags_));
       if (!comparison.difference.empty()) return Parting{values[i], comparison};
     }
     return {};
@@ -52,7 +64,7 @@ class Twins {
   Model model_;
   std::array<Session, 2> sessions_;
   Inputs inputs_;
-  Tolerance tolerance_;
+  ToleranceFlags flags_;
 };
 
 /// The values that some node or output needs, each with the positions of its producer and of its last reader.

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include <nanobind/stl/chrono.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -10,14 +9,15 @@
 #include <nanobind/stl/vector.h>
 #include <jumar/session.hpp>
 
+#include "gil.hpp"
 #include "values.hpp"
 
 namespace jumar::python {
 namespace {
 
 using namespace nb::literals;
-using Timeout = std::optional<std::chrono::nanoseconds>;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using Timeout = std::optional<double>;  // seconds
+using WithoutGil = nb::call_guard<GilReleased>;
 
 /// One call's inputs on their way in, and its outputs on their way out.
 struct Exchange {
@@ -39,7 +39,7 @@ class Pending {
   Pending(Request request, Exchange exchange) : request_(std::move(request)), exchange_(std::move(exchange)) {}
   Pending(const Pending&) = delete;
   ~Pending() {
-    const nb::gil_scoped_release released;
+    const GilReleased released;
     cancel();
     wait();
   }
@@ -66,29 +66,39 @@ LoadOptions with_plugins(const std::vector<std::string>& plugins) {
   return options;
 }
 
-/// Runs Python's signal handlers, and leaves what they raise pending.
-bool python_was_interrupted() {
-  const nb::gil_scoped_acquire acquired;
-  return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
+/// More than a lifetime is no limit, and would overflow the clock.
+RunOptions limited_to(Timeout seconds) {
+  if (!seconds || !(*seconds < 1e9)) return {};
+  return {.timeout = std::chrono::nanoseconds(static_cast<int64_t>(std::max(*seconds, 0.0) * 1e9))};
 }
 
 /// A session that holds one graph.
 class Runner {
  public:
   Runner(const Model& model, const std::string& options)
-      : session_(make_session(options)), graph_(session_.add("model", model)), outputs_(graph_.outputs()) {
+      : session_(std::make_unique<Session>(make_session(options))),
+        graph_(session_->add("model", model)),
+        outputs_(graph_.outputs()) {
     for (const ValueInfo& info : model.inputs()) inputs_[info.name] = info;
   }
 
+  ~Runner() {
+    if (forked()) std::ignore = session_.release();  // ending it would wait for threads that only the parent has
+  }
+
   const GraphHandle& graph() const { return graph_; }
-  void close() { session_.finalize(); }
+  void close() {
+    if (!forked()) session_->finalize();
+  }
 
   nb::list run(nb::handle names, const nb::dict& feeds, Timeout timeout) const {
     Exchange exchange = prepare(names, feeds);
     Outputs outputs;
     try {
-      const nb::gil_scoped_release released;
-      outputs = graph_.run(std::move(exchange.inputs), {.timeout = timeout, .interrupted = python_was_interrupted});
+      GilReleased gil;
+      RunOptions options = limited_to(timeout);
+      options.interrupted = [&gil] { return gil.interrupted(); };
+      outputs = graph_.run(std::move(exchange.inputs), std::move(options));
     } catch (const Error&) {
       if (!PyErr_Occurred()) throw;
     }
@@ -98,17 +108,19 @@ class Runner {
 
   std::unique_ptr<Pending> submit(nb::handle names, const nb::dict& feeds, Timeout timeout) const {
     Exchange exchange = prepare(names, feeds);
-    Request request = graph_.submit(std::move(exchange.inputs), RunOptions{.timeout = timeout});
+    Request request = graph_.submit(std::move(exchange.inputs), limited_to(timeout));
     return std::make_unique<Pending>(std::move(request), std::move(exchange));
   }
 
   std::string explain(const nb::dict& feeds) const {
     Exchange exchange = prepare(nb::none(), feeds);
-    const nb::gil_scoped_release released;
+    const GilReleased released;
     return graph_.explain(std::move(exchange.inputs));
   }
 
  private:
+  bool forked() const { return getpid() != process_; }
+
   size_t output_index(const std::string& name) const {
     const auto found = std::ranges::find(outputs_, name);
     if (found != outputs_.end()) return found - outputs_.begin();
@@ -117,6 +129,8 @@ class Runner {
   }
 
   Exchange prepare(nb::handle names, const nb::dict& feeds) const {
+    if (forked()) throw Error(ErrorCode::Unavailable, "a session does not survive a fork; make one in each process");
+    if (nb::isinstance<nb::str>(names)) throw nb::type_error("output_names must be a list of names, or None");
     Exchange exchange;
     if (!names.is_none()) {
       for (const nb::handle name : names) exchange.wanted.push_back(output_index(nb::str(name).c_str()));
@@ -131,7 +145,8 @@ class Runner {
     return exchange;
   }
 
-  Session session_;
+  pid_t process_ = getpid();
+  std::unique_ptr<Session> session_;
   GraphHandle graph_;
   std::vector<std::string> outputs_;
   std::unordered_map<std::string, ValueInfo> inputs_;
@@ -178,7 +193,7 @@ void define_model(nb::module_& module) {
           "from_bytes",
           [](const nb::bytes& bytes, const std::vector<std::string>& plugins) {
             const auto content = std::as_bytes(std::span(bytes.c_str(), bytes.size()));
-            const nb::gil_scoped_release released;
+            const GilReleased released;
             return Model::from_bytes(content, with_plugins(plugins));
           },
           "content"_a, "plugins"_a)

@@ -24,6 +24,14 @@ def session(graph, **options):
     return jumar.InferenceSession(parse(graph).SerializeToString(), **options)
 
 
+def in_new_process(graph, script):
+    start = f"""if True:
+        import os, re, sys, threading, time, numpy as np, jumar
+        model = {parse(graph).SerializeToString()!r}
+        session = jumar.InferenceSession(model)"""
+    return execute(sys.executable, "-c", start + script, env={"PYTHONPATH": BUILD / "python"}).stdout
+
+
 def test_it_reads_like_onnx_runtime(save):
     affine = jumar.InferenceSession(save(AFFINE), providers=["CPUExecutionProvider"])
     assert affine.get_inputs() == [
@@ -34,7 +42,7 @@ def test_it_reads_like_onnx_runtime(save):
     assert affine.get_modelmeta().graph_name == "g"
     y, z = affine.run(None, {"b": B, "x": X})
     np.testing.assert_array_equal(y, X + B)
-    np.testing.assert_array_equal(affine.run(["z"], {"x": X, "b": [1, 0, -1]}), [z])
+    np.testing.assert_array_equal(affine.run(["z"], {"x": X, "b": [1, 0, -1]}, timeout=np.inf), [z])
 
 
 @pytest.mark.parametrize(
@@ -124,18 +132,41 @@ def test_outputs_are_the_callers_own():
 
 def test_large_tensors_are_not_copied():
     """A copy of either 64 MiB tensor would show in the peak memory of a new process."""
-    script = """if True:
-        import re, sys, numpy as np, jumar
+    script = """
         peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
-        session = jumar.InferenceSession(bytes.fromhex(sys.argv[1]))
         session.run(None, {"x": np.ones(1 << 16, np.float32)})
         x = np.ones(1 << 24, np.float32)
         before = peak()
         [y] = session.run(None, {"x": x})
         assert np.from_dlpack(y).ctypes.data == y.ctypes.data and y[-1] == -1
         print(peak() - before)"""
-    model = parse("g (float[N] x) => (float[N] y) { y = Neg(x) }").SerializeToString().hex()
-    assert 60 < float(execute(sys.executable, "-c", script, model, env={"PYTHONPATH": BUILD / "python"}).stdout) < 96
+    assert 60 < float(in_new_process("g (float[N] x) => (float[N] y) { y = Neg(x) }", script)) < 96
+
+
+@pytest.mark.parametrize("graph", [ENDLESS, "g (float[2] x) => (float[2] y) { y = Neg(x) }"], ids=["long", "short"])
+def test_python_exits_cleanly_while_a_daemon_thread_runs(graph):
+    script = """
+        def serve():
+            while True: session.run(None, {"x": np.zeros(2, np.float32)})
+        class Slow:
+            def __del__(self, sleep=time.sleep): sleep(0.15)
+        threading.Thread(target=serve, daemon=True).start()
+        time.sleep(0.05)
+        sys.lingers_while_python_exits = Slow()"""
+    in_new_process(graph, script)
+
+
+def test_a_forked_child_is_refused_and_can_make_its_own_session():
+    script = """
+        feeds = {"x": np.ones((1, 3), np.float32), "b": np.ones(3, np.float32)}
+        session.run(None, feeds)
+        if os.fork() == 0:
+            try: session.run(None, feeds)
+            except jumar.Error as error: print(error.code)
+            print(jumar.InferenceSession(model).run(["y"], feeds)[0])
+        else:
+            sys.exit(os.wait()[1])"""
+    assert in_new_process(AFFINE, script) == "unavailable\n[[2. 2. 2.]]\n"
 
 
 def test_calls_leak_no_python_objects():

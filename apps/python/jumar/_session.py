@@ -73,13 +73,13 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: dict[str, Any], *, timeout: float | None = None
     ) -> list[Any]:
         """Runs once and gives the named outputs, or all for None. `timeout` is in seconds. Ctrl-C cancels."""
-        return self._runner.run(output_names, input_feed, None if timeout is None else float(timeout))
+        return self._runner.run(output_names, input_feed, timeout)
 
     async def run_async(
         self, output_names: Sequence[str] | None, input_feed: dict[str, Any], *, timeout: float | None = None
     ) -> list[Any]:
         """As `run`, without blocking the event loop. Cancelling the task cancels the request."""
-        pending = self._runner.submit(output_names, input_feed, None if timeout is None else float(timeout))
+        pending = self._runner.submit(output_names, input_feed, timeout)
         ended = asyncio.get_running_loop().run_in_executor(self._waiters, pending.wait)
         try:
             await asyncio.shield(ended)
