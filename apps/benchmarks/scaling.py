@@ -1,5 +1,6 @@
-"""Times loading and compiling chains and wide graphs of 10,000 and 100,000 nodes."""
+"""Processor time to load and compile chains and wide graphs of 10,000 and 100,000 nodes. Arguments pick graphs."""
 
+import resource
 import sys
 import tempfile
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import onnx
 
-from planning import compile_cost, print_heading, print_row
+from planning import jumar, print_heading, print_row
 
 SIZES = (10_000, 100_000)
 ACTIVATIONS = ("Tanh", "Neg", "Sigmoid", "Abs")
@@ -55,22 +56,29 @@ def save(lines: list[str], file: Path) -> None:
     onnx.save(onnx.parser.parse_model(f"{header} <{weights}> {{ {' '.join(lines)} }}"), file)
 
 
-def main() -> int:
+def processor_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def compile_seconds(lines: list[str]) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder) / "model.onnx"
+        save(lines, file)
+        before = processor_seconds()
+        jumar("compile", str(file), "--dim", "N=2")
+        return processor_seconds() - before
+
+
+def main() -> None:
     graphs: list[Callable[[int], list[str]]]
     graphs = [chain, chain_stored_backwards, chain_of_layers, chain_of_constants, wide_sum, wide_concat]
-    print_heading("Graph", *(f"{nodes:,} nodes" for nodes in SIZES), "Time", "Memory")
+    print_heading("Graph", *(f"{nodes:,} nodes" for nodes in SIZES), "Ratio")
     for graph in graphs:
-        if sys.argv[1:] and graph.__name__ not in sys.argv:
-            continue
-        costs = []
-        for nodes in SIZES:
-            with tempfile.TemporaryDirectory() as folder:
-                save(graph(nodes), Path(folder) / "model.onnx")
-                costs.append(compile_cost(Path(folder) / "model.onnx", ["--dim", "N=2"]))
-        cells = [f"{seconds:.2f} s, {mib:,.0f} MiB" for seconds, mib in costs]
-        print_row(graph.__name__.replace("_", " "), *cells, *(f"{ratio:.1f}x" for ratio in costs[1] / costs[0]))
-    return 0
+        if not sys.argv[1:] or graph.__name__ in sys.argv:
+            small, large = (compile_seconds(graph(nodes)) for nodes in SIZES)
+            print_row(graph.__name__.replace("_", " "), f"{small:.2f} s", f"{large:.2f} s", f"{large / small:.1f}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
