@@ -6,14 +6,17 @@ namespace jumar::hal::cpu {
 namespace {
 
 /// `value` in a form that may outlive the run. Only bytes that are borrowed, from the arena or the caller, are copied.
-Value kept(Value value) {
-  if (value.kind == ValueKind::Tensor && value.tensor.storage().use_count() == 0) return value.tensor.clone();
-  for (Value& item : value.items) item = kept(std::move(item));
-  return value;
+Value kept(const Value& value) {
+  if (value.kind == ValueKind::Tensor)
+    return value.tensor.storage().use_count() == 0 ? value.tensor.clone() : value.tensor;
+  Value copy(value.kind, {});
+  copy.items.reserve(value.items.size() + 1);
+  for (const Value& item : value.items) copy.items.push_back(kept(item));
+  return copy;
 }
 
 Value kept_input(const Operands& io, size_t index) {
-  return kept(io.input_type(index).boxed() ? io.boxed_input(index) : io.input(index));
+  return io.input_type(index).boxed() ? kept(io.boxed_input(index)) : kept(io.input(index));
 }
 
 std::vector<Value> kept_inputs(const Operands& io) {
@@ -41,12 +44,9 @@ void optional_value(const Operands& io) {
 }
 
 void insert(const Operands& io) {
-  const std::vector<Value>& items = io.boxed_input(0).items;
-  const int64_t position = position_of(io, 2, std::ssize(items), std::ssize(items) + 1);
-  Value sequence(ValueKind::Sequence, {});
-  sequence.items.reserve(items.size() + 1);
-  for (const Value& item : items) sequence.items.push_back(kept(item));
-  sequence.items.insert(sequence.items.begin() + position, kept_input(io, 1));
+  Value sequence = kept_input(io, 0);
+  const int64_t length = std::ssize(sequence.items);
+  sequence.items.insert(sequence.items.begin() + position_of(io, 2, length, length + 1), kept_input(io, 1));
   io.set_output(0, std::move(sequence));
 }
 
@@ -105,6 +105,39 @@ void stack_rows(const Operands& io) {
   io.set_output(0, join(io.boxed_input(0).items, io.integer("axis"), true, io.integer("reverse")));
 }
 
+/// (row, earlier rows if any) -> a loop's rows so far, in blocks. Neighbours of equal length merge, so that a long
+/// loop passes few blocks from trip to trip.
+void append_row(const Operands& io) {
+  constexpr size_t kLargeBlockBytes = 1 << 22;
+  Value rows = io.input_count() > 1 ? io.boxed_input(1) : Value(ValueKind::Sequence, {});
+  Tensor block = join({io.input(0)}, 0, true, false);
+  for (; !rows.items.empty(); rows.items.pop_back()) {
+    const Tensor& last = rows.items.back().tensor;
+    if (last.shape()[0] != block.shape()[0] || block.byte_size() >= kLargeBlockBytes) break;
+    block = join({last, block}, 0, false, false);
+  }
+  rows.items.emplace_back(std::move(block));
+  io.set_output(0, std::move(rows));
+}
+
+/// (blocks from AppendRow) -> their rows along `axis`.
+void join_rows(const Operands& io) {
+  const Tensor all = join(io.boxed_input(0).items, 0, false, false);
+  const int axis = checked_axis(io.integer("axis"), all.rank());
+  const bool reverse = io.integer("reverse");
+  if (axis == 0 && !reverse) return io.set_output(0, all);
+  Dims shape = all.shape();
+  std::rotate(shape.begin(), shape.begin() + 1, shape.begin() + axis + 1);
+  const AxisSplit split(shape, axis);
+  TensorWriter writer(all.dtype(), shape);
+  for (int64_t outer = 0; outer < split.outer && all.size() > 0; ++outer) {
+    for (int64_t i = 0; i < split.length; ++i) {
+      writer.append(all, ((reverse ? split.length - 1 - i : i) * split.outer + outer) * split.inner, split.inner);
+    }
+  }
+  io.set_output(0, writer.finish());
+}
+
 /// (x, split): one length for every part but the last, or a list of all lengths.
 void split(const Operands& io) {
   const Tensor x = io.input(0);
@@ -146,7 +179,8 @@ HostKernels sequence_kernels() {
           {"SequenceErase", erase},         {"SequenceAt", at},
           {"SequenceLength", length},       {"ConcatFromSequence", concat},
           {"StackRows", stack_rows},        {"SplitToSequence", split},
-          {"Optional", optional},           {"OptionalValue", optional_value}};
+          {"Optional", optional},           {"OptionalValue", optional_value},
+          {"AppendRow", append_row},        {"JoinRows", join_rows}};
 }
 
 }  // namespace jumar::hal::cpu

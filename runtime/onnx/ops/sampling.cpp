@@ -8,6 +8,9 @@ namespace {
 /// Far above any real window, and low enough that no index arithmetic overflows.
 constexpr int64_t kMaxWindowSetting = int64_t{1} << 30;
 
+/// The pixels that one sample reads multiply with each axis.
+constexpr int kMaxImageAxes = 6;
+
 /// A sliding window with explicit pads.
 struct Geometry {
   Dims kernel;
@@ -54,6 +57,7 @@ struct Geometry {
 
 Shape spatial_shape(Var x) {
   require(x.rank() >= 3, "{} must have a batch, channels and one more axis at least", x.type().describe());
+  if (x.rank() > 2 + kMaxImageAxes) fail(ErrorCode::LimitExceeded, "an image has at most {} axes", kMaxImageAxes);
   return sizes_between(x, 2, x.rank());
 }
 
@@ -183,10 +187,11 @@ Var image_decoder(Context& node) {
 }  // namespace
 
 void add_sampling(Registry& registry) {
-  registry.add("GridSample", 16, grid_sample);
+  constexpr std::string_view kAxesNote = "At most 6 spatial axes.";
+  registry.add("GridSample", 16, grid_sample, kAxesNote);
   registry.add("RoiAlign", 10, roi_align, "A region takes at most 2^24 samples.");
   registry.add("MaxRoiPool", 1, max_roi_pool);
-  registry.add("DeformConv", 19, deform_conv);
+  registry.add("DeformConv", 19, deform_conv, kAxesNote);
   registry.add("Col2Im", 18, col2im);
   registry.add("MaxUnpool", 9, max_unpool,
                "As in ONNX's own tests, indices refer to the inferred shape, and `output_shape` pads the result.");

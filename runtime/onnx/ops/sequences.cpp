@@ -173,7 +173,7 @@ Var get_element(Context& node) {
 void add_sequences(Registry& registry) {
   registry.add("SequenceConstruct", 11, construct);
   registry.add("SequenceEmpty", 11, empty);
-  registry.add("SequenceInsert", 11, insert);
+  registry.add("SequenceInsert", 11, insert, "Tensors are shared, but each call lists them all again.");
   registry.add("SequenceErase", 11, erase);
   registry.add("SequenceAt", 11, at);
   registry.add("SequenceLength", 11, length);

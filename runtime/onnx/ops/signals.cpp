@@ -3,6 +3,9 @@
 namespace jumar::frontend {
 namespace {
 
+/// A transform's tables, which no memory budget sees, take up to 200 bytes a point.
+constexpr int64_t kMaxTransformLength = 1 << 24;
+
 /// Throws unless the last axis holds a real value, or a real and an imaginary one. Returns its size.
 int64_t parts_of(Context& node, Var x) {
   const int64_t parts = node.symbols().pin(x.dim(-1));
@@ -13,6 +16,9 @@ int64_t parts_of(Context& node, Var x) {
 /// Over the last axis but one.
 Var transform(Context& node, Var x, const Size& length, bool inverse, bool onesided) {
   require(node.symbols().less(0, length), "the transform's length must be positive");
+  if (node.symbols().less(kMaxTransformLength, length)) {
+    fail(ErrorCode::LimitExceeded, "a transform has at most {} points", kMaxTransformLength);
+  }
   const int64_t parts = parts_of(node, x);
   const DType dtype = working_type(x);
   const Size half = floor_div(length, 2) + 1;
@@ -85,8 +91,8 @@ Var det(Context& node) {
 }  // namespace
 
 void add_signals(Registry& registry) {
-  registry.add("DFT", 17, dft);
-  registry.add("STFT", 17, stft);
+  registry.add("DFT", 17, dft, "At most 2^24 points.");
+  registry.add("STFT", 17, stft, "At most 2^24 points a frame.");
   registry.add("MelWeightMatrix", 17, mel_weight_matrix);
   registry.add("Det", 11, det);
 }

@@ -56,10 +56,8 @@ def difference(value, data_set, got):
         return f"is {got.dtype}{list(got.shape)}, not {expected.dtype}{list(expected.shape)}"
     right = got == expected
     if value.is_float:
-        tolerance = value.tolerance(data_set)
-        # Disturbances may cancel in one element, but not in its neighbours too.
-        allowed = 4 * (tolerance + (tolerance.mean() if tolerance.size else 0))
-        right |= (np.isnan(got) & np.isnan(expected)) | (np.abs(got.astype(np.float64) - expected) <= allowed)
+        right |= np.abs(got.astype(np.float64) - expected) <= value.tolerance(data_set)
+        right |= np.isnan(got) & np.isnan(expected)
     if right.all():
         return None
     at = tuple(np.argwhere(~right)[0].tolist())

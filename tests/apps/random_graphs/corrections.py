@@ -78,6 +78,14 @@ class Gelu(OpRun):
         return (np.asarray(np.frompyfunc(lambda v: v * (1 + math.erf(v / 2**0.5)) / 2, 1, 1)(x), x.dtype),)
 
 
+class MatMul(OpRun):
+    def _run(self, a, b):
+        # BLAS may skip a zero factor, though the other is infinite. NumPy does not use it for long doubles.
+        finite = np.isfinite(a).all() and np.isfinite(b).all()
+        wide = a.dtype if a.dtype.kind != "f" else np.float64 if finite else np.longdouble
+        return (np.asarray(a.astype(wide) @ b.astype(wide), a.dtype),)
+
+
 class Sigmoid(OpRun):
     def _run(self, x):
         return (np.asarray(1 / (1 + np.exp(-x.astype(np.float64))), x.dtype),)
@@ -88,4 +96,4 @@ class Softplus(OpRun):
         return (np.asarray(np.logaddexp(x, 0, dtype=np.float64), x.dtype),)
 
 
-CORRECTIONS = [AveragePool, Conv, ConvInteger, ConvTranspose, Erf, Gather, Gelu, MaxPool, Sigmoid, Softplus]
+CORRECTIONS = [AveragePool, Conv, ConvInteger, ConvTranspose, Erf, Gather, Gelu, MatMul, MaxPool, Sigmoid, Softplus]

@@ -78,8 +78,13 @@ class Value:
         return all(np.isfinite(array).all() for array in self.arrays)
 
     def tolerance(self, data_set):
-        value, *shadows = (array.astype(np.float64) for array in self.runs[data_set])
-        return np.nan_to_num(np.maximum(*(np.abs(shadow - value) for shadow in shadows)))
+        value, *shadows = self.runs[data_set]
+        if value is shadows[0] or not value.size:
+            return 0
+        value = value.astype(np.float64)
+        spread = np.nan_to_num(np.maximum(*(np.abs(shadow - value) for shadow in shadows)))
+        # Disturbances may cancel in one element, even in the only one.
+        return 4 * (spread + spread.mean()) + NOISE[self.dtype] * np.nan_to_num(np.abs(value), posinf=0)
 
     def info(self):
         sizes = [size[0] if is_fixed(size) else "_".join(["n", *map(str, size)]) for size in self.shape]

@@ -131,7 +131,8 @@ def normalize(g, x):
     scale = g.weight(x.shape[axis:], x.dtype)
     if g.chance(0.3):
         return g.node("RMSNormalization", x, scale, axis=axis)
-    return g.node("LayerNormalization", x, scale, g.weight(x.shape[axis:], x.dtype), axis=axis)
+    # A smaller epsilon would magnify the mean's rounding in a row of equal values, which no shadow models.
+    return g.node("LayerNormalization", x, scale, g.weight(x.shape[axis:], x.dtype), axis=axis, epsilon=1e-2)
 
 
 def transpose(g, x):
