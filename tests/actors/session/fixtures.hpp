@@ -68,7 +68,7 @@ class Tally {
 
 /// `test.Meet`, which copies its input after calling `visit`.
 inline LoadOptions with_meet(std::function<void()> visit) {
-  CustomOperator meet{"test", "Meet"};
+  CustomOperator meet{.domain = "test", .op_type = "Meet", .version = "1"};
   meet.infer = [](std::span<const TensorType> inputs, const Attributes&) { return std::vector{inputs[0]}; };
   meet.run = [visit = std::move(visit)](std::span<const Tensor> inputs, const Attributes&, std::span<Tensor> outputs) {
     visit();

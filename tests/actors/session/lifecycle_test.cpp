@@ -207,8 +207,7 @@ TEST_CASE("NonZero, Gather and MatMul over 60 sizes take few compilations") {
 }
 
 TEST_CASE("weights exist once across variants, instances and graphs, and trim returns idle memory") {
-  Simulation simulation(0, {.devices = {"sim:910b2"}});
-  Session& session = simulation.session();
+  Session session({.devices = {"sim:910b2"}});
   GraphBuilder builder;
   const Tensor weight = Tensor::of({512, 512}, Floats(size_t{512} * 512, 1));
   builder.output(builder.add("MatMul", {builder.input({"x", DType::F32}), builder.constant(weight)}));
