@@ -15,6 +15,10 @@ struct yaml::Syntax<GraphOptions> {
 void actors::read_options(const YAML::Node& node, GraphOptions& options) { yaml::read(node, options); }
 
 void actors::read_options(const YAML::Node& node, SessionOptions& options) {
+  // Two options are called `nodes`: a cluster's are a list, and a model's a map.
+  if (node.IsMap() && node["nodes"] && node["nodes"].IsMap()) {
+    return yaml::read_fields(node, options.graph.compile, options.graph, options);
+  }
   yaml::read_fields(node, options, options.graph, options.graph.compile);
 }
 

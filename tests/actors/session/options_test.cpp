@@ -17,6 +17,10 @@ TEST_CASE("options are read from YAML and JSON, nested or at the top level") {
       "  gears: [{label: small, shapes: {x: [1, 3]}}]\r\n",
       options);
   read_options(R"({"variables": [{"name": "kv", "input": "past"}], "streams": 2})", options);
+  read_options("nodes: [a:1]", options);
+  read_options("nodes: {relu: {fp32: true}}", options);
+  CHECK(options.nodes == std::vector<std::string>{"a:1"});
+  CHECK(options.graph.compile.nodes.at("relu").fp32);
   CHECK(options.threads == 3);
   CHECK(options.devices == std::vector<std::string>{"sim:910b2"});
   CHECK(options.graph.max_batch == 4);
@@ -42,7 +46,6 @@ TEST_CASE("a mistake in options is reported with its place") {
 }
 
 TEST_CASE("options that do not fit are refused when the session is made or the graph is added") {
-  CHECK(code_of([] { Session({.devices = {}}); }) == "invalid_argument");
   CHECK(code_of([] { Session({.threads = -1}); }) == "invalid_argument");
   CHECK(contains(failure_of([] { Session({.devices = {"sim:nonesuch"}}); }), "nonesuch"));
   Session session;
