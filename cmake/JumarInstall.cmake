@@ -7,6 +7,8 @@ set_target_properties(jumar PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
   LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 target_link_options(jumar PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/exports.map LINKER:--as-needed)
+# A linker with a sysroot looks for the library's own dependencies only inside it.
+target_link_options(jumar INTERFACE $<BUILD_INTERFACE:LINKER:--allow-shlib-undefined>)
 set_target_properties(jumar_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib INSTALL_RPATH_USE_LINK_PATH ON)
 set_target_properties(jumar PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 

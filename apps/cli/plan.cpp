@@ -62,7 +62,7 @@ Json plan_of(const GraphHandle& graph, const Inputs& inputs, const SessionOption
   Json plan = Json::parse(run ? graph.explain(inputs) : graph.explain());
   add_op_types(plan, graph.model());
   plan["model"] = graph.id();
-  plan["device"] = fmt::to_string(fmt::join(options.devices, ", "));
+  plan["device"] = options.devices.empty() ? "sim" : fmt::to_string(fmt::join(options.devices, ", "));
   return plan;
 }
 

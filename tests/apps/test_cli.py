@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import AFFINE, cli, cli_json, parse
@@ -125,3 +127,12 @@ def test_diff_names_the_first_node_that_parts(save):
     assert cli_json("diff", model, *flags, status=1)["node"] == "product"
     assert cli_json("diff", model, *flags, "--fp32", "product", "--fp32", "grow")["agree"]
     assert cli_json("diff", model, *flags, "--against", "threads=1")["agree"]
+
+
+@pytest.mark.skipif("avx512_bf16" not in Path("/proc/cpuinfo").read_text(), reason="the CPU has no bf16")
+def test_diff_bisects_where_only_a_fused_kernel_differs(save):
+    """On the host, bf16 reaches these nodes only as one attention kernel, which reading every value breaks up."""
+    model = save("""g (float[1, 2, 64, 32] x, float[1, 2, 32, 64] k) => (float[1, 2, 64, 32] y) {
+        a = Abs(x) [first] s = MatMul(a, k) p = Softmax(s) [last] n = MatMul(p, x) o = Neg(n) y = Abs(o) }""")
+    report = cli_json("diff", model, "--precision", "bf16", status=1)
+    assert (report["node"], report["outputs_agree"]) == ("last", False)

@@ -52,7 +52,9 @@ def test_it_states_its_floor_and_its_licences(prefix):
 
 
 def test_the_library_exports_only_its_api(prefix):
-    lines = execute("nm", "--dynamic", "--defined-only", "--demangle", prefix / "lib/libjumar.so").stdout.splitlines()
+    lines = execute(
+        system_program("nm"), "--dynamic", "--defined-only", "--demangle", prefix / "lib/libjumar.so"
+    ).stdout.splitlines()
     names = [line.split(maxsplit=2)[2] for line in lines]
     assert any(name.startswith("jumar::Session::add") for name in names)
     assert [name for name in names if not re.match(r"([a-z ]+ for )?jumar::(?!hal::|frontend::)", name)] == []

@@ -38,6 +38,12 @@ function engineColour(engine, lightness) {
 
 const ONLY_RESHAPES = new Set(["Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Identity"]);
 
+// A fused kernel is named after its nodes' operators.
+function labelOf({ op, op_types }) {
+  const types = op_types.filter((type) => !ONLY_RESHAPES.has(type));
+  return op === "Fused" && types.length ? types.join("+") : op;
+}
+
 // Links a slice's tasks to each other, and marks the chain of waits that ends with the last task to finish.
 function link(slice) {
   const tasks = new Map(slice.tasks.map((task) => [task.id, task]));
@@ -51,8 +57,7 @@ function link(slice) {
     if (lastOnStream.has(task.stream)) task.waits.push(lastOnStream.get(task.stream));
     lastOnStream.set(task.stream, task);
     task.text = [task.op, task.engine, task.output, task.fallback ?? "", ...task.op_types, ...task.nodes].join("\n").toLowerCase();
-    const named = task.op_types.filter((type) => !ONLY_RESHAPES.has(type));
-    task.label = task.op === "Fused" && named.length ? named.join("+") : task.op;
+    task.label = labelOf(task);
     task.slice = slice;
   }
   for (const event of slice.events) tasks.get(event.to).waits.push(tasks.get(event.from));
