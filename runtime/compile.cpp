@@ -74,8 +74,9 @@ std::vector<SupportQuestion> support_questions(PreparedSlice& slice, const Compi
                                                ConstantStore& constants) {
   if (target.profile->is_host() && target.extensions.engines.empty()) return {};
   const PassContext context{slice.symbols, constants, hal::cpu::run_once, target.threads};
-  const Graph expanded = expand_composites(slice.traced.graph, context);
-  const std::array<const Graph*, 2> graphs = {&slice.traced.graph, &expanded};
+  const Graph& graph = slice.traced.graph;
+  const Graph expanded = has_composites(graph) ? expand_composites(graph, context) : Graph();
+  const std::array graphs = {&graph, &expanded};
   return questions_about(graphs, Engines(target), slice.symbols.hints());
 }
 

@@ -113,10 +113,10 @@ def random_model(nodes: int, window: int) -> onnx.ModelProto:
     return onnx.helper.make_model(onnx.helper.make_graph(graph_nodes, "random", [x], [y]))
 
 
-def first_result(model: Path, device: str) -> NDArray[np.float64]:
+def compile_cost(model: Path, options: Sequence[str]) -> NDArray[np.float64]:
     """The least seconds and peak MiB, of three processes that load, compile and run `model`."""
-    runs = [jumar("bench", str(model), "--device", device, "--seconds", "0.001") for _ in range(3)]
-    return np.array([[run["first_result_ms"] / 1000, run["peak_memory_mib"]] for run in runs]).min(axis=0)
+    runs = [jumar("bench", str(model), *options, "--seconds", "0.001") for _ in range(3)]
+    return np.array([min(run["first_result_ms"] for run in runs) / 1000, min(run["peak_memory_mib"] for run in runs)])
 
 
 def scaling(_: Sequence[str]) -> bool:
@@ -129,7 +129,7 @@ def scaling(_: Sequence[str]) -> bool:
             for file in files:
                 onnx.save(random_model(int(file.stem), window), file)
             for device in ("sim", "sim:910b2"):
-                small, large = (first_result(file, device) for file in files)
+                small, large = (compile_cost(file, ["--device", device]) for file in files)
                 costs = [f"{seconds:.2f} s, {mib:,.0f} MiB" for seconds, mib in (small, large)]
                 print_row(shape, f"`{device}`", *costs, *(f"{ratio:.1f}x" for ratio in large / small))
                 linear &= bool(all(large / small <= 15))

@@ -3,12 +3,17 @@
 #include "messages/fail.hpp"
 #include "runtime/fuse/fuse.hpp"
 #include "runtime/ir/composites.hpp"
+#include "runtime/plan/adjacency.hpp"
 #include "runtime/plan/clusters.hpp"
 #include "runtime/plan/precision.hpp"
 #include "runtime/tune/tune.hpp"
 
 namespace jumar {
 namespace {
+
+/// Tuning and fusing make many passes, which are far quicker over a graph that fits in cache. Few models are larger,
+/// and those lose only the fusions across a cut.
+constexpr size_t kMaxHostPieceNodes = 8192;
 
 Graph optimise_for_host(const Graph& graph, const PartitionInfo& info, const Planning& planning) {
   const bool bf16 = narrows_in_kernels(planning.options, planning.engines.profile()) && !info.options->fp32;
@@ -53,50 +58,77 @@ Graph optimise_partition(Graph graph, int id, PartitionInfo& info, const Plannin
   return graph;
 }
 
-/// A partition as a graph of its own, and the values of the whole that its inputs and outputs stand for.
+/// Nodes of one partition as a graph of their own, and the values of the whole that its inputs and outputs stand for.
 struct Piece {
   Graph graph;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
 };
 
-std::vector<Piece> cut_into_pieces(const PartitionedGraph& input) {
-  const Graph& graph = input.graph;
-  std::vector<bool> leaves(graph.values.size());
-  std::vector<std::vector<int>> members(input.partitions.size());
-  for (const ValueId output : graph.outputs) leaves[output] = true;
-  for (int node = 0; node < std::ssize(graph.nodes); ++node) {
-    members[input.partition_of[node]].push_back(node);
-    for (const ValueId value : graph.nodes[node].inputs) {
-      const int producer = graph.values[value].producer;
-      if (producer >= 0 && input.partition_of[producer] != input.partition_of[node]) leaves[value] = true;
+/// The nodes of each piece, in the partitions' order. A piece is a whole partition, or a stretch of a huge one.
+std::vector<std::vector<int>> members_of_pieces(const PartitionedGraph& input, const Engines& engines) {
+  const Adjacency nodes_of(input.partitions.size(), [&](auto add) {
+    for (int node = 0; node < std::ssize(input.partition_of); ++node) add(input.partition_of[node], node);
+  });
+  std::vector<std::vector<int>> members;
+  for (size_t id = 0; id < input.partitions.size(); ++id) {
+    const std::span<const int> nodes = nodes_of[id];
+    const size_t most = input.partitions[id].engine == engines.host() ? kMaxHostPieceNodes : nodes.size();
+    for (size_t first = 0; first < nodes.size(); first += most) {
+      members.emplace_back(nodes.begin() + first, nodes.begin() + std::min(first + most, nodes.size()));
+    }
+  }
+  return members;
+}
+
+/// Takes pieces out of a graph, each once.
+class Cutter {
+ public:
+  Cutter(Graph& graph, const std::vector<std::vector<int>>& members)
+      : graph_(graph), leaves_(graph.values.size()), inside_(graph.values.size(), {-1, -1}) {
+    std::vector<int> piece_of(graph.nodes.size());
+    for (int piece = 0; piece < std::ssize(members); ++piece) {
+      for (const int node : members[piece]) piece_of[node] = piece;
+    }
+    for (const ValueId output : graph.outputs) leaves_[output] = true;
+    for (size_t node = 0; node < graph.nodes.size(); ++node) {
+      for (const ValueId value : graph.nodes[node].inputs) {
+        const int producer = graph.values[value].producer;
+        if (producer >= 0 && piece_of[producer] != piece_of[node]) leaves_[value] = true;
+      }
     }
   }
 
-  std::vector<Piece> pieces;
-  for (const std::vector<int>& nodes : members) {
-    Piece piece{{.origins = graph.origins}};
-    std::unordered_map<ValueId, ValueId> inside;
-    const auto bring_in = [&](ValueId& value, int producer) {
-      const auto [entry, is_new] = inside.try_emplace(value, piece.graph.values.size());
-      const GraphValue& outer = graph.values[value];
-      if (is_new) piece.graph.values.push_back({outer.type, producer, outer.constant});
-      if (is_new && (producer < 0 ? !outer.constant : static_cast<bool>(leaves[value]))) {
-        (producer < 0 ? piece.inputs : piece.outputs).push_back(value);
-        (producer < 0 ? piece.graph.inputs : piece.graph.outputs).push_back(entry->second);
+  Piece take(std::span<const int> nodes) {
+    Piece piece{{.origins = graph_.origins}};
+    const auto bring_in = [&](ValueId outer, int producer) {
+      auto& [owner, inner] = inside_[outer];
+      if (std::exchange(owner, nodes.front()) == nodes.front()) return inner;
+      inner = static_cast<ValueId>(piece.graph.values.size());
+      piece.graph.values.push_back({graph_.type(outer), producer, graph_.values[outer].constant});
+      if (producer < 0 && !graph_.values[outer].constant) {
+        piece.inputs.push_back(outer);
+        piece.graph.inputs.push_back(inner);
+      } else if (producer >= 0 && leaves_[outer]) {
+        piece.outputs.push_back(outer);
+        piece.graph.outputs.push_back(inner);
       }
-      value = entry->second;
+      return inner;
     };
     for (const int index : nodes) {
-      Node node = graph.nodes[index];
-      for (ValueId& value : node.inputs) bring_in(value, -1);
-      for (ValueId& value : node.outputs) bring_in(value, static_cast<int>(piece.graph.nodes.size()));
+      Node node = std::move(graph_.nodes[index]);
+      for (ValueId& value : node.inputs) value = bring_in(value, -1);
+      for (ValueId& value : node.outputs) value = bring_in(value, static_cast<int>(piece.graph.nodes.size()));
       piece.graph.nodes.push_back(std::move(node));
     }
-    pieces.push_back(std::move(piece));
+    return piece;
   }
-  return pieces;
-}
+
+ private:
+  Graph& graph_;
+  std::vector<bool> leaves_;                     // whether something outside its producer's piece reads a value
+  std::vector<std::pair<int, ValueId>> inside_;  // the first node of the last piece to use it, and its id there
+};
 
 /// Appends `piece` to `whole`. `current` maps each value of the graph that was cut to the one that now stands for it.
 void append(Graph& whole, Piece piece, std::vector<ValueId>& current) {
@@ -119,7 +151,8 @@ void append(Graph& whole, Piece piece, std::vector<ValueId>& current) {
 }  // namespace
 
 PartitionedGraph optimise(PartitionedGraph input, const Planning& planning) {
-  if (input.partitions.size() == 1) {
+  const std::vector<std::vector<int>> members = members_of_pieces(input, planning.engines);
+  if (members.size() == 1) {
     input.graph = optimise_partition(std::move(input.graph), 0, input.partitions[0], planning);
     input.partition_of.assign(input.graph.nodes.size(), 0);
     return input;
@@ -132,11 +165,15 @@ PartitionedGraph optimise(PartitionedGraph input, const Planning& planning) {
     current[value] = static_cast<ValueId>(result.graph.values.size());
     result.graph.values.push_back(graph.values[value]);
   }
-  int id = 0;
-  for (Piece& piece : cut_into_pieces(input)) {
+  result.graph.nodes.reserve(graph.nodes.size());
+  result.graph.values.reserve(graph.values.size());
+  Cutter cutter(input.graph, members);
+  for (const std::vector<int>& nodes : members) {
+    const int id = input.partition_of[nodes.front()];
+    Piece piece = cutter.take(nodes);
     piece.graph = optimise_partition(std::move(piece.graph), id, input.partitions[id], planning);
     append(result.graph, std::move(piece), current);
-    result.partition_of.resize(result.graph.nodes.size(), id++);
+    result.partition_of.resize(result.graph.nodes.size(), id);
   }
   for (const ValueId value : graph.inputs) result.graph.inputs.push_back(current[value]);
   for (const ValueId value : graph.outputs) result.graph.outputs.push_back(current[value]);

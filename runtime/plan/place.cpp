@@ -255,8 +255,10 @@ class Placer {
 
 }  // namespace
 
+bool has_composites(const Graph& graph) { return std::ranges::any_of(graph.nodes, is_composite, &Node::op); }
+
 PlacedGraph place(Graph graph, const Planning& planning) {
-  if (planning.engines.has_device()) {
+  if (planning.engines.has_device() && has_composites(graph)) {
     graph = expand_composites(graph, planning.context,
                               [&](const Kernel& kernel) { return has_taker_besides_host(kernel, planning); });
   }

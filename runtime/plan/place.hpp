@@ -24,6 +24,8 @@ struct PlacedGraph {
   std::vector<int> engine_of;  // each node
 };
 
+bool has_composites(const Graph& graph);
+
 /// Gives each node the cheapest engine that takes it, and expands the composites that an NPU refuses whole. Throws
 /// ErrorCode::Unsupported with every node that has no engine, and every engine's reason.
 PlacedGraph place(Graph graph, const Planning& planning);

@@ -101,6 +101,7 @@ class Assigner {
     const Ordering ordering = order_streams(tasks, options_.notifies, target_);
     const std::vector<Command> commands = commands_of(tasks, ordering.synchronisation);
     std::vector<hal::Cost> costs;
+    costs.reserve(commands.size());
     auto task = tasks.begin();
     for (const Command& command : commands) costs.push_back(command.event < 0 ? task++->cost : hal::Cost());
     return hal::model_timeline(*target_.profile, commands, costs).total_us;

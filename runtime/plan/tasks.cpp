@@ -32,6 +32,8 @@ class TaskMaker {
         nodes_(graph_.nodes.size()) {}
 
   TaskGraph make() && {
+    result_.tasks.reserve(graph_.nodes.size() + graph_.inputs.size() + graph_.outputs.size());
+    plan().buffers.reserve(graph_.values.size() + graph_.inputs.size() + graph_.outputs.size());
     for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
       const ValueId input = graph_.inputs[index];
       plan().inputs.push_back(graph_.type(input));

@@ -51,6 +51,13 @@ TEST_CASE("labels keep the host's optimiser from fusing") {
   CHECK(host.plan(kSines).json["tasks"].size() == 3);
 }
 
+TEST_CASE("a huge partition is optimised in stretches, with values that cross them") {
+  std::string nodes = "v0 = Sin(x) ";
+  for (int i = 0; i < 9000; ++i) nodes += "v" + std::to_string(i + 1) + " = Cos(v" + std::to_string(i) + ") ";
+  Bench npu;
+  CHECK(npu.plan(nodes + "[last] y = Add(v0, v9000)").engine("last") == "vector");
+}
+
 TEST_CASE("graph hooks run by priority, before partition hooks, and can order tasks") {
   Bench host("sim");
   host.options = {.fuse = false, .streams = "2"};
@@ -92,7 +99,7 @@ TEST_CASE("a partition with two streams or two batch labels skips its hook") {
 TEST_CASE("the vector engine's hook runs operators in place") {
   Bench npu;
   const int in_place = npu.plan(kSines).json["arena_bytes"];
-  npu.options.exclude_engines = {"vector"};
+  npu.session.extensions.engines = {{.name = "without a hook"}};
   CHECK(npu.plan(kSines).json["arena_bytes"] > in_place);
 }
 

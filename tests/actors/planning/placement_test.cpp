@@ -24,7 +24,7 @@ TEST_CASE("exclusion passes a node on, and a pin overrides it") {
   npu.options.nodes["c"].engine = "vector";
   npu.options.nodes["d"].engine = "host";
   const Planned plan = npu.plan();
-  CHECK(plan.engine("b") == "aicpu");
+  CHECK(plan.engine("b") == "host");
   CHECK(plan.engine("c") == "vector");
   CHECK(plan.engine("d") == "host");
 }

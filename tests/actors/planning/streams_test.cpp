@@ -136,8 +136,10 @@ TEST_CASE("the collective engine's hook keeps collectives on different streams i
 
 TEST_CASE("AI CPU work overlaps on request") {
   Bench npu;
-  npu.options = {.streams = "dynamic", .cpu_overlap = GENERATE(false, true), .nodes = {{"cpu", {.engine = "aicpu"}}}};
-  const Planned plan = npu.plan("[first] a = Sin(x) [cpu] w = Cos(a) b = Tanh(a) y = Add(w, b)");
+  npu.options = {.streams = "dynamic", .cpu_overlap = GENERATE(false, true)};
+  const Planned plan =
+      npu.plan("[first] a = Sin(x) [cpu] wide = Cast<to = 11>(a) b = Tanh(a) w = Cast<to = 1>(wide) y = Add(w, b)");
+  CHECK(plan.engine("cpu") == "aicpu");
   CHECK((plan.stream("cpu") != plan.stream("first")) == npu.options.cpu_overlap);
 }
 
