@@ -23,7 +23,7 @@ void SeededExecutor::advance_to(Duration time) {
 bool SeededExecutor::step(Duration limit) {
   advance_to(now_);
   // Now and then a kernel ends while jobs still wait, as it does on real threads.
-  if (ready_.empty() || (!working_.empty() && random(8) == 0)) {
+  if (ready_.empty() || (!punctual_ && !working_.empty() && random(8) == 0)) {
     Duration next = working_.empty() ? Duration::max() : working_.begin()->first;
     if (!timers_.empty()) next = std::min(next, timers_.next_due());
     if (next <= limit && next < Duration::max()) advance_to(next);

@@ -21,6 +21,8 @@ class SeededExecutor final : public Executor {
   bool settle(int64_t max_steps = INT64_MAX);
   /// Runs all that is due in the next `span`, and leaves the clock at its end.
   void advance(Duration span);
+  /// From now on, the clock stands still while any job is ready.
+  void make_punctual() { punctual_ = true; }
   /// While stalled, slow jobs are withheld.
   void stall_slow_jobs(bool stalled);
   /// A number below `bound` from the seed's sequence.
@@ -48,6 +50,7 @@ class SeededExecutor final : public Executor {
   std::vector<Job> withheld_;
   Ring<Job> callbacks_;
   bool stalled_ = false;
+  bool punctual_ = false;
   std::multimap<Duration, Job> working_;
   TimerQueue timers_;
   InlineWorkers workers_;

@@ -166,6 +166,7 @@ Simulation::~Simulation() {
 
 Session& Simulation::session() { return state_->session; }
 bool Simulation::step() { return state_->executor.seeded.step(); }
+void Simulation::make_punctual() { state_->executor.seeded.make_punctual(); }
 void Simulation::settle() { state_->settle(); }
 std::chrono::nanoseconds Simulation::now() const { return state_->executor.now(); }
 uint64_t Simulation::random(uint64_t bound) { return state_->executor.seeded.random(std::max<uint64_t>(bound, 1)); }

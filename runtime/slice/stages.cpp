@@ -26,6 +26,8 @@ constexpr int kMaxPlaces = 256;
 constexpr double kLinkBytesPerUs = 1000;
 /// What a value counts for when its size depends on data.
 constexpr double kUnknownBytes = 1 << 20;
+/// Elementwise work mostly joins a neighbour's pass over memory, and then costs little.
+constexpr double kFusedShare = 0.1;
 /// Working memory, in units of the most bytes that are alive between two nodes.
 constexpr double kWorkingMargin = 3;
 
@@ -160,9 +162,12 @@ Measures measure(const SourceGraph& model, std::span<const Value> example, const
     measures.is_constant[exposed->outputs[result.output]] = value.constant != nullptr;
     if (!value.type.boxed()) measures.bytes[exposed->outputs[result.output]] = symbols.hint(value.type.bytes());
     for (; next <= value.producer; ++next) {
-      const Kernel kernel = jumar::bind(kernel_of(graph, graph.nodes[next]), symbols.hints());
-      if (graph.nodes[next].as<Reshape>() || graph.nodes[next].body) continue;
-      measures.elapsed[makers[result.output] + 1] += hal::kernel_cost(profile, Side::Host, kernel).us;
+      const Node& node = graph.nodes[next];
+      if (node.as<Reshape>() || node.body) continue;
+      const double us = hal::kernel_cost(profile, Side::Host, jumar::bind(kernel_of(graph, node), symbols.hints())).us;
+      const bool fuses =
+          node.as<Unary>() || node.as<Binary>() || node.as<Select>() || node.as<Cast>() || node.as<View>();
+      measures.elapsed[makers[result.output] + 1] += fuses ? kFusedShare * us : us;
     }
   }
   std::partial_sum(measures.elapsed.begin(), measures.elapsed.end(), measures.elapsed.begin());

@@ -53,6 +53,9 @@ class JUMAR_API Simulation {
   void settle();
   void advance(std::chrono::nanoseconds span);
   std::chrono::nanoseconds now() const;
+  /// The seed also lets time pass while actors wait for their turn. This stops that, so that only kernels and links
+  /// take time and modelled rates can be compared.
+  void make_punctual();
   /// A number below `bound`, from the seed.
   uint64_t random(uint64_t bound);
 
