@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
 #include <random>
 
 #include "messages/host_function.hpp"
@@ -118,25 +117,7 @@ void run_custom(const CustomOperator& custom, std::span<const Tensor> given, con
   if (const auto absent = attributes.find(kAbsentInputs); absent != attributes.end()) {
     for (const int64_t position : std::get<Dims>(absent->second)) inputs.insert(inputs.begin() + position, Tensor());
   }
-  std::vector<Tensor> results(outputs.begin(), outputs.end());
-  call_user(custom.op_type, [&] { custom.run(inputs, attributes, results); });
-
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const Tensor& result = results[i];
-    Tensor& output = outputs[i];
-    const bool planned = output.dtype() != DType::Undefined;
-    if (result.dtype() == DType::Undefined || !result.has_data() ||
-        (planned && (result.dtype() != output.dtype() || result.shape() != output.shape()))) {
-      fail(ErrorCode::InvalidArgument, "the custom operator {} left output {} unset, or unlike what `infer` gave",
-           custom.op_type, i);
-    }
-    if (planned && result.dtype() != DType::String) {
-      if (result.data() != output.data()) std::copy_n(result.data(), result.byte_size(), output.data());
-    } else {
-      // The result may point into an input, whose memory the plan reuses.
-      output = result.clone();
-    }
-  }
+  call_user(custom.op_type, [&] { custom.run(inputs, attributes, outputs); });
 }
 
 }  // namespace

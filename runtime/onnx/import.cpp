@@ -3,6 +3,7 @@
 #include "runtime/onnx/dtype_code.hpp"
 #include "runtime/onnx/limits.hpp"
 #include "runtime/onnx/order.hpp"
+#include "runtime/onnx/quantized_products.hpp"
 #include "runtime/onnx/registry.hpp"
 
 namespace jumar::frontend {
@@ -185,6 +186,7 @@ void Importer::import_nodes(const Nodes& nodes, Scope& scope, const std::string&
     if (!is_standard(node, "Constant")) scope.graph.nodes.push_back(import_node(node, name_at(index), scope));
   });
   sort_nodes(scope.graph);
+  link_quantized_products(scope.graph);
   --depth_;
 }
 

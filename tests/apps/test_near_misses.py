@@ -60,7 +60,33 @@ def padded_conv(pads="0,0,1,2,0,0,2,1", value=0, mode="constant", consumer="Conv
     )
 
 
+def qdq(product, x, w, weight_axis, input_scale="s", zero_point="zw", weight_type=3):
+    """A product between DequantizeLinear nodes, with a scale for each of 16 places along `weight_axis`."""
+    return (
+        f"""(float[{x}] x, float[{w}] w, float[16] ws) => (y)
+            <float s = {{0.02}}, uint8 z = {{120}}, float k = {{40}}> {{
+            p = Abs(ws) sw = Div(p, k) zw = Cast <to = {weight_type}> (p) zx = Cast <to = 2> (p)
+            a = QuantizeLinear(x, {input_scale}, {"z" if input_scale == "s" else "zx"})
+            b = DequantizeLinear(a, {input_scale}, {"z" if input_scale == "s" else "zx"})
+            c = QuantizeLinear <axis = {weight_axis}> (w, sw, zw)
+            d = DequantizeLinear <axis = {weight_axis}> (c, sw, {zero_point})
+            y = {product}
+        }}""",
+        [tuple(map(int, x.split(",")))],
+    )
+
+
 NEAR_MISSES = {
+    "qdq_conv": qdq("Conv <pads = [1,0,2,1]> (b, d, ws)", "2,16,5,5", "16,16,3,3", 0),
+    "qdq_conv_scaled_by_input_channel": qdq("Conv(b, d)", "2,16,5,5", "16,16,3,3", 1),
+    "qdq_conv_input_scaled_by_channel": qdq("Conv(b, d)", "2,16,5,5", "16,16,3,3", 0, input_scale="sw"),
+    "qdq_conv_without_zero_point": qdq("Conv(b, d)", "2,16,5,5", "16,16,1,1", -4, zero_point='""'),
+    "qdq_matmul": qdq("MatMul(b, d)", "2,3,16", "16,16", 1, weight_type=2),
+    "qdq_matmul_scaled_by_row": qdq("MatMul(b, d)", "3,16", "16,16", 0),
+    "qdq_matmul_of_16_bits": qdq("MatMul(b, d)", "3,16", "16,16", 1, weight_type=5),
+    "qdq_matmul_batched": qdq("MatMul(b, d)", "2,3,16", "2,16,16", 1),
+    "qdq_gemm": qdq("Gemm <transA = 1, transB = 1, alpha = 0.5> (b, d, ws)", "16,3", "16,16", 0),
+    "qdq_gemm_scaled_by_depth": qdq("Gemm <transB = 1> (b, d)", "3,16", "16,16", 1),
     "norm": norm(),
     "norm_mean_over_rows": norm(mean_axis="0"),
     "norm_variance_over_rows": norm(variance_axis="0"),

@@ -144,7 +144,8 @@ Var rotary_embedding(Context& node) {
 }  // namespace
 
 void add_attention(Registry& registry) {
-  registry.add("Attention", 23, attention_operator, "Softmax runs in float32 or wider.");
+  registry.add("Attention", 23, attention_operator,
+               "Softmax runs in float32 or wider. `softcap` applies before the mask.");
   registry.add("RotaryEmbedding", 23, rotary_embedding);
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/onnx/ops/convolutions.hpp"
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
+#include "runtime/onnx/ops/quantization.hpp"
 
 // Sliding windows: convolutions and pooling.
 
@@ -77,7 +78,15 @@ Shape kernel_of(Context& node, Var w) {
 Var with_bias(Var y, Var bias) { return bias ? y + along(reshape(bias, {y.dim(1)}), 1, y.rank()) : y; }
 
 Var conv_operator(Context& node) {
-  return with_bias(convolve(node, node.input(0), node.input(1)), node.optional_input(2));
+  // Thin groups, such as a depthwise convolution's, run faster in floats.
+  constexpr int64_t kMinIntegerChannels = 16;
+  const Var x = node.input(0);
+  const Var w = node.input(1);
+  const std::optional<QuantizedOperands> bytes = quantized_operands(node, 0);
+  const Var y = bytes && node.symbols().hint(w.dim(1)) >= kMinIntegerChannels
+                    ? bytes->rescale(convolve(node, bytes->x, bytes->w, bytes->x_zero_point, bytes->w_zero_point), 1)
+                    : convolve(node, x, w);
+  return with_bias(y, node.optional_input(2));
 }
 
 Var conv_transpose(Context& node) {

@@ -4,6 +4,7 @@
 
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
+#include "runtime/onnx/ops/quantization.hpp"
 
 // MatMul, Gemm and Einsum.
 
@@ -12,7 +13,19 @@ namespace {
 
 using namespace ops;
 
-Var matmul_operator(Context& node) { return matmul(node.input(0), node.input(1)); }
+/// The product of the first two inputs, each transposed if asked.
+Var product_of_inputs(Context& node, bool transpose_a, bool transpose_b) {
+  const auto oriented = [](Var x, bool transposed) { return transposed ? swap_axes(x, 0, 1) : x; };
+  const Var a = node.input(0);
+  const Var b = node.input(1);
+  const std::optional<QuantizedOperands> bytes = quantized_operands(node, transpose_b ? 0 : 1);
+  if (!bytes || b.rank() != 2) return matmul(oriented(a, transpose_a), oriented(b, transpose_b));
+  return bytes->rescale(matmul(oriented(bytes->x, transpose_a), oriented(bytes->w, transpose_b), bytes->x_zero_point,
+                               bytes->w_zero_point),
+                        -1);
+}
+
+Var matmul_operator(Context& node) { return product_of_inputs(node, false, false); }
 
 Var scaled(Var x, float factor) {
   if (factor == 1) return x;
@@ -20,12 +33,9 @@ Var scaled(Var x, float factor) {
 }
 
 Var gemm(Context& node) {
-  const auto operand = [&](size_t index, const char* transposed) {
-    require(node.input(index).rank() == 2, "input {} needs rank 2", index);
-    return node.flag(transposed) ? transpose(node.input(index), {1, 0}) : node.input(index);
-  };
+  require(node.input(0).rank() == 2 && node.input(1).rank() == 2, "both matrices need rank 2");
   if (node.opset() < 7) node.ignore("broadcast");
-  Var y = scaled(matmul(operand(0, "transA"), operand(1, "transB")), node.real("alpha", 1));
+  Var y = scaled(product_of_inputs(node, node.flag("transA"), node.flag("transB")), node.real("alpha", 1));
   const float beta = node.real("beta", 1);
   if (const Var c = node.optional_input(2); c && beta != 0) {
     expect_same_type(node.input(0), c);

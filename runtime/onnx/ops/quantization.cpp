@@ -1,4 +1,7 @@
+#include "runtime/onnx/ops/quantization.hpp"
 #include "runtime/onnx/ops/convolutions.hpp"
+#include "runtime/onnx/quantized_products.hpp"
+
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
 
@@ -148,9 +151,37 @@ Var qlinear_conv(Context& node) {
 
 }  // namespace
 
+Var QuantizedOperands::rescale(Var sums, int channel_axis) const {
+  return cast(sums, DType::F32) * (scale.rank() == 0 ? scale : along(scale, channel_axis, sums.rank()));
+}
+
+std::optional<QuantizedOperands> quantized_operands(Context& node, int weight_channel_axis) {
+  // This many products of two centred bytes still fit an I32.
+  constexpr int64_t kMaxDepth = INT32_MAX / (255 * 255);
+  if (!node.has(kWeightScaleAxis)) return {};
+  const Var x = node.input(kFirstQuantizedInput);
+  const Var x_scale = node.input(kFirstQuantizedInput + 1);
+  const Var x_zero_point = node.optional_input(kFirstQuantizedInput + 2);
+  const Var w = node.input(kFirstQuantizedInput + 3);
+  const Var w_scale = node.input(kFirstQuantizedInput + 4);
+  const Var w_zero_point = node.optional_input(kFirstQuantizedInput + 5);
+  const auto fits = [](Var tensor, Var scale) {
+    return is_integer(tensor.dtype()) && bits_of(tensor.dtype()) == 8 && scale.dtype() == DType::F32;
+  };
+  if (!fits(x, x_scale) || !fits(w, w_scale) || !w.constant() || w.rank() < 2 || x_scale.type().elements() != 1)
+    return {};
+  const Size channels = w.dim(weight_channel_axis);
+  if (w.type().elements().value() > kMaxDepth * channels.value()) return {};
+  const bool shared = w_scale.type().elements() == 1;
+  if (!shared && normalize_axis(node.integer(kWeightScaleAxis), w.rank()) != weight_channel_axis) return {};
+  const Var scale = reshape(x_scale, {}) * reshape(w_scale, shared ? Shape() : Shape{channels});
+  return QuantizedOperands{x, w, or_zero(x_zero_point, x), or_zero(w_zero_point, w), scale};
+}
+
 void add_quantization(Registry& registry) {
   registry.add("ConvInteger", 10, conv_integer);
-  registry.add("DequantizeLinear", 10, dequantize_linear);
+  registry.add("DequantizeLinear", 10, dequantize_linear,
+               "A Conv, MatMul or Gemm of two dequantised 8-bit tensors, the second constant, sums in integers.");
   registry.add("DynamicQuantizeLinear", 11, dynamic_quantize_linear, "An input of zeros gets a scale of 1.");
   registry.add("MatMulInteger", 10, matmul_integer);
   registry.add("QLinearConv", 10, qlinear_conv);

@@ -45,7 +45,7 @@ struct AxisPlan {
 };
 
 /// Taps up to this many are summed one by one, which fuses into one pass.
-constexpr int64_t kMaxUnrolledTaps = 4;
+constexpr int64_t kMaxUnrolledTaps = 16;
 
 Size scaled_size(Symbols& symbols, const Size& size, float scale) {
   require(scale > 0 && scale < 0x1p31F, "a scale of {} is not valid", scale);
@@ -277,9 +277,9 @@ Var resize(Context& node) {
 }  // namespace
 
 void add_resizing(Registry& registry) {
-  registry.add(
-      "Resize", 10, resize,
-      "Compiles for each size with `antialias`, a kept aspect ratio, or a scale that is no multiple of 1/256.");
+  registry.add("Resize", 10, resize,
+               "Compiles for each size with `antialias`, a kept aspect ratio, or a scale that is no multiple of 1/256. "
+               "With `align_corners` and scales, the resized length is not rounded, as in ONNX's tests.");
   registry.add("Upsample", 1, upsample);
 }
 
