@@ -201,3 +201,39 @@ def test_bad_input_gets_an_error(nodes, message):
             seven=np.int64([7]),
             text=np.array(["1x"]),
         )
+
+
+@pytest.mark.parametrize(
+    ("fused", "parts"),
+    [
+        ("y = com.microsoft.BiasAdd(x, b, x)", "s = Add(x, b) y = Add(s, x)"),
+        (
+            "y = com.microsoft.BiasSplitGelu(x, b)",
+            "s = Add(x, b) l, r = Split<axis = -1, num_outputs = 2>(s) g = Gelu(r) y = Mul(l, g)",
+        ),
+        ("y = com.microsoft.GemmFastGelu(x, m, b)", 'p = MatMul(x, m) s = Add(p, b) y = Gelu<approximate = "tanh">(s)'),
+        (
+            "y = com.microsoft.NhwcConv<pads = [1, 0, 1, 0]>(x, w, b)",
+            """t = Transpose<perm = [0, 3, 1, 2]>(x) k = Transpose<perm = [0, 3, 1, 2]>(w)
+            c = Conv<pads = [1, 0, 1, 0]>(t, k, b) y = Transpose<perm = [0, 2, 3, 1]>(c)""",
+        ),
+        (
+            "y = com.microsoft.SkipGroupNorm<groups = 2, activation = 1>(x, b, b, x, b)",
+            """d = Add(x, x) s = Add(d, b) t = Transpose<perm = [0, 3, 1, 2]>(s)
+            n = GroupNormalization<num_groups = 2>(t, b, b) g = Sigmoid(n) a = Mul(n, g)
+            y = Transpose<perm = [0, 2, 3, 1]>(a)""",
+        ),
+        (
+            "y = com.microsoft.MultiHeadAttention<num_heads = 2>(qkv)",
+            """q5, k5, v5 = Split<axis = 3, num_outputs = 3>(qkv) to = Constant<value_ints = [0, 0, -1]>()
+            q = Reshape(q5, to) k = Reshape(k5, to) v = Reshape(v5, to)
+            y = com.microsoft.MultiHeadAttention<num_heads = 2>(q, k, v)""",
+        ),
+    ],
+)
+def test_fusions_that_onnx_runtime_runs_only_on_gpus_equal_their_parts(fused, parts):
+    shapes = {"x": [2, 3, 5, 4], "b": [4], "m": [4, 4], "w": [4, 3, 2, 4], "qkv": [2, 5, 2, 3, 4]}
+    feed = {name: RANDOM.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    inputs = ", ".join(f"float{shape} {name}" for name, shape in shapes.items())
+    got, expected = (run(f"g ({inputs}) => (y) {{ {nodes} }}", **feed)[0] for nodes in (fused, parts))
+    np.testing.assert_allclose(got, expected, atol=1e-5, strict=True)
