@@ -93,7 +93,8 @@ class Device : public std::enable_shared_from_this<Device> {
   // These three throw ResourceExhausted past a limit.
   virtual std::shared_ptr<Stream> create_stream() = 0;
   virtual std::shared_ptr<Event> create_event() = 0;
-  Buffer allocate(size_t bytes, Side side);
+  /// On the host's side, it is the memory that the device copies from fastest. It may block.
+  virtual Buffer allocate(size_t bytes, Side side);
 
   MemoryUse memory_use() const;
   /// Gives back idle memory, and the kernels that no binding uses.

@@ -11,7 +11,8 @@ constexpr size_t kPooledOutputBytes = size_t{64} << 10;
 
 Tensor make_output(Device& device, DType dtype, const Dims& shape) {
   const size_t bytes = byte_count(dtype, element_count(shape));
-  return bytes < kPooledOutputBytes ? Tensor(dtype, shape) : Tensor(dtype, shape, device.allocate(bytes, Side::Host));
+  return bytes < kPooledOutputBytes ? Tensor(dtype, shape)
+                                    : Tensor(dtype, shape, device.memory().buffer(bytes, Side::Host));
 }
 
 void* address_of(const Type& type, const Value& value) {

@@ -51,7 +51,10 @@ class Team {
 
   /// The owner's part: works, waits for the helpers, and rethrows the first exception.
   void finish(int worker) {
-    work(worker, [] { return false; });
+    constexpr auto kNever = [] { return false; };
+    drain(shares_[worker], worker, kNever);
+    steal(worker, kNever);
+    state_.fetch_and(~kOpen, std::memory_order_relaxed);
     for (Spinner spinner; state_.load(std::memory_order_acquire) != 0;) spinner.spin();
     if (!error_) return;
     failed_ = false;
@@ -63,12 +66,16 @@ class Team {
   /// Works until no chunk is left or `called_away` says so.
   template <class Predicate>
   void help(int worker, Predicate called_away) {
-    unsigned state = state_.load(std::memory_order_relaxed);
-    do {
+    // Each exchange starts from a guess, since loading the state first would move its cache line twice.
+    for (unsigned state = kOpen; !state_.compare_exchange_weak(state, state + kHelper, std::memory_order_acquire);) {
       if ((state & kOpen) == 0) return;
-    } while (!state_.compare_exchange_weak(state, state + kHelper, std::memory_order_acquire));
-    work(worker, called_away);
-    state_.fetch_sub(kHelper, std::memory_order_release);
+    }
+    const bool stays = drain(shares_[worker], worker, called_away);
+    // Most often the owner has closed the team by now.
+    unsigned state = kHelper;
+    if (state_.compare_exchange_strong(state, 0, std::memory_order_release)) return;
+    const unsigned kept = stays && (state & kOpen) != 0 && steal(worker, called_away) ? ~kOpen : ~0U;
+    while (!state_.compare_exchange_weak(state, (state - kHelper) & kept, std::memory_order_release)) continue;
   }
 
  private:
@@ -80,25 +87,32 @@ class Team {
     int64_t end = 0;
   };
 
+  // Both return false where the worker was called away.
+
   template <class Predicate>
-  void work(int worker, Predicate called_away) {
-    const size_t workers = shares_.size();
+  bool drain(Share& share, int worker, Predicate called_away) {
     const Function function = function_;
     void* const context = context_;
-    for (size_t turn = 0; turn < workers; ++turn) {
-      Share& share = shares_[(worker + turn) % workers];
-      while (share.next.load(std::memory_order_relaxed) < share.end) {
-        const int64_t chunk = share.next.fetch_add(1, std::memory_order_relaxed);
-        if (chunk >= share.end) break;
-        try {
-          function(context, chunk, worker);
-        } catch (...) {
-          if (!failed_.exchange(true)) error_ = std::current_exception();
-        }
-        if (called_away()) return;
+    int64_t chunk = share.next.fetch_add(1, std::memory_order_relaxed);
+    for (const int64_t end = share.end; chunk < end; chunk = share.next.fetch_add(1, std::memory_order_relaxed)) {
+      try {
+        function(context, chunk, worker);
+      } catch (...) {
+        if (!failed_.exchange(true)) error_ = std::current_exception();
       }
+      if (called_away()) return false;
+      if (chunk + 1 == end) break;
     }
-    if (is_open()) state_.fetch_and(~kOpen, std::memory_order_relaxed);
+    return true;
+  }
+
+  template <class Predicate>
+  bool steal(int worker, Predicate called_away) {
+    for (size_t turn = 1; turn < shares_.size(); ++turn) {
+      Share& share = shares_[(worker + turn) % shares_.size()];
+      if (share.next.load(std::memory_order_relaxed) < share.end && !drain(share, worker, called_away)) return false;
+    }
+    return true;
   }
 
   alignas(kCacheLine) std::atomic<unsigned> state_ = 0;  // kOpen, plus kHelper for each helper inside

@@ -90,6 +90,13 @@ class AscendDevice final : public Device {
   }
   std::shared_ptr<Event> create_event() override { return events_.admit(make_event(context_)); }
 
+  Buffer allocate(size_t bytes, Side side) override {
+    if (side == Side::Device) return Device::allocate(bytes, side);
+    const Context::Scope scope(*context_);
+    const Handle pinned = context_->allocate_pinned(bytes);
+    return {std::make_shared<std::pair<std::shared_ptr<Context>, Handle>>(context_, pinned), pinned.get()};
+  }
+
   void trim() override {
     replays_.clear();
     Device::trim();

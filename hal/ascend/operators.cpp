@@ -38,7 +38,7 @@ void lower(Lowering& to, const Unary& unary) {
   const AclTensor x = to.in(0);
   const AclTensor y = to.out();
   const bool takes_integers = unary.op <= UnaryOp::Sign || unary.op == UnaryOp::Relu || unary.op == UnaryOp::Not;
-  to.require(takes_integers || is_float(x.dtype), "it for integers");
+  to.require(takes_integers || is_float(x.dtype), "it on integers");
   switch (unary.op) {
     case UnaryOp::Softplus: return to.call("Softplus", x, scalar(x, 1), scalar(x, x.dtype == DType::F64 ? 40 : 20), y);
     case UnaryOp::Gelu: return to.call("GeluV2", x, int64_t{0}, y);
@@ -47,6 +47,30 @@ void lower(Lowering& to, const Unary& unary) {
     case UnaryOp::IsNaN: return to.call("NeTensor", x, x, y);
     default: return to.call(kUnary[static_cast<size_t>(unary.op)], x, y);
   }
+}
+
+/// Flags the indices that clamping changed, and returns which of the `safe` ones are negative.
+AclTensor check_indices(Lowering& to, const AclTensor& given, const AclTensor& safe) {
+  const AclTensor test = to.temporary(DType::Bool, safe.shape);
+  const AclTensor bad = to.temporary(DType::Bool, {1});
+  to.call("NeTensor", given, safe, test);
+  to.call("Any", reshaped(test, {element_count(test.shape)}), Dims{0}, true, bad);
+  to.flag_bad_index(bad);
+  to.call("LtScalar", safe, scalar(safe, 0), test);
+  return test;
+}
+
+void wrap_index(Lowering& to, const AclTensor& given, const AclTensor& size, const AclTensor& y) {
+  const AclTensor bound = to.temporary(y.dtype, size.shape);
+  const AclTensor spare = to.temporary(y.dtype, y.shape);
+  const AclTensor safe = to.temporary(y.dtype, y.shape);
+  to.call("Neg", size, bound);
+  to.call("Maximum", given, bound, spare);
+  to.call("Adds", size, scalar(y, -1), scalar(y, 1), bound);
+  to.call("Minimum", spare, bound, safe);
+  const AclTensor negative = check_indices(to, given, safe);
+  to.call("Add", safe, size, scalar(y, 1), spare);
+  to.call("SWhere", negative, spare, safe, y);
 }
 
 void lower(Lowering& to, const Binary& binary) {
@@ -71,6 +95,7 @@ void lower(Lowering& to, const Binary& binary) {
     case BinaryOp::Equal: return plain("EqTensor");
     case BinaryOp::Less: return plain("LtTensor");
     case BinaryOp::LessOrEqual: return plain("LeTensor");
+    case BinaryOp::WrapIndex: return wrap_index(to, a, b, y);
     default: to.require(false, "it");
   }
 }
@@ -84,7 +109,7 @@ void lower(Lowering& to, const Iota& iota) {
   const int64_t count = y.shape[iota.axis];
   const bool is_line = count == element_count(y.shape);
   const AclTensor line = is_line ? reshaped(y, {count}) : to.temporary(y.dtype, {count});
-  to.require(is_float(y.dtype) || (is_signed(y.dtype) && bits_of(y.dtype) >= 32), "it for narrow integers");
+  to.require(is_float(y.dtype) || (is_signed(y.dtype) && bits_of(y.dtype) >= 32), "it on narrow integers");
   to.call("Arange", AclScalar{DType::I64, 0}, AclScalar{DType::I64, static_cast<double>(count)},
           AclScalar{DType::I64, 1}, line);
   if (is_line) return;
@@ -168,15 +193,10 @@ void lower(Lowering& to, const Gather& gather) {
   const AclTensor safe = to.temporary(given.dtype, line);
   const AclTensor shifted = to.temporary(given.dtype, line);
   const AclTensor index = to.temporary(given.dtype, line);
-  const AclTensor test = to.temporary(DType::Bool, line);
-  const AclTensor bad = to.temporary(DType::Bool, {1});
   to.call("Clamp", given, scalar(given, -size), scalar(given, size - 1), safe);
-  to.call("NeTensor", given, safe, test);
-  to.call("Any", test, Dims{0}, true, bad);
-  to.flag_bad_index(bad);
-  to.call("LtScalar", safe, scalar(given, 0), test);
+  const AclTensor negative = check_indices(to, given, safe);
   to.call("Adds", safe, scalar(given, size), scalar(given, 1), shifted);
-  to.call("SWhere", test, shifted, safe, index);
+  to.call("SWhere", negative, shifted, safe, index);
   Dims shape = data.shape;
   shape[gather.axis] = line[0];
   to.call("GatherV2", data, int64_t{gather.axis}, index, reshaped(to.out(), shape));
@@ -188,7 +208,7 @@ void lower(Lowering& to, const Cumulative& running) {
 }
 
 void lower(Lowering& to, const MatMul& /*matmul*/) {
-  to.require(is_float(to.in(0).dtype), "it for integers");
+  to.require(is_float(to.in(0).dtype), "it on integers");
   to.require(to.out().shape.size() <= kMaxMatmulRank && !is_empty(to.in(0)), "it past rank 6 or over no elements");
   to.call("Matmul", to.in(0), to.in(1), to.out(), kKeepType);
 }
@@ -296,7 +316,7 @@ AclTensor Lowering::temporary(DType dtype, Dims shape, Format format) {
 
 bool Lowering::require(bool condition, const char* what_is_missing) {
   if (!condition && program_.refusal.empty()) {
-    program_.refusal = name_of(program_.kernel.op) + ": no aclnn operator does " + what_is_missing;
+    program_.refusal = name_of(program_.kernel.op) + ": Jumar has no aclnn calls for " + what_is_missing;
   }
   return condition;
 }
@@ -306,8 +326,8 @@ AclProgram lower_to_aclnn(const Kernel& kernel) {
   Lowering to(program);
   for (const auto* operands : {&kernel.inputs, &kernel.outputs}) {
     for (const Type& type : *operands) {
-      to.require(!type.boxed(), "it for strings, sequences or shapes that depend on data");
-      to.require(acl_type(type.dtype) >= 0, ("it for " + std::string(name_of(type.dtype))).c_str());
+      to.require(!type.boxed(), "it on strings, sequences or shapes that depend on data");
+      to.require(acl_type(type.dtype) >= 0, ("it on " + std::string(name_of(type.dtype))).c_str());
       to.require(type.rank() <= kMaxAclRank, "it past rank 8");
     }
   }

@@ -58,7 +58,7 @@ AclTensor as_image(AclTensor tensor) {
 void lower(Lowering& to, const Conv& conv) {
   AclTensor x = to.in(0);
   const AclTensor weights = to.in(1);
-  if (!to.require(is_float(x.dtype), "it for integers") ||
+  if (!to.require(is_float(x.dtype), "it on integers") ||
       !to.require(x.shape.size() >= 3 && x.shape.size() <= 5, "it past three spatial axes") ||
       !to.require(element_count(x.shape) > 0 || element_count(to.out().shape) == 0, "it over no elements")) {
     return;

@@ -104,6 +104,17 @@ TEST_CASE("outputs go to the caller's buffer, if it fits") {
              ContainsSubstring("float32[1]"));
 }
 
+TEST_CASE("the device's own host memory serves as input and output, and outlives the device") {
+  BackEnd back_end;
+  auto allocate = [&] { return Tensor(DType::F32, {1}, back_end.device->allocate(sizeof(float), Side::Host)); };
+  const Tensor input = allocate();
+  const std::vector<Value> into = {allocate()};
+  input.values<float>()[0] = 3;
+  Request(bind_on(back_end.device, diamond(back_end.side), {1}), {input}, into).submit().result();
+  back_end.device = nullptr;
+  CHECK(elements(into[0]) == diamond_of({3}));
+}
+
 TEST_CASE("a cancelled launch ends on every stream, and writes no output") {
   const BackEnd back_end;
   const std::vector<Value> into = {line({7, 7})};
@@ -125,6 +136,18 @@ TEST_CASE("an index out of range fails its request alone, by node, shapes and st
                ContainsSubstring("invalid_argument: node 'pick' (Gather) with float32[3], int32[2] on stream 1"));
     CHECK(elements(pick(-3)) == Floats{20, 10});
   }
+}
+
+TEST_CASE("WrapIndex wraps negative indices, and fails past either end") {
+  const BackEnd back_end;
+  HandPlan hand(back_end.side);
+  const int index = hand.input({DType::I32, {2}});
+  hand.output(
+      hand.apply("wrap", Binary{BinaryOp::WrapIndex}, {index, hand.constant(Tensor::of<int32_t>({2}, {5, 3}))}));
+  const auto binding = bind_on(back_end.device, hand);
+  auto wrap = [&](int last) { return Request(binding, {Tensor::of<int32_t>({2}, {4, last})}).submit().result()[0]; };
+  CHECK(elements<int32_t>(wrap(-3)) == std::vector{4, 0});
+  for (const int bad : {3, -4}) CHECK_THAT(error_of([&] { wrap(bad); }), ContainsSubstring("node 'wrap'"));
 }
 
 TEST_CASE("the memory budget refuses a large request, and serves a small one after it") {
