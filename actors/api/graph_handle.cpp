@@ -171,6 +171,7 @@ Request GraphHandle::submit(Inputs inputs, Callback callback, RunOptions options
   if (const int limit = port_->max_queued; port_->unfinished.fetch_add(1) >= limit) {
     --port_->unfinished;
     ++port_->refused;
+    request->refused = true;
     request->error.emplace(ErrorCode::ResourceExhausted,
                            "its queue holds " + std::to_string(limit) + " requests; wait for one, or raise max_queued");
     request->end();
@@ -190,6 +191,7 @@ void GraphHandle::load(std::optional<Inputs> inputs) const {
 }
 
 void Request::cancel() const { state_->stop(ErrorCode::Cancelled); }
+bool Request::refused() const { return state_->refused; }
 bool Request::done() const { return state_->done(); }
 void Request::wait() const { state_->wait(std::nullopt); }
 bool Request::wait_for(std::chrono::nanoseconds timeout) const { return state_->wait(actors::bounded(timeout)); }

@@ -24,6 +24,7 @@ struct Header {
   Digest key;
   uint64_t slice_bytes = 0;
   Digest slice_digest;
+  uint64_t kept = 0;  // the slice ends in this many keys, of the weights that it takes from the model
 };
 
 struct StoredWeight {
@@ -67,6 +68,13 @@ class ModelParts {
 
   ConstantPtr constant(Digest key) const { return constants_.contains(key) ? constants_.at(key) : nullptr; }
 
+  /// Lets go of the other weights, whose packed copies the entry has.
+  void release_except(const std::unordered_set<Digest, DigestHash>& kept) const {
+    for (const auto& [key, constant] : constants_) {
+      if (!kept.contains(key)) constant->release();
+    }
+  }
+
   OperatorPtr op(Digest digest) {
     for (const OperatorPtr& op : std::exchange(unhashed_, {})) operators_.emplace(digest_of(op), op);
     if (!operators_.contains(digest)) fail(ErrorCode::NotFound, "the plan has an operator that the model lacks");
@@ -91,12 +99,15 @@ struct WriteHooks {
   ModelParts parts;
   EncodedEntry& entry;
   std::unordered_set<Digest, DigestHash> written;
+  std::vector<Digest> kept;
 
   void write(auto& writer, const ConstantPtr& constant) {
     writer(constant ? std::optional(constant->key()) : std::nullopt);
     if (!constant || !written.insert(constant->key()).second) return;
     std::optional<StoredWeight> stored;
-    if (!parts.constant(constant->key())) {
+    if (parts.constant(constant->key())) {
+      kept.push_back(constant->key());
+    } else {
       const Tensor tensor = constant->tensor();
       const size_t bytes = tensor.byte_size();
       stored = {tensor.dtype(), tensor.shape(), aligned(entry.size), bytes, digest_bytes({tensor.data(), bytes})};
@@ -171,7 +182,8 @@ EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Model& m
   writer(slice.routing);
   writer(slice.report);
   writer(slice.independent_rows);
-  const Header header{key, writer.bytes.size(), digest_text(writer.bytes)};
+  for (const Digest& kept : writer.hooks.kept) writer(kept);
+  const Header header{key, writer.bytes.size(), digest_text(writer.bytes), writer.hooks.kept.size()};
   entry.head = std::string(reinterpret_cast<const char*>(&header), sizeof header) + writer.bytes;
   entry.head.resize(aligned(entry.head.size()));
   entry.size += entry.head.size();
@@ -194,10 +206,16 @@ std::shared_ptr<const CompiledSlice> decode_entry(const std::shared_ptr<void>& f
   auto slice = std::make_shared<CompiledSlice>();
   reader(slice->signature);
   if (std::vector<int64_t> symbols; !slice->signature.match(inputs, symbols)) return nullptr;
+  if (header.kept > bytes.size() / sizeof(Digest)) fail_damaged();
+  std::vector<Digest> kept(header.kept);
+  std::ranges::copy(std::as_bytes(std::span(bytes)).last(kept.size() * sizeof(Digest)),
+                    std::as_writable_bytes(std::span(kept)).begin());
+  reader.hooks.parts.release_except({kept.begin(), kept.end()});
   reader(slice->plan);
   reader(slice->routing);
   reader(slice->report);
   reader(slice->independent_rows);
+  if (reader.rest.size() != kept.size() * sizeof(Digest)) fail_damaged();
   return slice;
 }
 

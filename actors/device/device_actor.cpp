@@ -56,6 +56,7 @@ class DeviceActor final : public Actor {
           job->binding = job->loaded->bind(symbols);
         } else {
           job->loaded = {new hal::LoadedPlan(device, job->plan), [plans](const auto* plan) { delete plan; }};
+          job->then();
         }
       } catch (...) {
         return answer(current_error());

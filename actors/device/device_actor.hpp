@@ -11,6 +11,7 @@ struct PlanLoad {
   std::shared_ptr<const Plan> plan;
   std::shared_ptr<hal::LoadedPlan> loaded;
   std::shared_ptr<const hal::Binding> binding;
+  hal::Job then;  // runs in the slow job, once the weights are loaded
 };
 
 /// Loads plans, lends streams, and resets the device after a fault. It answers Inspect with a DeviceStatus.

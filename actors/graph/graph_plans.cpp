@@ -1,3 +1,5 @@
+#include <unordered_set>
+
 #include "actors/device/device_actor.hpp"
 #include "actors/graph/graph_actor.hpp"
 
@@ -15,6 +17,17 @@ bool resembles(const Value& example, const Value& value) {
   if (tensor.data() && value.tensor.data()) return tensor == value.tensor;
   return tensor.dtype() == value.tensor.dtype() && tensor.shape() == value.tensor.shape() && !tensor.data() &&
          (!value.tensor.data() || tensor.size() == 0 || value.tensor.byte_size() > kMaxExampleBytes);
+}
+
+/// Packing a weight releases its source, but a plan may have found it packed already.
+void release_sources(const Region& region, const CompiledSlice& slice) {
+  std::unordered_set<const Constant*> read_later;
+  for (const Continuation& next : slice.routing.next) {
+    for (const frontend::SourceValue& value : next.region.graph->values) read_later.insert(value.constant.get());
+  }
+  for (const frontend::SourceValue& value : region.graph->values) {
+    if (value.constant && !read_later.contains(value.constant.get())) value.constant->release();
+  }
 }
 
 }  // namespace
@@ -118,6 +131,7 @@ void GraphActor::ask_load(Step& step) {
   const std::shared_ptr<const CompiledSlice>& compiled = step.variant->compiled;
   const auto job =
       std::make_shared<PlanLoad>(std::shared_ptr<const Plan>(compiled, &compiled->plan), residence(step).plan);
+  if (!job->loaded) job->then = [region = step.slice->region, compiled] { release_sources(region, *compiled); };
   tell(device.slot->actor,
        Message::of<fb::Load>(step.device, device.epoch, step.id, step.variant->id, !!job->loaded, step.symbols)
            .with(job));

@@ -31,6 +31,7 @@ struct RequestState : std::enable_shared_from_this<RequestState> {
   uint64_t stream = 0;
   Callback callback;
   bool counted = false;  // in GraphPort::unfinished
+  bool refused = false;
   hal::Duration started{0};
   hal::TimerId deadline = 0;
   bool keep_trail = false;

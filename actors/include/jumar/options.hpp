@@ -76,7 +76,8 @@ struct SessionOptions {
   GraphOptions graph;
   /// The host's own engines and stream passes.
   Extensions extensions;
-  /// Gets one line for each compilation, guard miss, eviction and fault. Any thread may call it.
+  /// Gets one line for each compilation, guard miss, eviction and fault. Any thread may call it, and it must not call
+  /// the session.
   std::function<void(LogLevel, std::string_view)> log;
 };
 

@@ -81,6 +81,9 @@ class JUMAR_API Request {
 
   /// Ends the request with ErrorCode::Cancelled, unless it ends otherwise first. Returns at once.
   void cancel() const;
+  /// Whether a full queue turned it away. This is known when submit() returns, so slow down on it: the callback comes
+  /// only after those of earlier requests.
+  bool refused() const;
   bool done() const;
   /// Waiting lends the calling thread to the session. Except in a callback, it also waits for the request's callback.
   void wait() const;

@@ -137,6 +137,20 @@ TEST_CASE("two requests, and two slices of one request, run at once on real thre
   CHECK(met == 2);
 }
 
+TEST_CASE("a producer learns of a full queue at once, even while callbacks are stuck") {
+  Simulation simulation(0);
+  const GraphHandle graph = simulation.session().add("g", model_named("relu"), GraphOptions{.max_queued = 1});
+  simulation.inject({Fault::Kind::SlowConsumer});
+  const auto refused = [&] { return graph.submit({row({1})}, [](const Result&) {}).refused(); };
+  CHECK(!refused());
+  simulation.settle();
+  CHECK(refused());
+  simulation.clear_faults();
+  simulation.settle();
+  CHECK(!refused());
+  simulation.finish();
+}
+
 TEST_CASE("an event holds one host stream back until another has reached it") {
   Simulation simulation(GENERATE(1, 2, 3));
   Session& session = simulation.session();
