@@ -276,8 +276,8 @@ Tracer::Ids Tracer::iterate(const Node& node) {
     const Var earlier = inputs[first_rows + 2 * i];
     const Var row = inputs[first_rows + 2 * i + 1];
     const Type type{row.dtype(), {}, ValueKind::Sequence};
-    sequences[i] = earlier ? ops::host_call(builder_, "SequenceInsert", {}, {earlier, row}, {type})[0]
-                           : ops::host_call(builder_, "SequenceConstruct", {}, {row}, {type})[0];
+    sequences[i] =
+        ops::host_call(builder_, "AppendRow", {}, earlier ? std::vector{row, earlier} : std::vector{row}, {type})[0];
   }
 
   Ids state(node.inputs.begin() + 3, node.inputs.begin() + 3 + carried);
@@ -286,7 +286,7 @@ Tracer::Ids Tracer::iterate(const Node& node) {
       const int64_t axis = entry(op, "scan_output_axes", i);
       const Attributes order = {{"axis", axis}, {"reverse", entry(op, "scan_output_directions", i)}};
       state.push_back(
-          add({has_rows ? ops::host_call(builder_, "StackRows", order, {sequences[i]},
+          add({has_rows ? ops::host_call(builder_, "JoinRows", order, {sequences[i]},
                                          {{.dtype = sequences[i].dtype(), .sized = false}})[0]
                         : no_rows(builder_, body.values[body.outputs[first_carried + carried + i]].type, axis)}));
     }

@@ -1,4 +1,4 @@
-#include <numeric>
+
 
 #include "hal/cpu/host/host.hpp"
 
@@ -69,7 +69,7 @@ int checked_axis(int64_t axis, int rank) {
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
-Tensor join(const std::vector<Value>& items, int64_t given_axis, bool new_axis, bool reverse) {
+Tensor join(const std::vector<Value>& items, int64_t given_axis, bool new_axis) {
   if (items.empty()) fail(ErrorCode::InvalidArgument, "cannot concatenate an empty sequence");
   const Tensor& first = items.front().tensor;
   const int axis = checked_axis(given_axis, first.rank() + new_axis);
@@ -89,8 +89,8 @@ Tensor join(const std::vector<Value>& items, int64_t given_axis, bool new_axis, 
   TensorWriter writer(first.dtype(), shape);
   const int64_t rows = element_count(shape) == 0 ? 0 : AxisSplit(shape, axis).outer;
   for (int64_t row = 0; row < rows; ++row) {
-    for (size_t i = 0; i < items.size(); ++i) {
-      const Tensor& part = items[reverse ? items.size() - 1 - i : i].tensor;
+    for (const Value& item : items) {
+      const Tensor& part = item.tensor;
       writer.append(part, row * (part.size() / rows), part.size() / rows);
     }
   }
@@ -98,11 +98,7 @@ Tensor join(const std::vector<Value>& items, int64_t given_axis, bool new_axis, 
 }
 
 void concat(const Operands& io) {
-  io.set_output(0, join(io.boxed_input(0).items, io.integer("axis"), io.integer("new_axis"), false));
-}
-
-void stack_rows(const Operands& io) {
-  io.set_output(0, join(io.boxed_input(0).items, io.integer("axis"), true, io.integer("reverse")));
+  io.set_output(0, join(io.boxed_input(0).items, io.integer("axis"), io.integer("new_axis")));
 }
 
 /// (row, earlier rows if any) -> a loop's rows so far, in blocks. Neighbours of equal length merge, so that a long
@@ -110,11 +106,11 @@ void stack_rows(const Operands& io) {
 void append_row(const Operands& io) {
   constexpr size_t kLargeBlockBytes = 1 << 22;
   Value rows = io.input_count() > 1 ? io.boxed_input(1) : Value(ValueKind::Sequence, {});
-  Tensor block = join({io.input(0)}, 0, true, false);
+  Tensor block = join({io.input(0)}, 0, true);
   for (; !rows.items.empty(); rows.items.pop_back()) {
     const Tensor& last = rows.items.back().tensor;
     if (last.shape()[0] != block.shape()[0] || block.byte_size() >= kLargeBlockBytes) break;
-    block = join({last, block}, 0, false, false);
+    block = join({last, block}, 0, false);
   }
   rows.items.emplace_back(std::move(block));
   io.set_output(0, std::move(rows));
@@ -122,7 +118,7 @@ void append_row(const Operands& io) {
 
 /// (blocks from AppendRow) -> their rows along `axis`.
 void join_rows(const Operands& io) {
-  const Tensor all = join(io.boxed_input(0).items, 0, false, false);
+  const Tensor all = join(io.boxed_input(0).items, 0, false);
   const int axis = checked_axis(io.integer("axis"), all.rank());
   const bool reverse = io.integer("reverse");
   if (axis == 0 && !reverse) return io.set_output(0, all);
@@ -151,8 +147,8 @@ void split(const Operands& io) {
     lengths.assign(around.length / each, each);
     if (around.length % each != 0) lengths.push_back(around.length % each);
   }
-  const bool in_range = std::ranges::all_of(lengths, [&](int64_t n) { return n >= 0 && n <= around.length; });
-  if (!in_range || std::accumulate(lengths.begin(), lengths.end(), uint64_t{0}) != around.length) {
+  int64_t left = around.length;
+  if (!std::ranges::all_of(lengths, [&](int64_t n) { return n >= 0 && (left -= n) >= 0; }) || left != 0) {
     fail(ErrorCode::InvalidArgument, "the lengths in split do not add up to the axis's size, {}", around.length);
   }
 
@@ -175,12 +171,17 @@ void split(const Operands& io) {
 }  // namespace
 
 HostKernels sequence_kernels() {
-  return {{"SequenceConstruct", construct}, {"SequenceInsert", insert},
-          {"SequenceErase", erase},         {"SequenceAt", at},
-          {"SequenceLength", length},       {"ConcatFromSequence", concat},
-          {"StackRows", stack_rows},        {"SplitToSequence", split},
-          {"Optional", optional},           {"OptionalValue", optional_value},
-          {"AppendRow", append_row},        {"JoinRows", join_rows}};
+  return {{"SequenceConstruct", construct},
+          {"SequenceInsert", insert},
+          {"SequenceErase", erase},
+          {"SequenceAt", at},
+          {"SequenceLength", length},
+          {"ConcatFromSequence", concat},
+          {"SplitToSequence", split},
+          {"Optional", optional},
+          {"OptionalValue", optional_value},
+          {"AppendRow", append_row},
+          {"JoinRows", join_rows}};
 }
 
 }  // namespace jumar::hal::cpu

@@ -50,7 +50,7 @@ Var allowed_keys(Context& node, Var mask, const Size& batch, const Size& keys) {
 /// Of Attention, QAttention and MultiHeadAttention.
 Var attend(Context& node, Var q, Var k, Var v, Var key_mask, Var bias) {
   const double penalty = node.real("mask_filter_value", -10000);
-  const Size keys = k.dim(2);
+  const Size& keys = k.dim(2);
   if (key_mask) bias = plus(additive_mask(allowed_keys(node, key_mask, q.dim(0), keys), q.dtype(), penalty), bias);
   if (node.flag("unidirectional")) {
     Builder& builder = node.builder();
