@@ -64,7 +64,8 @@ void Deployment::arrange(bool idle) {
     pending_ = true;
     return idle ? start_cut(std::move(memories)) : void();
   }
-  if ((refusal_ = cut_->error)) return;
+  refusal_ = cut_->error;
+  if (refusal_) return;
 
   std::vector<Route> wanted;
   if (!memories.empty()) wanted.emplace_back(devices.begin(), devices.begin() + cut_->stages.size());
