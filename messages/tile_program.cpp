@@ -38,7 +38,7 @@ int LoopNest::store(int value, Access access) {
 }
 
 int LoopNest::literal(DType dtype, double value) {
-  Instruction::Literal literal;
+  Instruction::Literal literal{};
   store_number(dtype, &literal.bits, 0, value);
   return add(literal, dtype);
 }

@@ -23,7 +23,7 @@ struct Access {
 struct Instruction {
   /// () -> these bits, everywhere.
   struct Literal {
-    uint64_t bits = 0;
+    uint64_t bits;
   };
   /// () -> the access's element number itself, as I32 or I64.
   struct Index {};
@@ -71,8 +71,6 @@ struct LoopNest {
 struct TileProgram {
   /// The schedule groups. None reads what another writes, so each is tiled on its own and they run in any order.
   std::vector<LoopNest> groups;
-  /// The on-chip buffer that a tile's values must fit in; 0 for the host's cache.
-  int64_t buffer_bytes = 0;
 };
 
 /// Whether `op` is an Iota, Unary, Binary, Select, Cast, Reduce, View, Pad, Concat or Gather, or Sizes of one value.

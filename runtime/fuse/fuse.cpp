@@ -40,14 +40,14 @@ class Fuser {
   }
 
   /// The surest fusions come first: copying a producer, or joining siblings, could stand in their way.
-  Fusion run(const FuseOptions& options) && {
+  Fusion run() && {
     for (int sweep = 0; sweep < kMaxSweeps && !changed_.empty(); ++sweep) {
       while (!changed_.empty()) fuse_edges();
       copy_producers();
       if (changed_.empty()) fuse_siblings();
     }
     while (!changed_.empty()) fuse_edges();
-    Fusion result{groups_.to_graph(options.buffer_bytes)};
+    Fusion result{groups_.to_graph()};
     for (const auto& [edge, reason] : obstacles_) {
       const auto [producer, consumer] = edge;
       if (bytes_between(producer, consumer) < 0) continue;
@@ -223,8 +223,6 @@ class Fuser {
 
 }  // namespace
 
-Fusion fuse(const Graph& graph, const PassContext& context, const FuseOptions& options) {
-  return Fuser(graph, context.symbols).run(options);
-}
+Fusion fuse(const Graph& graph, const PassContext& context) { return Fuser(graph, context.symbols).run(); }
 
 }  // namespace jumar

@@ -8,11 +8,6 @@
 
 namespace jumar {
 
-struct FuseOptions {
-  /// An NPU's unified buffer; 0 for the host.
-  int64_t buffer_bytes = 0;
-};
-
 struct FusionReport {
   /// Vector work that stays apart from the vector work that reads it.
   struct Declined {
@@ -30,6 +25,6 @@ struct Fusion {
 
 /// Replaces groups of vector primitives by Fused nodes. A primitive that joins no other stays as it is, and so do
 /// composites and Loop bodies. It adds no guard. Stream labels and control edges bound the partitions that it is given.
-Fusion fuse(const Graph& graph, const PassContext& context, const FuseOptions& options = {});
+Fusion fuse(const Graph& graph, const PassContext& context);
 
 }  // namespace jumar

@@ -33,7 +33,7 @@ Nests nests_of(const Graph& graph, const Node& node, const std::vector<ValueId>&
       const int bits = bits_of(value.type.dtype);
       if (!value.constant || !instruction.arguments.empty() || bits < 8 || bits > 64 || value.type.elements() != 1)
         continue;
-      Instruction::Literal literal;
+      Instruction::Literal literal{};
       std::memcpy(&literal.bits, value.constant->tensor().data(), bits / 8);
       instruction = {literal, instruction.dtype};
     }
@@ -50,9 +50,9 @@ bool has_literal_exponent(const Node& node, const Nests& nests) {
                              [](const Instruction& step) { return step.as<Instruction::Literal>(); });
 }
 
-Node fused_node(const Group& group, int64_t buffer_bytes) {
+Node fused_node(const Group& group) {
   Node node{.origins = group.origins};
-  TileProgram program{join_alike(group.nests), buffer_bytes};
+  TileProgram program{join_alike(group.nests)};
   for (LoopNest& nest : program.groups) {
     for (Instruction& instruction : nest.instructions) {
       int& operand = instruction.access.operand;
@@ -203,7 +203,7 @@ void GroupGraph::absorb(int producer, int consumer, Nests nests) {
     retire(producer);
 }
 
-Graph GroupGraph::to_graph(int64_t buffer_bytes) const {
+Graph GroupGraph::to_graph() const {
   Graph result{.values = graph_.values, .inputs = graph_.inputs, .outputs = graph_.outputs, .origins = graph_.origins};
   auto add_reshapes = [&](ValueId value) {
     for (const int node : reshapes_[value]) result.nodes.push_back(graph_.nodes[node]);
@@ -218,7 +218,7 @@ Graph GroupGraph::to_graph(int64_t buffer_bytes) const {
   for (const Group* group : ordered) {
     if (!group) continue;
     const bool unchanged = group->node >= 0 && !has_literal_exponent(graph_.nodes[group->node], group->nests);
-    result.nodes.push_back(unchanged ? graph_.nodes[group->node] : fused_node(*group, buffer_bytes));
+    result.nodes.push_back(unchanged ? graph_.nodes[group->node] : fused_node(*group));
     for (const ValueId value : group->writes) add_reshapes(value);
   }
   return prune(std::move(result));

@@ -41,7 +41,7 @@ class GroupGraph {
   /// `consumer` becomes `nests`, which compute what it read from `producer`. The producer ends with its last reader.
   void absorb(int producer, int consumer, Nests nests);
 
-  Graph to_graph(int64_t buffer_bytes) const;
+  Graph to_graph() const;
 
  private:
   void link(int group);

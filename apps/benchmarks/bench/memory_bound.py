@@ -69,3 +69,56 @@ MEMORY_BOUND |= {
         last=[-1],
     ),
 }
+
+# Written once the kernels were tuned, to show how they do on graphs and sizes that they were not tuned for.
+HELD_OUT = {
+    "group-norm-silu": graph(
+        "g = Reshape(x, grouped) n = InstanceNormalization(g, ones, zeros) r = Reshape(n, shape)"
+        " a = Mul(r, w) b = Add(a, bias) s = Sigmoid(b) y = Mul(b, s)",
+        {"x": (2, 320, 56, 56)},
+        grouped=[2, 32, -1],
+        shape=[2, 320, 56, 56],
+        ones=lambda _: np.ones(32, np.float32),
+        zeros=lambda _: np.zeros(32, np.float32),
+        w=(320, 1, 1),
+        bias=(320, 1, 1),
+    ),
+    "kl-divergence": graph(
+        "p = LogSoftmax(x) q = LogSoftmax(z) e = Exp(p) d = Sub(p, q) m = Mul(e, d) y = ReduceSum<keepdims=0>(m, last)",
+        {"x": (1500, 1001), "z": (1500, 1001)},
+        last=[-1],
+    ),
+    "adam-step": graph(
+        "a = Mul(m, keep) b = Mul(g, take) mean = Add(a, b) c = Mul(v, keep) q = Mul(g, g) d = Mul(q, take)"
+        " spread = Add(c, d) r = Sqrt(spread) e = Add(r, tiny) u = Div(mean, e) s = Mul(u, take) y = Sub(x, s)",
+        {"x": (1234567,), "g": (1234567,), "m": (1234567,), "v": positive(1234567)},
+        keep=0.9,
+        take=0.1,
+        tiny=1e-8,
+    ),
+    "pixel-shuffle-to-image": graph(
+        'd = DepthToSpace<blocksize=2, mode="CRD">(x) c = Clip(d, zero, one) s = Mul(c, top) u = Cast<to=2>(s)'
+        " y = Transpose<perm=[0, 2, 3, 1]>(u)",
+        {"x": (1, 12, 360, 640)},
+        zero=0.0,
+        one=1.0,
+        top=255.0,
+    ),
+    "box-overlaps": graph(
+        "a, b = Split<axis=-1, num_outputs=2>(x) c, d = Split<axis=-1, num_outputs=2>(z)"
+        " low = Max(a, c) high = Min(b, d) span = Sub(high, low) sides = Relu(span)"
+        " shared = ReduceProd<keepdims=0>(sides, last) e = Sub(b, a) f = Sub(d, c)"
+        " first = ReduceProd<keepdims=0>(e, last) second = ReduceProd<keepdims=0>(f, last)"
+        " both = Add(first, second) union = Sub(both, shared) size = Abs(union)"
+        " safe = Add(size, one) y = Div(shared, safe)",
+        {"x": (900, 1, 4), "z": (1, 700, 4)},
+        last=[-1],
+        one=1.0,
+    ),
+    "half-cosine": graph(
+        "a = Cast<to=1>(x) b = Cast<to=1>(z) p = Mul(a, b) dot = ReduceSum(p, last)"
+        " m = ReduceL2(a, last) n = ReduceL2(b, last) lengths = Mul(m, n) y = Div(dot, lengths)",
+        {"x": integers(9, 7000, 300, dtype=np.float16), "z": integers(9, 7000, 300, dtype=np.float16)},
+        last=[-1],
+    ),
+}

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.graphs import PATTERNS, SWEEP
-from bench.memory_bound import MEMORY_BOUND
+from bench.memory_bound import HELD_OUT, MEMORY_BOUND
 from case_files import data_set
 from locations import GRAPHS, MODELS, ROOT
 from zoo.recipe import record
 
-RECIPES = PATTERNS | SWEEP | MEMORY_BOUND
+RECIPES = PATTERNS | SWEEP | MEMORY_BOUND | HELD_OUT
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ GROUPS = {
     "unseen": models("densenet121", "regnety", "swin-tiny", "mpnet", "smollm2"),
     "patterns": {name: Workload(GRAPHS / name) for name in PATTERNS},
     "memory-bound": {name: Workload(GRAPHS / name) for name in MEMORY_BOUND},
+    "held-out": {name: Workload(GRAPHS / name) for name in HELD_OUT},
     "sweep-small": {name: Workload(GRAPHS / name) for name in SWEEP if name.endswith("-small")},
     "sweep-large": {name: Workload(GRAPHS / name) for name in SWEEP if name.endswith("-large")},
 }

@@ -183,8 +183,7 @@ Code Assembler::finish(int passes) && {
       for (int i = 0; i < draft.operands; ++i) redirect(draft.step.in[i]);
     }
     if (const Routine chain = routines_.chain()) {
-      form_chains(sections_[index], {chain, tiling_, static_cast<int>(code_.cursors.size()),
-                                     static_cast<int>(code_.cursors.size() + virtuals_.size()),
+      form_chains(sections_[index], {chain, tiling_, static_cast<int>(code_.cursors.size() + virtuals_.size()),
                                      [&](int slot) { return temporary(slot) != nullptr; }});
     }
     for (Draft& draft : sections_[index]) choose_span(draft);

@@ -8,7 +8,6 @@ namespace {
 constexpr int64_t kShortestRow = 48;  // below this, a link's dispatch costs more than a step's stores
 
 bool folds_across(Verb verb) { return verb == Verb::SumAcross || verb == Verb::MaxAcross; }
-bool is_costly(Verb verb) { return verb >= Verb::Exp && verb <= Verb::Gelu; }
 
 bool commutes(Verb verb) { return verb == Verb::Add || verb == Verb::Mul || verb == Verb::Min || verb == Verb::Max; }
 
@@ -102,28 +101,6 @@ class ChainFormer {
     }
   }
 
-  /// A chain that computes for long fetches meanwhile what the steps around it would wait for: the next tile of their
-  /// inputs, and this tile of their outputs.
-  void add_prefetches(int first, int end, std::vector<Link>& links) const {
-    const Tiling& tiling = rules_.tiling;
-    auto fetch = [&](const Plane& plane, int64_t ahead) {
-      const bool streams =
-          plane.slot < rules_.cursors && plane.column == 4 && (plane.row != 0 || tiling.tile.rows == 1);
-      auto touches = [&](const Link& link) { return link.plane.slot == plane.slot && link.plane.column != 0; };
-      const bool reread = ahead != 0;
-      if (streams && std::ranges::none_of(
-                         links, [&](const Link& link) { return touches(link) && (!reread || link.ahead != 0); })) {
-        links.emplace_back(link_to(Verb::Prefetch, plane)).ahead = ahead;
-      }
-    };
-    for (int i = 0; i < first; ++i) {
-      drafts_[i].for_each_read([&](const Plane& plane) {
-        fetch(plane, (plane.row != 0 ? plane.row * tiling.tile.rows : 4 * tiling.tile.columns));
-      });
-    }
-    for (int i = end; i < drafts_.size(); ++i) fetch(drafts_[i].step.out, 0);
-  }
-
   Draft chain(int first, int end) {
     Draft result{{.run = rules_.routine}, drafts_[first].form};
     int held = -1;
@@ -144,11 +121,6 @@ class ChainFormer {
       held = out.slot;
       if (!passes_on(i, end)) result.links.push_back(link_to(Verb::Store, out));
     }
-    const auto steps = std::span(drafts_).subspan(first, end - first);
-    if (!prefetched_ && std::ranges::any_of(steps, is_costly, &Draft::verb)) {
-      add_prefetches(first, end, result.links);
-      prefetched_ = true;
-    }
     return result;
   }
 
@@ -156,7 +128,6 @@ class ChainFormer {
   const ChainRules& rules_;
   std::vector<int> last_reader_;
   std::vector<bool> local_;  // it lives within one chain, so it needs room for only one accumulator
-  bool prefetched_ = false;
 };
 
 }  // namespace

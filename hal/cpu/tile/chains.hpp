@@ -58,7 +58,6 @@ bool is_flat(const Draft& draft, const Tiling& tiling);
 struct ChainRules {
   Routine routine;
   const Tiling& tiling;
-  int cursors;  // the slots below this are in memory
   int slots;
   std::function<bool(int slot)> is_temporary;  // no other list of steps uses it
 };

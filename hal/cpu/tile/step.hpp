@@ -44,7 +44,6 @@ enum class Verb : uint8_t {
   Add, Sub, Mul, Div, Min, Max, Less,
   Select,
   SumAcross, MaxAcross, SumDown,  // into a plane; a chain has at most one that goes across
-  Prefetch,
 };
 // clang-format on
 
@@ -53,7 +52,7 @@ struct Link {
   static constexpr uint16_t code_of(Verb verb, int position = 0, int splats = 0) {
     return static_cast<int>(verb) * 12 + position * 4 + splats;
   }
-  static constexpr size_t kCodes = (static_cast<size_t>(Verb::Prefetch) + 1) * 12;
+  static constexpr size_t kCodes = (static_cast<size_t>(Verb::SumDown) + 1) * 12;
   Verb verb() const { return static_cast<Verb>(code / 12); }
 
   uint16_t code = 0;
@@ -61,7 +60,6 @@ struct Link {
   int64_t pitch = 0;  // between the accumulator's rows
   Plane second;       // a Select's
   int64_t second_pitch = 0;
-  int64_t ahead = 0;  // bytes, for a prefetch
 };
 
 /// The most that an accumulator needs in memory.

@@ -23,14 +23,13 @@ bool writes_packed(const Kernel& kernel) {
 class TileKernel final : public CpuKernel {
  public:
   TileKernel(TileProgram program, int threads) : threads_(threads) {
-    const TilingLimits limits{program.buffer_bytes, program.groups.size() > 1};
     double nanoseconds = 0;
     int64_t tiles = 0;
     for (LoopNest& nest : program.groups) {
       if (has_no_output(nest)) continue;
       merge_axes(nest);
       while (nest.axes.size() < 2) add_unit_axis(nest);
-      Schedule schedule(nest, choose_tiling(nest, limits));
+      Schedule schedule(nest, choose_tiling(nest, program.groups.size() > 1));
       frame_bytes_ = std::max(frame_bytes_, schedule.frame_bytes());
       const double time = estimate_nanoseconds(nest);
       if (splits_reduction(schedule, time)) {

@@ -130,33 +130,31 @@ int64_t rows_within(int64_t size, int64_t limit) {
   return piece_of(size, std::max<int64_t>(limit, 1), limit >= 3 ? 4 : 1);
 }
 
-Tiling size_tiles(const LoopNest& nest, int row_axis, int column_axis, TilingLimits limits) {
+Tiling size_tiles(const LoopNest& nest, int row_axis, int column_axis, bool shares_cache) {
   const int64_t rows = size_of(nest, row_axis);
   const int64_t columns = size_of(nest, column_axis);
   const int64_t bytes = live_bytes(nest);
   const bool reread = rereads(nest);
   int64_t elements = std::clamp(kCacheBytes / bytes, kBusyTile / 4, kBusyTile);
-  int64_t most = kLongestKeptRow;
   if (reread) {
     elements = kRereadTile;
-  } else if (std::ranges::count_if(nest.instructions, computes) <= 1 && !limits.shares_cache) {
+  } else if (std::ranges::count_if(nest.instructions, computes) <= 1 && !shares_cache) {
     const bool widens = std::ranges::any_of(nest.instructions,
                                             [](const Instruction& instruction) { return width_of(instruction) < 4; });
     elements = widens ? kBusyTile : kPlainTile;
   }
-  if (limits.buffer_bytes > 0) elements = most = std::max(limits.buffer_bytes / bytes, kLanes);
 
   Extent tile;
   const bool reduces_rows = nest.axes[row_axis].reduced;
   const bool reduces_columns = nest.axes[column_axis].reduced;
   const bool transposes = transposed_axis(nest, column_axis) == row_axis;
   const int64_t row_unit = std::min(rows, transposes ? kLanes : 1);
-  if (reread && reduces_columns && columns * (reduces_rows ? rows : row_unit) <= most) {
+  if (reread && reduces_columns && columns * (reduces_rows ? rows : row_unit) <= kLongestKeptRow) {
     tile = {reduces_rows ? rows
             : transposes ? piece_of(rows, std::max(elements / columns, kLanes), kLanes)
                          : rows_within(rows, elements / columns),
             columns};
-  } else if (reread && reduces_rows && !reduces_columns && rows * std::min(columns, 2 * kLanes) <= most) {
+  } else if (reread && reduces_rows && !reduces_columns && rows * std::min(columns, 2 * kLanes) <= kLongestKeptRow) {
     tile = {rows, columns_within(columns, std::max(elements / rows, 2 * kLanes))};
   } else if (transposes) {
     elements = std::min(elements, kRereadTile);
@@ -165,7 +163,7 @@ Tiling size_tiles(const LoopNest& nest, int row_axis, int column_axis, TilingLim
   } else {
     // Each tile of a reduction down the rows ends with a step as long as a row, so it should have several.
     const int64_t least_rows = reduces_rows && !reduces_columns ? std::min<int64_t>(rows, 16) : 1;
-    if (least_rows > 1) elements = std::max(elements, std::min(most, 2 * kRereadTile));
+    if (least_rows > 1) elements = std::max(elements, 2 * kRereadTile);
     tile.columns = columns_within(columns, std::max(elements / least_rows, kLanes));
     tile.rows = rows_within(rows, elements / tile.columns);
   }
@@ -186,7 +184,7 @@ std::vector<int> passes_before(const LoopNest& nest) {
   return passes;
 }
 
-Tiling choose_tiling(const LoopNest& nest, TilingLimits limits) {
+Tiling choose_tiling(const LoopNest& nest, bool shares_cache) {
   int column_axis = 0;
   double least = cost_along(nest, 0);
   for (int axis = 1; axis < nest.axes.size(); ++axis) {
@@ -196,7 +194,7 @@ Tiling choose_tiling(const LoopNest& nest, TilingLimits limits) {
       column_axis = axis;
     }
   }
-  return size_tiles(nest, choose_row_axis(nest, column_axis), column_axis, limits);
+  return size_tiles(nest, choose_row_axis(nest, column_axis), column_axis, shares_cache);
 }
 
 double estimate_nanoseconds(const LoopNest& nest) {

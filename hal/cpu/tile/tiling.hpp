@@ -13,14 +13,9 @@ struct Tiling {
   bool whole_rows = false;  // every tile has all of the column axis
 };
 
-struct TilingLimits {
-  int64_t buffer_bytes = 0;  // as in TileProgram
-  /// Other groups work on the same cache lines in turn, so a tile should not fill the cache.
-  bool shares_cache = false;
-};
-
-/// `nest` has two axes or more.
-Tiling choose_tiling(const LoopNest& nest, TilingLimits limits);
+/// `nest` has two axes or more. With `shares_cache`, other groups work on the same cache lines in turn, so a tile
+/// should not fill the cache.
+Tiling choose_tiling(const LoopNest& nest, bool shares_cache);
 
 /// A rough time on one core, for deciding how many threads are worth waking.
 double estimate_nanoseconds(const LoopNest& nest);

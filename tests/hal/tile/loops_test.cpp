@@ -230,16 +230,12 @@ TEST_CASE("an index out of range is an error") {
   CHECK_THROWS_AS(run_primitive(Gather{0}, {fenced(F32, {0, 8}), Tensor::of<int64_t>({1}, {0})}, F32, {1, 8}), Error);
 }
 
-TEST_CASE("tiles fit the device's buffer") {
-  Draws draws;
-  const Tensor x = draws.tensor(F32, {40, 3000});
-  const Kernel sum{Reduce{ReduceOp::Sum, {1}}, {type_of(x)}, {{F32, {40, 1}}}};
-  auto within = [&](int64_t bytes) {
-    TileProgram program = lower_to_loops(sum);
-    program.buffer_bytes = bytes;
-    return Kernel{Fused{std::make_shared<TileProgram>(program)}, sum.inputs, sum.outputs};
+TEST_CASE("vectors lie along the long axis where the inner one is short") {
+  auto tiles_of = [](const Dims& shape) {
+    const Kernel sum{Reduce{ReduceOp::Sum, {1}}, {{F32, shape_of(shape)}}, {{F32, {shape[0], 1}}}};
+    const std::string text = hal::cpu::prepare(sum, 1)->implementation();
+    return text.substr(text.rfind(' ') + 1);
   };
-  CHECK(hal::cpu::prepare(within(2048), 1)->implementation().ends_with("1x256"));
-  CHECK(hal::cpu::prepare(within(192 << 10), 1)->implementation().ends_with("8x3000"));
-  CHECK(run_fenced(within(2048), {x})[0] == run_fenced(sum, {x})[0]);
+  CHECK(tiles_of({400, 3}) == "3x400");
+  CHECK(tiles_of({3, 400}) == "3x400");
 }

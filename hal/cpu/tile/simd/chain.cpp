@@ -164,11 +164,6 @@ struct Accumulator {
     if (row != 0) JUMAR_EACH(k, kWidth) values[k] = hn::Add(values[k], read(d, totals, k));
     JUMAR_EACH(k, kWidth) write(values[k], d, totals, k);
   }
-
-  HWY_INLINE void prefetch(const Link& link) const {
-    const auto from = place(link.plane, link.pitch);
-    JUMAR_EACH(k, kCount) if (k * sizeof(V) % 64 == 0) __builtin_prefetch(offset_by(from.at(k), link.ahead), 0, 2);
-  }
 };
 
 // X(verb, the accumulator's position, splats, what to do)
@@ -193,7 +188,7 @@ struct Accumulator {
   JUMAR_SELECT(X, 1, 0) JUMAR_SELECT(X, 1, 2) JUMAR_SELECT(X, 2, 0) JUMAR_SELECT(X, 2, 2)                       \
   X(SumAcross, 0, 0, template fold_across<BinaryOp::Add>(totals))                                               \
   X(MaxAcross, 0, 0, template fold_across<BinaryOp::Max>(totals))                                               \
-  X(SumDown, 0, 0, sum_down(*link)) X(Prefetch, 0, 0, prefetch(*link))
+  X(SumDown, 0, 0, sum_down(*link))
 // clang-format on
 
 /// For each code, its place in JUMAR_LINKS, counted from 1. The link that ends a chain has 0.
