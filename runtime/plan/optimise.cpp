@@ -13,7 +13,7 @@ namespace {
 
 /// Tuning and fusing make many passes, which are far quicker over a graph that fits in cache. Few models are larger,
 /// and those lose only the fusions across a cut.
-constexpr size_t kMaxHostPieceNodes = 8192;
+constexpr size_t kMaxHostPieceNodes = 4096;
 
 Graph optimise_for_host(const Graph& graph, const PartitionInfo& info, const Planning& planning) {
   const bool bf16 = narrows_in_kernels(planning.options, planning.engines.profile()) && !info.options->fp32;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <ranges>
 
 #include "hal/timeline.hpp"
 #include "messages/archive.hpp"
@@ -36,6 +37,13 @@ constexpr std::array<StreamPolicy, 16> kCandidates = {{{Kind::Count, 1},
                                                        {Kind::ReusedPaths},
                                                        {Kind::PathCover}}};
 
+/// No modelled time is below this.
+double busiest_stream_us(std::span<const Task> tasks) {
+  std::vector<double> busy(stream_count(tasks));
+  for (const Task& task : tasks) busy[task.command.stream] += task.cost.us;
+  return std::ranges::max(busy);
+}
+
 class Assigner {
  public:
   Assigner(const Engines& engines, const CompileOptions& options, const Target& target)
@@ -56,12 +64,16 @@ class Assigner {
     const bool may_reorder = std::ranges::count(tasks, collective, &Task::engine) < 2;
     StreamPolicy best;
     double best_us = std::numeric_limits<double>::infinity();
-    for (const StreamPolicy& candidate : kCandidates) {
+    // Backwards, because a time from many streams soon rules out the candidates with few.
+    for (const StreamPolicy& candidate : kCandidates | std::views::reverse) {
       if (candidate.kind == Kind::ListSchedule && !may_reorder) continue;
       std::vector<Task>& trial = candidate.kind == Kind::ListSchedule ? in_list_order : in_graph_order;
       apply(candidate, trial);
+      attach_streams(trial);
+      const double tie_us = best_us * (1 + 1e-9);
+      if (busiest_stream_us(trial) > tie_us) continue;
       const double us = modelled_us(trial);
-      if (us >= best_us * (1 - 1e-9)) continue;
+      if (us > tie_us) continue;
       best = candidate;
       best_us = us;
     }
@@ -96,7 +108,6 @@ class Assigner {
   }
 
   double modelled_us(std::vector<Task>& tasks) const {
-    attach_streams(tasks);
     renumber_streams(tasks, stream_limit(target_));
     const Ordering ordering = order_streams(tasks, options_.notifies, target_);
     const std::vector<Command> commands = commands_of(tasks, ordering.synchronisation);
