@@ -40,6 +40,29 @@ void bind_attributes(onnx::FunctionProto& function, const onnx::NodeProto& call)
   onnx::internal::AttributeBinder(values).VisitFunction(&function);
 }
 
+/// Renames values throughout a node's graph attributes.
+class Renamer final : public onnx::internal::MutableVisitor {
+ public:
+  std::map<std::string, std::string> new_names;
+
+ private:
+  void rename(std::string& name) const {
+    if (const auto found = new_names.find(name); found != new_names.end()) name = found->second;
+  }
+
+  bool ProcessGraph(onnx::GraphProto* graph) override {
+    for (auto& value : *graph->mutable_input()) rename(*value.mutable_name());
+    for (auto& value : *graph->mutable_output()) rename(*value.mutable_name());
+    for (auto& tensor : *graph->mutable_initializer()) rename(*tensor.mutable_name());
+    for (auto& sparse : *graph->mutable_sparse_initializer()) rename(*sparse.mutable_values()->mutable_name());
+    for (onnx::NodeProto& node : *graph->mutable_node()) {
+      for (std::string& name : *node.mutable_input()) rename(name);
+      for (std::string& name : *node.mutable_output()) rename(name);
+    }
+    return true;
+  }
+};
+
 onnx::TypeProto proto_of(const Type& type) {
   onnx::TypeProto proto;
   onnx::TypeProto* inner = &proto;
@@ -70,16 +93,21 @@ bool Importer::import_call(const onnx::NodeProto& proto, SourceOperator& op, Sou
   std::erase(node.inputs, kAbsent);
   std::erase(node.outputs, kAbsent);
 
+  // What a graph attribute captures must not meet the function's own names.
+  Renamer renamer;
   for (const onnx::AttributeProto& attribute : proto.attribute()) {
     if (attribute.type() != onnx::AttributeProto::GRAPH) continue;
     Scope argument(scope.opsets, &scope);
     import_graph(attribute.g(), argument);
     for (const std::string& name : argument.outer_names) {
-      if (scope.find(name) == kAbsent || std::ranges::count(call.captures, name) > 0) continue;
-      call.captures.push_back(name);
+      const bool absent = scope.find(name) == kAbsent;
+      const auto [entry, is_new] = renamer.new_names.emplace(name, absent ? "" : "captured/" + name);
+      if (absent || !is_new) continue;
+      call.captures.push_back(entry->second);
       node.inputs.push_back(scope.find(name));
     }
   }
+  renamer.VisitNode(&call.node);
   op.function = expand(call, op);
   return true;
 }

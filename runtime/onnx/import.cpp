@@ -136,7 +136,8 @@ void Importer::import_graph(const onnx::GraphProto& proto, Scope& scope) {
   const auto initialize = [&](const std::string& name, ConstantPtr constant) {
     const std::optional<int> input = scope.find_own(name);
     SourceValue& value = graph.values[input ? *input : define(name)];
-    require(!value.constant, "the value '{}' has two initialisers", name);
+    // Some exporters write a shared weight once for each use.
+    require(!value.constant || value.constant->key() == constant->key(), "the value '{}' has two initialisers", name);
     value.constant = std::move(constant);
   };
   for (const auto& tensor : proto.initializer()) initialize(tensor.name(), environment_->tensors.read(tensor));
@@ -284,7 +285,8 @@ void Importer::count(int64_t nodes, int depth) {
   if (depth > kMaxNesting + 1) {
     fail(ErrorCode::LimitExceeded, "graphs and function calls nest more than {} deep", kMaxNesting);
   }
-  if ((nodes_ += nodes) > kMaxNodes) {
+  nodes_ += nodes;
+  if (nodes_ > kMaxNodes) {
     fail(ErrorCode::LimitExceeded, "the model has more than {} nodes once its functions are expanded", kMaxNodes);
   }
 }

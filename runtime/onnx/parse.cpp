@@ -70,6 +70,7 @@ std::string without_weights(io::CodedInputStream& input, Message message, int en
   io::StringOutputStream sink(&result);
   io::CodedOutputStream output(&sink);
   std::string payload;
+  std::string reference;
   while (input.CurrentPosition() < end) {
     const uint32_t tag = input.ReadTag();
     if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) {
@@ -80,7 +81,7 @@ std::string without_weights(io::CodedInputStream& input, Message message, int en
     expect_intact(input.ReadVarintSizeAsInt(&length) && length <= end - input.CurrentPosition());
     const int field = Wire::GetTagFieldNumber(tag);
     if (length >= kLargeField && message == Message::Tensor && field == onnx::TensorProto::kRawDataFieldNumber) {
-      output.WriteString(reference_to(input.CurrentPosition(), length));
+      reference = reference_to(input.CurrentPosition(), length);
       expect_intact(input.Skip(length));
       continue;
     }
@@ -94,6 +95,8 @@ std::string without_weights(io::CodedInputStream& input, Message message, int en
     output.WriteString(payload);
   }
   expect_intact(input.CurrentPosition() == end);
+  // Later fields win, so this overrides a `data_location` or `external_data` that the tensor states.
+  output.WriteString(reference);
   output.Trim();
   return result;
 }

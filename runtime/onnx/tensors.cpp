@@ -252,7 +252,8 @@ ConstantPtr TensorReader::read(const onnx::SparseTensorProto& proto) {
   const Tensor values = read(proto.values())->tensor();
   const Dims shape(proto.dims().begin(), proto.dims().end());
   const auto bytes = static_cast<int64_t>(byte_count(values.dtype(), element_count(shape)));
-  if (!sealed_ && (sparse_bytes_ += bytes) > kMaxSparseBytes) {
+  if (!sealed_) sparse_bytes_ += bytes;
+  if (sparse_bytes_ > kMaxSparseBytes) {
     fail(ErrorCode::LimitExceeded, "tensor '{}': sparse tensors fill more than {} bytes once they are dense",
          proto.values().name(), kMaxSparseBytes);
   }

@@ -288,10 +288,32 @@ def attention(d):
     return Node("Attention", [q, k, v, d.pick(mask, None), *caches], attributes, opset=23, outputs=3)
 
 
+def affine_grid(d):
+    axes, batch = d.number(2, 3), d.size(1, 2)
+    size = ints([batch, 1, *d.sizes(axes, 2, 5)])
+    return Node("AffineGrid", [d.floats(batch, axes, axes + 1), size], {"align_corners": d.pick(0, 1)})
+
+
+def causal_conv(d):
+    batch, channels, taps = d.size(1, 2), d.pick(1, 20), d.number(1, 4)
+    inputs = [d.floats(batch, channels, d.size()), d.weights(channels, 1, taps), d.pick(None, d.weights(channels))]
+    past = d.pick(None, d.floats(batch, channels, taps - 1))
+    return Node("CausalConvWithState", [*inputs, past], {"activation": d.pick("none", "silu")}, opset=27, outputs=2)
+
+
+def loss(d):
+    batch, classes, rest = d.size(1, 3), d.size(2, 4), d.sizes(d.number(0, 2), 1, 3)
+    inputs = [d.floats(batch, classes, *rest), d.data.integers(0, classes, [batch, *rest])]
+    attributes = {"reduction": d.pick("none", "sum", "mean")}
+    return Node(d.pick("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"), inputs, attributes)
+
+
 GENERATORS = [
     slice_, pad, reshape, expand, tile, split, range_, reduce, gather_elements, scatter_elements, gather_nd, einsum,
-    gemm, conv, conv_transpose, pool, resize, normalization, quantize, matmul_integer, attention,
+    gemm, conv, conv_transpose, pool, resize, normalization, quantize, matmul_integer, attention, affine_grid, loss,
 ]  # fmt: skip
+if not USE_RUNTIME:
+    GENERATORS.append(causal_conv)  # its opset is newer than ONNX Runtime 1.26
 
 
 def feeds_of(node):

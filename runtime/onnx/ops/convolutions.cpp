@@ -112,6 +112,24 @@ Var conv_transpose(Context& node) {
   return with_bias(conv(x, w, transposed, geometry.pads_after), node.optional_input(2));
 }
 
+/// ONNX's own function body needs a fixed number of channels.
+std::vector<Var> causal_conv_with_state(Context& node) {
+  const Var x = node.input(0);
+  const Var w = node.input(1);
+  require(x.rank() == 3 && w.rank() == 3, "the input and the weights need rank 3");
+  const Shape state_shape = {x.dim(0), x.dim(1), w.dim(2) - 1};
+  const Var past = node.optional_input(3);
+  const Var line = concat(
+      {past ? with_size(past, 2, state_shape[2], "the past state") : full(node.builder(), x.dtype(), state_shape, 0),
+       x},
+      2);
+  const Conv depthwise{{{1}, {1}, {0}}, node.symbols().pin(x.dim(1))};
+  Var y = conv(widened(line), widened(w), depthwise, {0});
+  if (const Var bias = node.optional_input(2)) y = with_bias(y, widened(bias));
+  if (node.choice("activation", {"none", "silu", "swish"}) != 0) y = y * unary(UnaryOp::Sigmoid, y);
+  return {cast(y, x.dtype()), slice(line, 2, x.dim(2), state_shape[2])};
+}
+
 Pool pool_of(Context& node, Pool::Kind kind) {
   const Dims kernel = node.integers("kernel_shape");
   const Geometry geometry = geometry_of(node, node.input(0), shape_of(kernel));
@@ -182,6 +200,7 @@ Var convolve(Context& node, Var x, Var w, Var x_zero_point, Var w_zero_point) {
 
 void add_convolutions(Registry& registry) {
   registry.add("AveragePool", 1, average_pool);
+  registry.add("CausalConvWithState", 27, causal_conv_with_state);
   registry.add("Conv", 1, conv_operator);
   registry.add("ConvTranspose", 1, conv_transpose);
   registry.add("GlobalAveragePool", 1, global_average_pool);

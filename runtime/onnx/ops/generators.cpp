@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "runtime/onnx/ops/families.hpp"
-#include "runtime/onnx/ops/idioms.hpp"
+#include "runtime/onnx/ops/irregular.hpp"
 
 // Operators whose elements follow from their positions.
 
@@ -86,9 +86,31 @@ Var one_hot(Context& node) {
   return select(hot, element_at(values, 0, 1), element_at(values, 0, 0));
 }
 
+/// ONNX's own function body fails for a batch of 1.
+Var affine_grid(Context& node) {
+  Builder& builder = node.builder();
+  const Shape size = node.sizes(node.input(1));
+  const int axes = static_cast<int>(size.size()) - 2;
+  require(axes == 2 || axes == 3, "the size needs 4 or 5 values");
+  const Var theta = widened(with_shape(node.input(0), {size[0], axes, axes + 1}, "theta"));
+  const auto column = [&](int index) {
+    return reshape(element_at(theta, 2, index), joined(joined({size[0]}, Shape(axes, 1)), {axes}));
+  };
+  Var grid = column(axes);
+  for (int axis = 0; axis < axes; ++axis) {
+    const Size& length = size[axis + 2];
+    const Size span = node.flag("align_corners") ? max(length - 1, 1) : length;
+    const Var steps = iota(builder, theta.dtype(), {length}) * 2.0 - size_scalar(builder, length - 1, theta.dtype());
+    const Var coordinate = steps / size_scalar(builder, span, theta.dtype());
+    grid = grid + column(axes - 1 - axis) * along(coordinate, axis + 1, axes + 2);
+  }
+  return cast(grid, node.input(0).dtype());
+}
+
 }  // namespace
 
 void add_generators(Registry& registry) {
+  registry.add("AffineGrid", 20, affine_grid);
   registry.add("ConstantOfShape", 9, constant_of_shape);
   registry.add("EyeLike", 9, eye_like);
   registry.add("OneHot", 9, one_hot);

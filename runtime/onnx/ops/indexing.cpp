@@ -1,5 +1,5 @@
 #include "runtime/onnx/ops/families.hpp"
-#include "runtime/onnx/ops/idioms.hpp"
+#include "runtime/onnx/ops/irregular.hpp"
 
 // Operators that read or write at indices from a tensor. An index that is out of range fails the request.
 
@@ -78,12 +78,6 @@ Var gather_nd(Context& node) {
   return reshape(gather(rows.matrix, rows.picked), joined(rows.picked.shape(), rows.row_shape));
 }
 
-Var with_shape(Var x, const Shape& shape, std::string_view what) {
-  require(x.rank() == shape.size(), "{} should have rank {}", what, shape.size());
-  for (int axis = 0; axis < x.rank(); ++axis) x = with_size(x, axis, shape[axis], what);
-  return x;
-}
-
 Var scatter_elements(Context& node) {
   const Var data = node.input(0);
   const Var offsets = element_offsets(data, node.input(1), node.integer("axis", 0));
@@ -104,7 +98,7 @@ Var tensor_scatter(Context& node) {
   const Var cache = node.input(0);
   const int axis = normalize_axis(node.integer("axis", -2), cache.rank());
   require(axis > 0, "the sequence axis cannot be the batch axis");
-  const Size capacity = cache.dim(axis);
+  const Size& capacity = cache.dim(axis);
   const Size length = node.input(1).dim(axis);
   require(node.symbols().less_or_equal(length, capacity), "the update is longer than the cache");
   Shape update_shape = cache.shape();

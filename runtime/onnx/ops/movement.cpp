@@ -43,7 +43,7 @@ std::vector<Var> split(Context& node) {
   const Var x = node.input(0);
   Symbols& symbols = node.symbols();
   const int64_t axis = node.integer("axis", 0);
-  const Size total = x.dim(axis);
+  const Size& total = x.dim(axis);
   const auto count = static_cast<int64_t>(node.output_count());
   require(count > 0 && node.integer("num_outputs", count) == count, "`num_outputs` must count the outputs");
   Shape lengths = moved_list(node, "split", 1, 13).value_or(Shape());
@@ -88,7 +88,7 @@ Size clamped(Symbols& symbols, const Size& value, const Size& low, const Size& h
 
 Var slice_axis(Var x, int64_t axis, const Size& start, const Size& end, int64_t step) {
   Symbols& symbols = x.builder->symbols();
-  const Size size = x.dim(axis);
+  const Size& size = x.dim(axis);
   const Size high = step > 0 ? size : size - 1;
   const auto position = [&](Size index, const Size& low) {
     if (index.is_constant()) index = std::clamp(index.value(), -kFar, kFar);
@@ -125,7 +125,7 @@ enum class PadMode : uint8_t { Constant, Reflect, Edge, Wrap };
 Var margin(Var x, int axis, const Size& count, PadMode mode) {
   if (count == 0) return slice(x, axis, 0, 0);
   Symbols& symbols = x.builder->symbols();
-  const Size size = x.dim(axis);
+  const Size& size = x.dim(axis);
   if (symbols.equal(size, 0)) {
     require(symbols.equal(count, 0), "the empty axis {} can be padded only with a constant", axis);
     return x;

@@ -131,7 +131,8 @@ void add_normalizations(Registry& registry) {
   registry.add("GroupNormalization", 18, group_normalization);
   registry.add("InstanceNormalization", 1, instance_normalization);
   registry.add("LRN", 1, local_response_normalization);
-  registry.add("LayerNormalization", 17, layer_normalization);
+  registry.add("LayerNormalization", 1, layer_normalization,
+               "Standard from opset 17; ONNX Runtime writes it into older ones too.");
   registry.add("LpNormalization", 1, lp_normalization, "A norm of 0 gives zeros.");
   registry.add("RMSNormalization", 23, rms_normalization);
 }

@@ -170,7 +170,7 @@ std::optional<QuantizedOperands> quantized_operands(Context& node, int weight_ch
   };
   if (!fits(x, x_scale) || !fits(w, w_scale) || !w.constant() || w.rank() < 2 || x_scale.type().elements() != 1)
     return {};
-  const Size channels = w.dim(weight_channel_axis);
+  const Size& channels = w.dim(weight_channel_axis);
   if (w.type().elements().value() > kMaxDepth * channels.value()) return {};
   const bool shared = w_scale.type().elements() == 1;
   if (!shared && normalize_axis(node.integer(kWeightScaleAxis), w.rank()) != weight_channel_axis) return {};

@@ -143,7 +143,7 @@ Var interpolate(Var x, Var positions, const AxisPlan& plan, const Settings& sett
 
 /// How often each element repeats, where that is all that happens to an axis.
 std::optional<Size> repeat_count(const AxisPlan& plan, const Settings& settings) {
-  const std::optional<Size> count = plan.from == 0 ? std::nullopt : plan.to.divided_exactly(plan.from);
+  std::optional<Size> count = plan.from == 0 ? std::nullopt : plan.to.divided_exactly(plan.from);
   if (!count || !count->is_constant() || (plan.scale && *plan.scale != static_cast<double>(count->value()))) return {};
   const Mapping mapping = settings.mapping;
   if (*count == 1 && mapping != Mapping::Crop && mapping != Mapping::ShiftedForNearest) return count;

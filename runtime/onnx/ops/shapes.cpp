@@ -64,7 +64,9 @@ Var flatten(Context& node) {
 
 Var squeeze_operator(Context& node) {
   const Var x = node.input(0);
-  if (const std::optional<Dims> axes = moved_axes(node, 1, 13)) return squeeze(x, *axes);
+  const std::optional<Dims> axes = moved_axes(node, 1, 13);
+  // An empty attribute is as good as none, but an empty input names no axis.
+  if (axes && (!axes->empty() || node.opset() >= 13)) return squeeze(x, *axes);
   Shape shape = x.shape();
   std::erase_if(shape, [&](const Size& size) { return node.symbols().equal(size, 1); });
   return reshape(x, std::move(shape));

@@ -43,6 +43,11 @@ std::string with_inline(const Tensor& weights) {
         graph.mutable_node(1)->mutable_attribute(0)->mutable_g()->mutable_initializer(0)}) {
     tensor->clear_float_data();
     tensor->set_raw_data(raw(weights));
+    // What is left on a tensor that was once external.
+    tensor->set_data_location(onnx::TensorProto::DEFAULT);
+    onnx::StringStringEntryProto& stale = *tensor->add_external_data();
+    stale.set_key("location");
+    stale.set_value("gone.bin");
   }
   return proto.SerializeAsString();
 }

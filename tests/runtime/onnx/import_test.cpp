@@ -128,6 +128,18 @@ TEST_CASE("a function's body is bound to each call's attributes and inputs") {
   CHECK(&body(0) == &body(2));
 }
 
+TEST_CASE("a graph attribute reads the caller's value, not the function's of the same name") {
+  const Model model =
+      load(R"(g (bool c, float x, float k) => (float y) {
+    y = local.f <branch = t () => (r) { r = Abs(x) }> (c, k)
+  })" + function(
+               "f <branch> (c, x) => (y) { y = If(c) <then_branch: graph = @branch, else_branch = e () => (x) {}> }"));
+  CHECK(model.nodes()[0].inputs == std::vector<std::string>{"c", "k", "x"});
+  const SourceGraph& body = *model.state().graph->nodes[0].op->function->body;
+  CHECK(body.nodes[0].captures.at("else_branch") == std::vector{body.inputs[1]});
+  CHECK(body.nodes[0].captures.at("then_branch") == std::vector{body.inputs[2]});
+}
+
 TEST_CASE("a call that does not fit its function is refused") {
   const std::string f = function("f (x) => (y) { y = Neg(x) }");
   using enum ErrorCode;

@@ -44,7 +44,7 @@ std::string page() {
     auto& rows = domains[dot == std::string::npos ? "" : name.substr(0, dot)];
     const auto [row, is_new] = rows.try_emplace(name.substr(dot + 1));
     CAPTURE(name);
-    CHECK((is_new || definition->since == row->second.since));
+    CHECK((is_new || definition->since == row->second.since || definition->note.starts_with("Standard from")));
     row->second = {definition->since, "primitives", definition->note};
   }
 
