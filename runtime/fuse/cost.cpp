@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "messages/tile_axes.hpp"
+
 namespace jumar::fusion {
 namespace {
 
@@ -14,22 +16,6 @@ constexpr double kCheapElement = 0.015;
 constexpr double kCostlyElement = 0.15;
 
 constexpr double kTileElements = 1024;
-
-/// For each instruction, the axes that it varies along, as bits.
-std::vector<uint64_t> variation_of(const LoopNest& nest) {
-  uint64_t reduced = 0;
-  for (size_t axis = 0; axis < nest.axes.size(); ++axis) reduced |= uint64_t{nest.axes[axis].reduced} << axis;
-  std::vector<uint64_t> variation;
-  variation.reserve(nest.instructions.size());
-  for (const Instruction& instruction : nest.instructions) {
-    uint64_t axes = 0;
-    const Shape& strides = instruction.access.strides;
-    for (size_t axis = 0; axis < strides.size(); ++axis) axes |= uint64_t{strides[axis] != 0} << axis;
-    for (const int argument : instruction.arguments) axes |= variation[argument];
-    variation.push_back(instruction.as<Instruction::Fold>() ? axes & ~reduced : axes);
-  }
-  return variation;
-}
 
 }  // namespace
 
@@ -52,7 +38,7 @@ double CostModel::nanoseconds(const Nests& nests) const {
     time += kNest;
     std::vector<double> sizes;
     for (const LoopAxis& axis : nest.axes) sizes.push_back(typical(axis.size));
-    const std::vector<uint64_t> variation = variation_of(nest);
+    const std::vector<uint64_t> variation = axes_walked(nest);
     for (size_t i = 0; i < variation.size(); ++i) {
       const Instruction& instruction = nest.instructions[i];
       if (instruction.as<Instruction::Literal>()) continue;

@@ -15,6 +15,7 @@ namespace {
 using namespace fusion;
 
 constexpr size_t kMaxReaders = 32;
+constexpr size_t kSiblingsTried = 4;
 constexpr int kMaxSweeps = 8;
 
 constexpr const char* kManyReaders = "the producer has too many readers";
@@ -203,8 +204,8 @@ class Fuser {
       std::erase_if(readers, [&](int group) { return !is_fusible(group); });
       std::ranges::sort(readers, {}, [&](int group) { return groups_[group].position; });
       for (size_t next = 1; next < readers.size(); ++next) {
-        for (size_t earlier = next; earlier-- > 0 && next - earlier <= 4;) {
-          if (fuse_pair(readers[earlier], readers[next], value)) break;
+        for (size_t back = 1; back <= std::min(next, kSiblingsTried); ++back) {
+          if (fuse_pair(readers[next - back], readers[next], value)) break;
         }
       }
     }

@@ -82,6 +82,9 @@ inline Tensor run_primitive(const Op& op, const std::vector<Tensor>& inputs, DTy
   return run_fenced(kernel, inputs)[0];
 }
 
+/// What `difference` gives for equal tensors. A comparison with it prints what was found.
+constexpr std::string_view kNoDifference;
+
 /// The first element at which they differ by more than `tolerance`, relative or absolute, as text; or nothing.
 inline std::string difference(const Tensor& got, const Tensor& expected, double tolerance = 0) {
   if (got.shape() != expected.shape() || got.dtype() != expected.dtype())

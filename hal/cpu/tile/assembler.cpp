@@ -39,7 +39,7 @@ Tile Assembler::literal(int width, uint64_t bits) {
 }
 
 Tile Assembler::fresh(int width, Form form) {
-  const int64_t row_bytes = width * (form.columns ? tiling_.tile.columns : 1);
+  const int64_t row_bytes = width * (form.columns ? tiling_.pitch : 1);
   const int64_t bytes = row_bytes * (form.rows ? tiling_.tile.rows : 1);
   const int slot = add_register({.bytes = (bytes + kLineBytes - 1) / kLineBytes * kLineBytes});
   return {{slot, form.rows ? row_bytes : 0, form.columns ? width : 0}, width};

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+
+#include "messages/tile_axes.hpp"
 
 namespace jumar::hal::cpu {
 namespace {
@@ -38,13 +41,16 @@ bool is_scattered(const Instruction& instruction, int axis) {
 }
 
 /// Roughly the cycles per element, were vectors to lie along `axis`.
-double cost_along(const LoopNest& nest, int axis) {
+double cost_along(const LoopNest& nest, const std::vector<uint64_t>& walked, int axis) {
   const auto size = static_cast<double>(size_of(nest, axis));
+  if (size == 1) return std::numeric_limits<double>::max();
   const double step = (std::ceil(size / kLanes) + 1.5) / size;
-  double cost = 0;
-  for (const Instruction& instruction : nest.instructions) {
-    if (instruction.as<Instruction::Literal>()) continue;
-    cost += step;
+  double cost = step;
+  const uint64_t reduced = reduced_axes(nest);
+  for (size_t i = 0; i < walked.size(); ++i) {
+    const Instruction& instruction = nest.instructions[i];
+    if (reduced != 0 && (walked[i] & reduced) == 0) continue;  // it runs once per reduction
+    if ((walked[i] >> axis & 1) != 0) cost += step;
     if (instruction.as<Instruction::Fold>() && nest.axes[axis].reduced) cost += 6 / size;
     if (!moves_data(instruction)) continue;
     const bool stores = instruction.as<Instruction::Store>() != nullptr;
@@ -167,7 +173,10 @@ Tiling size_tiles(const LoopNest& nest, int row_axis, int column_axis, bool shar
     tile.columns = columns_within(columns, std::max(elements / least_rows, kLanes));
     tile.rows = rows_within(rows, elements / tile.columns);
   }
-  return {row_axis, column_axis, tile, tile.columns == columns};
+  // Rows that are reread go row by row anyway, and a vector that straddles two cache lines costs two accesses.
+  const bool aligns_rows = reread && tile.columns > 3 * kLanes;
+  const int64_t pitch = aligns_rows ? (tile.columns + kLanes - 1) / kLanes * kLanes : tile.columns;
+  return {row_axis, column_axis, tile, pitch, tile.columns == columns};
 }
 
 }  // namespace
@@ -186,9 +195,10 @@ std::vector<int> passes_before(const LoopNest& nest) {
 
 Tiling choose_tiling(const LoopNest& nest, bool shares_cache) {
   int column_axis = 0;
-  double least = cost_along(nest, 0);
+  const std::vector<uint64_t> walked = axes_walked(nest);
+  double least = cost_along(nest, walked, 0);
   for (int axis = 1; axis < nest.axes.size(); ++axis) {
-    const double cost = cost_along(nest, axis);
+    const double cost = cost_along(nest, walked, axis);
     if (cost <= least) {
       least = cost;
       column_axis = axis;

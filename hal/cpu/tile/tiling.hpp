@@ -10,6 +10,7 @@ struct Tiling {
   int row_axis = 0;
   int column_axis = 0;  // the one that vectors lie along
   Extent tile;
+  int64_t pitch = 1;        // elements from one row of a register to the next
   bool whole_rows = false;  // every tile has all of the column axis
 };
 

@@ -132,7 +132,7 @@ TEST_CASE("float operators round to their type and pass on NaN and infinity") {
         expected.push_back(exact(a.number_at(i / count), b.number_at(i % count)));
       INFO(name_of(Op(Binary{op})));
       CHECK(difference(run_primitive(Binary{op}, {a, b}, result, {count, count}),
-                       numbers(result, expected).reshaped({count, count}), op == B::Pow ? 2e-7 : 0) == "");
+                       numbers(result, expected).reshaped({count, count}), op == B::Pow ? 2e-7 : 0) == kNoDifference);
     }
   }
 }
@@ -173,7 +173,7 @@ TEST_CASE("integers wrap to their own width") {
       INFO(name_of(Op(Binary{op})) << " " << name_of(dtype));
       CHECK(difference(
                 run_primitive(Binary{op}, {x.reshaped({count, 1}), x.reshaped({1, count})}, result, {count, count}),
-                integers(result, expected).reshaped({count, count})) == "");
+                integers(result, expected).reshaped({count, count})) == kNoDifference);
     }
     const std::vector<std::pair<UnaryOp, std::function<Wide(Wide)>>> unary = {
         {UnaryOp::Neg, std::negate()},
@@ -186,7 +186,7 @@ TEST_CASE("integers wrap to their own width") {
     for (const auto& [op, exact] : unary) {
       Dims expected;
       for (int64_t i = 0; i < count; ++i) expected.push_back(static_cast<int64_t>(exact(at(i))));
-      CHECK(difference(elementwise(Unary{op}, {x}, dtype), integers(dtype, expected)) == "");
+      CHECK(difference(elementwise(Unary{op}, {x}, dtype), integers(dtype, expected)) == kNoDifference);
     }
   }
   CHECK(elementwise(Binary{B::Pow}, {integers(I64, {3, -1, 2, 0}), integers(I64, {39, -3, -1, 0})}, I64) ==
@@ -240,8 +240,8 @@ TEST_CASE("16-bit floats convert exactly, and ties round to even") {
       near.push_back(bits % 5 == 0 ? std::nextafter(tie, 0.0F) : tie);
     }
     near.push_back(std::bit_cast<float>(0x7FFFFFFF));
-    CHECK(difference(elementwise(Cast{}, {numbers(dtype, exact)}, F32), numbers(F32, exact)) == "");
-    CHECK(difference(elementwise(Cast{}, {numbers(F32, near)}, dtype), numbers(dtype, near)) == "");
+    CHECK(difference(elementwise(Cast{}, {numbers(dtype, exact)}, F32), numbers(F32, exact)) == kNoDifference);
+    CHECK(difference(elementwise(Cast{}, {numbers(F32, near)}, dtype), numbers(dtype, near)) == kNoDifference);
   }
 }
 

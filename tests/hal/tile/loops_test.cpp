@@ -54,7 +54,7 @@ void expect(const Op& op, const std::vector<Tensor>& inputs, DType dtype, const 
   INFO(name_of(op) << " of " << (inputs.empty() ? "nothing" : inputs[0].describe()));
   for (const std::string& name : hal::cpu::simd_targets()) {
     const SimdTarget target(name);
-    REQUIRE(difference(run_primitive(op, inputs, dtype, shape), expected) == "");
+    REQUIRE(difference(run_primitive(op, inputs, dtype, shape), expected) == kNoDifference);
   }
 }
 

@@ -32,7 +32,7 @@ TEST_CASE_METHOD(Fusing, "softmax over any axis is one kernel, which serves ever
   finish({softmax(input(shape) * 0.125 + input({shape[0], 1, shape[2]}), axis)});
   CHECK(kernels() == "Fused");
   for (const Dims& sizes : {Dims{2, 3, 5}, {1, 1, 1}, {2, 0, 3}, {3, 40, 70}, {1, 2, 40000}, {1500, 2, 19}})
-    CHECK(change(sizes) == "");
+    CHECK(change(sizes) == kNoDifference);
 }
 
 TEST_CASE_METHOD(Fusing, "a normalisation is one kernel however it is spelled") {
@@ -54,7 +54,7 @@ TEST_CASE_METHOD(Fusing, "a normalisation is one kernel however it is spelled") 
   }
   SECTION("over the batch") { finish({standardized(residual, {0, 2, 3})}); }
   CHECK(kernels() == "Fused");
-  for (const int64_t size : {0, 1, 3, 90}) CHECK(change({size}, 1e-4) == "");
+  for (const int64_t size : {0, 1, 3, 90}) CHECK(change({size}, 1e-4) == kNoDifference);
 }
 
 TEST_CASE_METHOD(Fusing, "a size that algebra cannot prove positive hinders no fusion") {
@@ -62,7 +62,7 @@ TEST_CASE_METHOD(Fusing, "a size that algebra cannot prove positive hinders no f
   const Var channels_first = transpose(input({symbols.add("batch", 1), frames, 48}), {0, 2, 1});
   finish({transpose(unary(UnaryOp::Gelu, standardized(channels_first, {2}) * input({48, 1})), {0, 2, 1})});
   CHECK(kernels() == "Fused");
-  for (const Dims& sizes : {Dims{5, 2}, {10, 1}, {9000, 2}}) CHECK(change(sizes, 1e-4) == "");
+  for (const Dims& sizes : {Dims{5, 2}, {10, 1}, {9000, 2}}) CHECK(change(sizes, 1e-4) == kNoDifference);
 }
 
 TEST_CASE_METHOD(Fusing, "producers write straight into a concat") {
@@ -73,7 +73,7 @@ TEST_CASE_METHOD(Fusing, "producers write straight into a concat") {
   CHECK(to_string(groups[0]).starts_with("for [s0] [4]\n"));
   CHECK(to_string(groups[1]).starts_with("for [s0] [8]\n"));
   CHECK(to_string(groups[2]).starts_with("for [s0]\n"));
-  for (const int64_t size : {0, 1, 37, 20000}) CHECK(change({size}) == "");
+  for (const int64_t size : {0, 1, 37, 20000}) CHECK(change({size}) == kNoDifference);
 }
 
 TEST_CASE_METHOD(Fusing, "slices, concats and pads fuse with what reads them") {
@@ -98,14 +98,14 @@ TEST_CASE_METHOD(Fusing, "slices, concats and pads fuse with what reads them") {
     finish({standardized(gather(table, input({4, length}, DType::I64)) + x, {2})});
     CHECK(kernels() == "Fused");
   }
-  for (const int64_t size : {0, 1, 77}) CHECK(change({size}) == "");
+  for (const int64_t size : {0, 1, 77}) CHECK(change({size}) == kNoDifference);
 }
 
 TEST_CASE_METHOD(Fusing, "siblings share one pass over their input") {
   const Var x = input({300, 200});
   finish({sum(x, {1}), reduce(ReduceOp::Max, x, {1}), exp(x)});
   CHECK(kernels() == "Fused");
-  CHECK(change() == "");
+  CHECK(change() == kNoDifference);
 }
 
 TEST_CASE_METHOD(Fusing, "fusion keeps each cast's rounding and each integer's wrap") {
@@ -114,7 +114,7 @@ TEST_CASE_METHOD(Fusing, "fusion keeps each cast's rounding and each integer's w
   const Var bytes = cast(x * 30, DType::I8);
   finish({cast(halves * halves + halves, DType::F32) - x, cast(bytes * bytes / (bytes + 100), DType::I64)});
   CHECK(kernels() == "Fused");
-  CHECK(change({}, 0) == "");
+  CHECK(change({}, 0) == kNoDifference);
 }
 
 TEST_CASE_METHOD(Fusing, "a declined fusion has its reason") {
@@ -146,5 +146,5 @@ TEST_CASE_METHOD(Fusing, "a long chain becomes few kernels of bounded size") {
   finish({x});
   CHECK(fused.graph.nodes.size() <= 8);
   CHECK(declines(*this, "limit"));
-  CHECK(change({}, 0) == "");
+  CHECK(change({}, 0) == kNoDifference);
 }

@@ -133,7 +133,7 @@ TEST_CASE("fusion changes no result of a random graph, at any size that the grap
     for (const Dims& sizes : {graph.symbols.hints(), Dims{graph.below(3), graph.below(3)},
                               Dims{2 + graph.below(70), 2 + graph.below(20)}}) {
       INFO("seed " << seed << ", a = " << sizes[0] << ", b = " << sizes[1]);
-      if (graph.serves(sizes)) REQUIRE(graph.change(sizes, 1e-6) == "");
+      if (graph.serves(sizes)) REQUIRE(graph.change(sizes, 1e-6) == kNoDifference);
     }
   }
   CHECK(after * 2 < before);
