@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "messages/tuned.hpp"
+
 namespace jumar {
 namespace {
 
@@ -48,6 +50,7 @@ std::string name_of(const Op& op) {
   if (const auto* reduce = std::get_if<Reduce>(&op)) return kReduceNames.at(static_cast<size_t>(reduce->op));
   if (const auto* shared = std::get_if<Collective>(&op)) return kCollectiveNames.at(static_cast<size_t>(shared->kind));
   if (const auto* call = std::get_if<HostCall>(&op)) return call->name;
+  if (const auto* tuned = std::get_if<Tuned>(&op)) return name_of(*tuned->kernel);
   return std::string(kOpNames[op.index()]);
 }
 

@@ -102,4 +102,7 @@ struct TunedKernel {
   std::variant<PackWeights, PackedConv, DepthwiseConv, ChannelsLastPool, StridedMatMul, StridedAttention> work;
 };
 
+/// Such as "Conv3x3+Add+Relu" or "MatMul int8".
+std::string name_of(const TunedKernel& kernel);
+
 }  // namespace jumar

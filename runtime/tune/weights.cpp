@@ -68,7 +68,7 @@ Var lower_forward(PackedConv work, Var x, Var w, std::span<const Var> zero_point
 Var lower_transposed(PackedConv work, Var x, Var w, const Shape& result) {
   const size_t axes = work.kernel.size();
   const Dims strides = work.window.strides;
-  const Size channels = result.back();
+  const Size& channels = result.back();
   Shape split = {w.dim(0), channels};  // [C, M, (taps, phases)...]
   Shape coarse = {x.dim(0)};
   Shape fine = {x.dim(0)};

@@ -9,6 +9,7 @@ namespace jumar::hal::cpu {
 namespace {
 
 constexpr int64_t kCachedWords = 64 * 1024;  // a quarter of a second-level cache
+constexpr int64_t kRowsToHideWeights = 40;
 constexpr int64_t kShortBlockRows = 48;
 constexpr int64_t kMaxBlockRows = 528;
 constexpr int64_t kMaxGatheredRows = 16 * 1024;  // rows times taps
@@ -43,7 +44,7 @@ class DirectConv final : public CpuKernel {
     join_neighbouring_taps();
     divide_work();
     converted_ = scratch_.shared(converts_ ? pixels_ * pixel_stride_ * sizeof(Word) : 0);
-    padding_ = scratch_.shared(gathers_ ? words_ * sizeof(Word) : 0);
+    padding_ = scratch_.shared(gathers_ ? groups_ * words_ * sizeof(Word) : 0);
     table_ = scratch_.per_thread(gathers_ ? block_rows_ * taps_ * sizeof(Word*) : 0);
     column_terms_ = scratch_.per_thread(arithmetic_ == Arithmetic::Int8 ? 2 * columns_ * sizeof(int32_t) : 0);
   }
@@ -59,11 +60,11 @@ class DirectConv final : public CpuKernel {
       const Range rows = share(rows_, row_parts_, chunk / column_parts_ % row_parts_);
       const Range columns = share(columns_, column_parts_, chunk % column_parts_, column_unit_);
       const int64_t blocks = divide_up(rows.size(), block_rows_);
-      for (int64_t group = groups.begin; group < groups.end; ++group) {
-        for (int64_t block = 0; block < blocks; ++block) {
-          const Range part = share(rows.size(), blocks, block, kTileRows);
-          run_block(call, worker, x, group, {rows.begin + part.begin, rows.begin + part.end}, columns);
-        }
+      for (int64_t index = 0; index < blocks; ++index) {
+        const Range part = share(rows.size(), blocks, index, kTileRows);
+        const Range block{rows.begin + part.begin, rows.begin + part.end};
+        if (gathers_) gather_rows(x, scratch_.at<Word>(call, padding_), block, scratch_.at<const Word*>(call, table_, worker));
+        for (int64_t group = groups.begin; group < groups.end; ++group) run_block(call, worker, x, group, block, columns);
       }
     });
   }
@@ -85,23 +86,33 @@ class DirectConv final : public CpuKernel {
     const double work = static_cast<double>(groups_ * std::max(rows_, 2 * kTileRows)) *
                         round_up(columns_, kPanelColumns) * weight_words;
     int64_t chunks = chunks_for(work, threads_);
-    group_parts_ = std::min(groups_, chunks);
+    group_parts_ = rows_ >= chunks * kRowsToHideWeights ? 1 : std::min(groups_, chunks);
     chunks = divide_up(chunks, group_parts_);
 
-    // Each part of the rows reads all weights, and each part of the columns reads all rows. Cut the larger operand.
+    // A thread that keeps its rows from layer to layer finds its inputs in its own cache. But it reads all weights, and
+    // needs enough rows to hide that. Finer chunks cut the larger operand.
     const int64_t panels = divide_up(columns_, kPanelColumns);
-    const bool cut_columns = columns_ * taps_ >= rows_;
-    for (int64_t parts = cut_columns ? std::min(chunks, panels) : 1; parts > 1; --parts) {
-      const int64_t most = divide_up(panels, parts);
-      const bool even = most * parts * 16 <= panels * 17 && chunks % parts == 0;
-      if (rows_ <= 2 * kTileRows || (even && most >= (parts <= threads_ ? 2 : 4))) {
-        column_parts_ = parts;
-        break;
-      }
+    const int64_t sharers = std::min<int64_t>(chunks, threads_);
+    const int64_t enough_rows = weight_words * columns_ <= kCachedWords ? 2 * kTileRows : kRowsToHideWeights;
+    for (row_parts_ = sharers; row_parts_ > 1 && (sharers % row_parts_ != 0 || rows_ < row_parts_ * enough_rows);)
+      --row_parts_;
+    column_parts_ = sharers / row_parts_;
+    if (rows_ > 2 * kTileRows && panels < 4 * column_parts_ && panels % column_parts_ != 0) {
+      row_parts_ = std::min(sharers, divide_up(rows_, kTileRows));
+      column_parts_ = 1;
+    }
+    column_parts_ = std::min(column_parts_, panels);
+    int64_t finer = chunks / sharers;
+    if (rows_ >= row_parts_ * finer * 4 * kShortBlockRows) {
+      row_parts_ *= finer;
+    } else {
+      auto leaves_whole_strips = [&](int64_t parts) {
+        return columns_ % (parts * kTileColumns) == 0 && columns_ >= 3 * parts * kTileColumns;
+      };
+      while (finer > 1 && !leaves_whole_strips(column_parts_ * finer)) --finer;
+      column_parts_ *= finer;
     }
     column_unit_ = columns_ % (column_parts_ * kTileColumns) == 0 ? kTileColumns : kPanelColumns;
-    row_parts_ = std::min(divide_up(chunks, column_parts_), divide_up(rows_, kTileRows));
-    if (cut_columns) row_parts_ = std::min<int64_t>(row_parts_, column_parts_ % threads_ == 0 ? 1 : threads_);
 
     // Weights that stay in cache allow short blocks, whose outputs stay there too. Others are worth many rows.
     const bool weights_stay = weight_words * divide_up(columns_, column_parts_) <= kCachedWords;
@@ -139,9 +150,9 @@ class DirectConv final : public CpuKernel {
 
   void fill_padding(const Call& call) const {
     auto* padding = scratch_.at<uint8_t>(call, padding_);
-    std::memset(padding, 0, words_ * sizeof(Word));
+    std::memset(padding, 0, groups_ * words_ * sizeof(Word));
     if (arithmetic_ != Arithmetic::Int8) return;
-    for (int64_t word = 0; word < words_; word += pixel_stride_ / groups_) {
+    for (int64_t word = 0; word < groups_ * words_; word += pixel_stride_ / groups_) {
       std::memset(padding + word * sizeof(Word), input_zero(call), depth_);
     }
   }
@@ -179,7 +190,7 @@ class DirectConv final : public CpuKernel {
     const int64_t offset = rows.begin * groups_ * columns_ + column;
     const Panels weights{static_cast<const Word*>(call.inputs[1]), panel_stride_};
     const TailOperands tail = TailOperands::of(tail_, call).at(offset, column);
-    x += group * (pixel_stride_ / groups_);
+    const int64_t first_word = group * words_;
     Product product{.rows = rows.size(),
                     .columns = columns.size(),
                     .words = words_,
@@ -187,12 +198,13 @@ class DirectConv final : public CpuKernel {
                     .b = weights.from_column(group * round_up(columns_, kPanelColumns) + columns.begin),
                     .out = static_cast<float*>(call.outputs[0]) + offset,
                     .out_stride = groups_ * columns_};
+    if (columns.end < columns_ && column_parts_ > threads_ / row_parts_)
+      product.upcoming = product.b.from_column(columns.size()).data;
     if (gathers_) {
-      auto* table = scratch_.at<const Word*>(call, table_, worker);
-      gather_rows(x, scratch_.at<Word>(call, padding_), rows, table);
-      product.gathered = table;
+      product.gathered = scratch_.at<const Word*>(call, table_, worker);
+      product.gathered_offset = first_word;
     } else {
-      product.a = x + rows.begin * pixel_stride_;
+      product.a = x + rows.begin * pixel_stride_ + first_word;
       product.a_stride = pixel_stride_;
     }
     if (arithmetic_ != Arithmetic::Int8) product.tail = tail;
@@ -219,7 +231,7 @@ class DirectConv final : public CpuKernel {
       uint32_t row_term = symmetric ? 0 : 0 - zero * static_cast<uint32_t>(total_depth_);
       for (int64_t tap = 0; !symmetric && tap < taps_; ++tap) {
         const Word* words = gathers_ ? product.gathered[tap * product.rows + row] : product.a + row * product.a_stride;
-        row_term += functions_.sum_bytes(words, words_);
+        row_term += functions_.sum_bytes(words + product.gathered_offset, words_);
       }
       functions_.finish_integers({product.out + row * product.out_stride, product.columns, column_terms, weight_zeros,
                                   static_cast<int32_t>(row_term), tail.at(row * product.out_stride, 0)});

@@ -71,7 +71,7 @@ class Depthwise final : public CpuKernel {
           first,
           std::min<int64_t>(kRun, wide_.output - first)};
       (this->*convolve_)(run, activation);
-      if (activation.later) activate(*activation.later, run.out, 0, 1, run.count * channels_);
+      if (activation.later) activate(*activation.later, run.out, run.count * channels_);
     }
   }
 

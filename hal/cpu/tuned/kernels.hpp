@@ -40,7 +40,7 @@ inline Range share(int64_t total, int64_t parts, int64_t index, int64_t unit = 1
 /// How many chunks suit this many multiplications: one where a hand-off would cost more than it saves, and several for
 /// each thread where the work is so long that a delayed thread would hold the others up.
 inline int64_t chunks_for(double multiplications, int threads) {
-  constexpr double kWorthAThread = 100e3;
+  constexpr double kWorthAThread = 200e3;
   constexpr double kLongChunk = 20e6;
   if (threads == 1 || multiplications < threads * kWorthAThread) {
     return static_cast<int64_t>(std::clamp<double>(multiplications / kWorthAThread, 1, threads));

@@ -23,6 +23,8 @@ constexpr int max_rows(int vectors) { return vectors == kMaxVectors ? kTileRows 
 /// The depth of one pass over a strip. It keeps the strip in the second-level cache, and long sums accurate.
 constexpr int64_t kPassWords = 1152;
 constexpr int64_t kLineBytes = 64;
+/// How many lines a tile can prefetch in each step, beside its loads.
+constexpr int fetched_lines(int vectors) { return vectors == 4 ? 2 : 1; }
 
 /// What the tiles of one pass over one strip share. Pointers are to the first row.
 struct Pass {
@@ -32,7 +34,6 @@ struct Pass {
   const Word* b;
   int64_t vector_stride;
   int64_t last_lanes;
-  float* out;
   const float* bias;
   const float* addend;
   const SplitActivation* clamp;
@@ -67,7 +68,7 @@ HWY_INLINE Floats add_sums(Floats a, Floats b) {
 }
 
 template <Arithmetic kArithmetic, int kRows, int kVectors>
-void multiply_tile(Pass& pass, int64_t first_row) {
+void multiply_tile(Pass& pass, int64_t first_row, float* out, int64_t out_stride) {
   const Product& product = *pass.product;
   Floats sums[kRows][kVectors];
   JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
@@ -83,12 +84,13 @@ void multiply_tile(Pass& pass, int64_t first_row) {
   for (int64_t tap = pass.taps.begin; tap < pass.taps.end; ++tap) {
     const Word* a[kRows];
     if (product.gathered) {
-      JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) a[r] = product.gathered[tap * product.rows + first_row + r];
+      JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) a[r] = product.gathered[tap * product.rows + first_row + r] + product.gathered_offset;
     } else {
       JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) a[r] = product.a + (first_row + r) * product.a_stride;
     }
     for (int64_t k = words.begin; k < words.end; ++k, b += row_stride, ahead += ahead_step) {
       __builtin_prefetch(ahead, 0, 2);
+      if constexpr (fetched_lines(kVectors) == 2) __builtin_prefetch(ahead + kLineBytes, 0, 2);
       Floats weights[kVectors];
       JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(kFloats, b + v * vector_stride);
       JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
@@ -125,15 +127,14 @@ void multiply_tile(Pass& pass, int64_t first_row) {
       JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = clamped(sums[r][v], low, high);
     }
   }
-  float* out = pass.out + first_row * stride;
-  JUMAR_UNROLLED for (int r = 0; r < kRows; ++r, out += stride) {
+  JUMAR_UNROLLED for (int r = 0; r < kRows; ++r, out += out_stride) {
     JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
       store_some(sums[r][v], out + v * kWidth, v + 1 < kVectors ? kWidth : last_lanes);
     }
   }
 }
 
-using TileFunction = void (*)(Pass& pass, int64_t first_row);
+using TileFunction = void (*)(Pass& pass, int64_t first_row, float* out, int64_t out_stride);
 
 /// Indexed by (vectors - 1) * kMaxRows + rows - 1.
 template <Arithmetic kArithmetic, size_t... kIndex>
@@ -168,16 +169,17 @@ void multiply_with(const TileFunction* tiles, const Product& product) {
     const Word* next =
         column + columns < product.columns ? product.b.from_column(column + columns).data : product.upcoming;
     const bool fetches = next && row_tiles > 1 && product.b.row_stride == kPanelColumns;
-    Pass pass{
-        .product = &product,
-        .taps = {0, product.taps},
-        .words = {0, product.words},
-        .b = strip,
-        .vector_stride = product.b.panel_stride,
-        .last_lanes = columns - (vectors - 1) * kWidth,
-        .out = product.out + column,
-        .ahead = reinterpret_cast<const char*>(fetches ? next : strip),
-        .ahead_step = fetches ? std::min<int64_t>(kLineBytes, divide_up(kStripColumns * sizeof(Word), row_tiles)) : 0};
+    Pass pass{.product = &product,
+              .taps = {0, product.taps},
+              .words = {0, product.words},
+              .b = strip,
+              .vector_stride = product.b.panel_stride,
+              .last_lanes = columns - (vectors - 1) * kWidth,
+              .ahead = reinterpret_cast<const char*>(fetches ? next : strip),
+              .ahead_step = fetches ? std::min<int64_t>(fetched_lines(vectors) * kLineBytes,
+                                                        divide_up(kStripColumns * sizeof(Word), row_tiles))
+                                    : 0};
+    float* out = product.out + column;
     const TailOperands tail = product.tail.at(column, column);
     for (int64_t index = 0; index < passes; ++index) {
       if (passes > 1) {
@@ -186,13 +188,18 @@ void multiply_with(const TileFunction* tiles, const Product& product) {
       }
       const bool last = index + 1 == passes;
       pass.bias = last ? tail.bias : nullptr;
-      pass.addend = index == 0 ? tail.residual : pass.out;
+      pass.addend = index == 0 ? tail.residual : out;
       pass.clamp = last && activation.clamps ? &activation : nullptr;
       for (int64_t tile = 0, row = 0; tile < row_tiles; ++tile) {
         const int64_t rows = short_rows + (tile < tall_tiles);
-        by_rows[rows - 1](pass, row);
+        float* target = out + row * product.out_stride;
         if (last && activation.later) {
-          activate(*activation.later, pass.out + row * product.out_stride, product.out_stride, rows, columns);
+          // Read back from the output, sums would wait for lines that are not in cache yet.
+          HWY_ALIGN float sums[kMaxRows * kStripColumns];
+          by_rows[rows - 1](pass, row, sums, kStripColumns);
+          activate(*activation.later, sums, kStripColumns, target, product.out_stride, rows, columns);
+        } else {
+          by_rows[rows - 1](pass, row, target, product.out_stride);
         }
         row += rows;
       }

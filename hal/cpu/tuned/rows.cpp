@@ -108,7 +108,7 @@ void finish_integers(const IntegerRow& given) {
     if (row.tail.residual) result = hn::Add(result, load_some(row.tail.residual + i, left));
     store_some(result, row.sums + i, left);
   }
-  if (row.tail.activation) activate(*row.tail.activation, row.sums, 0, 1, row.columns);
+  if (row.tail.activation) activate(*row.tail.activation, row.sums, row.columns);
 }
 
 }  // namespace

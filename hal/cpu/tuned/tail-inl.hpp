@@ -69,8 +69,12 @@ struct SplitActivation {
   const Activation* later = nullptr;
 };
 
-/// In place.
-void activate(const Activation& activation, float* data, int64_t stride, int64_t rows, int64_t columns);
+void activate(const Activation& activation, const float* from, int64_t from_stride, float* to, int64_t to_stride,
+              int64_t rows, int64_t columns);
+
+HWY_INLINE void activate(const Activation& activation, float* values, int64_t count) {
+  activate(activation, values, 0, values, 0, 1, count);
+}
 
 }  // namespace jumar::hal::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

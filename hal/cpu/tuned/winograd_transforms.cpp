@@ -32,7 +32,7 @@ struct Coefficients {
   /// One over the value of each Lagrange numerator at its own point; the last is for 0.
   std::array<double, kPairs + 1> normaliser{};
 
-  constexpr explicit Coefficients(std::array<double, 3> roots) {
+  constexpr explicit Coefficients(std::array<double, 4> roots) {
     for (int skipped = 0; skipped <= kPairs; ++skipped) {
       const double square = skipped < kPairs ? roots[skipped] * roots[skipped] : 0;
       double value = skipped < kPairs ? 2 * square : 1;
@@ -60,7 +60,8 @@ struct ToomCook {
   static constexpr int kPoints = kOutputs + kTaps - 1;
   static constexpr int kPairs = kPoints / 2 - 1;
   // Roots near 1 and near each other's reciprocals keep the rounding error low.
-  static constexpr Coefficients<kPairs> kNumbers{kPairs == 2 ? std::array{0.625, 1.5, 0.0} : std::array{1.0, 0.5, 2.0}};
+  static constexpr Coefficients<kPairs> kNumbers{kPairs == 2 ? std::array{0.625, 1.5, 0.0, 0.0}
+                                                             : std::array{0.4375, 0.75, 1.25, 2.5}};
 
   /// The sum of x[2 i] times coefficient i of a monic polynomial.
   static HWY_INLINE Floats monic(const Floats* x, int polynomial, int degree) {
@@ -207,7 +208,7 @@ bool transform_output(const float* from, PointLayout layout, const int64_t* offs
     }
   }
   for (int i = 0; activation.later && i < Tall::kOutputs * Wide::kOutputs; ++i) {
-    if (offsets[i] >= 0) activate(*activation.later, out + offsets[i], 0, 1, layout.channels);
+    if (offsets[i] >= 0) activate(*activation.later, out + offsets[i], layout.channels);
   }
   return hn::AllTrue(kFloats, hn::IsFinite(total));
 }
@@ -324,12 +325,12 @@ WinogradTransforms transforms() {
 }  // namespace
 
 std::optional<WinogradTransforms> exported(int64_t tall_taps, int64_t wide_taps) {
-  // Eight points along both axes would lose too many digits.
+  // Six points along both axes make rounding errors about 5 times a direct sum's, and ten along one axis 10 times.
   if (tall_taps == 3 && wide_taps == 3) return transforms<ToomCook<4, 3>, ToomCook<4, 3>>();
   if (tall_taps == 5 && wide_taps == 5) return transforms<ToomCook<2, 5>, ToomCook<2, 5>>();
   if (tall_taps == 1 && wide_taps == 3) return transforms<Untransformed, ToomCook<4, 3>>();
-  if (tall_taps == 1 && wide_taps == 5) return transforms<Untransformed, ToomCook<4, 5>>();
-  if (tall_taps == 1 && wide_taps == 7) return transforms<Untransformed, ToomCook<2, 7>>();
+  if (tall_taps == 1 && wide_taps == 5) return transforms<Untransformed, ToomCook<6, 5>>();
+  if (tall_taps == 1 && wide_taps == 7) return transforms<Untransformed, ToomCook<4, 7>>();
   return {};
 }
 

@@ -79,6 +79,15 @@ TEST_CASE("convolutions of any window, rank and groups agree with the plain kern
   }
 }
 
+TEST_CASE("large matmuls are cut into chunks that cover them") {
+  for (const Dims& sizes : {Dims{100, 768, 1100}, Dims{1000, 200, 450}, Dims{30, 48, 2000}}) {
+    CAPTURE(sizes[0]);
+    Comparison test;
+    const Var y = ops::matmul(test.input({sizes[0], sizes[2]}), test.weights({sizes[2], sizes[1]}));
+    CHECK(test.run({ops::unary(UnaryOp::Gelu, y + test.input(y.shape()))}).error < kRounding);
+  }
+}
+
 TEST_CASE("a convolution deeper than one pass adds its passes up") {
   Comparison test;
   const Var y = conv(test.input({1, 200, 9, 9}), test.weights({70, 200, 3, 3}), 1, 2);
