@@ -27,7 +27,14 @@ std::vector<Value> load_constants(Device& device, const Plan& plan) {
   }
   const DeviceMemory::Upload upload = [&](void* to, const void* from, size_t bytes) { device.upload(to, from, bytes); };
   std::vector<Value> constants(buffers.size());
-  device.executor().workers().parallel_for(std::ssize(buffers), [&](int64_t i, int) {
+  // The largest go first, so that the copies made while packing them do not come on top of all the others.
+  std::vector<size_t> order(buffers.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](size_t i) { return element_count(plan.constants[buffers[i]->index]->shape()); });
+  std::atomic<size_t> taken = 0;
+  device.executor().workers().parallel_for(std::ssize(buffers), [&](int64_t, int) {
+    const size_t i = order[taken++];
     const Constant& constant = *plan.constants[buffers[i]->index];
     const Side side = buffers[i]->side;
     const bool apart = side == Side::Device && device.keeps_memory_apart();

@@ -28,11 +28,7 @@ struct Cohort {
 class Simulation {
  public:
   Simulation(const Timing& timing, std::span<const Command> commands, std::span<const Cost> costs, bool eager)
-      : commands_(commands),
-        costs_(costs.begin(), costs.end()),
-        earliest_(commands.size()),
-        blockers_(commands.size()),
-        followers_(commands.size()) {
+      : costs_(costs), event_cost_{.us = timing.event_us / 2}, links_(commands.size()) {
     std::vector<int> last_on_stream;
     std::vector<int> last_record;
     auto slot = [](std::vector<int>& table, size_t index) -> int& {
@@ -42,20 +38,25 @@ class Simulation {
     double enqueued = 0;
     for (int i = 0; i < std::ssize(commands); ++i) {
       const Command& command = commands[i];
-      order(std::exchange(slot(last_on_stream, command.stream), i), i);
-      if (command.kind == Command::Kind::Record) slot(last_record, command.event) = i;
-      if (command.kind == Command::Kind::Wait) order(slot(last_record, command.event), i);
-      if (command.kind == Command::Kind::Record || command.kind == Command::Kind::Wait) {
-        costs_[i] = {.us = timing.event_us / 2};
+      Links& own = links_[i];
+      if (const int previous = std::exchange(slot(last_on_stream, command.stream), i); previous >= 0) {
+        links_[previous].next_on_stream = i;
+        ++own.blockers;
       }
-      if (eager) earliest_[i] = enqueued += timing.enqueue_us * costs_[i].tasks;
-      if (blockers_[i] == 0) unblocked_.emplace(earliest_[i], i);
+      if (command.kind == Command::Kind::Record) slot(last_record, command.event) = i;
+      if (command.kind == Command::Kind::Wait && slot(last_record, command.event) >= 0) {
+        own.next_waiter = std::exchange(links_[last_record[command.event]].first_waiter, i);
+        ++own.blockers;
+      }
+      own.is_event = command.kind == Command::Kind::Record || command.kind == Command::Kind::Wait;
+      if (eager) own.earliest = enqueued += timing.enqueue_us * cost_of(i).tasks;
+      if (own.blockers == 0) unblocked_.emplace(own.earliest, i);
     }
     timeline_.commands.resize(commands.size());
   }
 
   Timeline run() {
-    for (size_t left = commands_.size(); left > 0;) {
+    for (size_t left = links_.size(); left > 0;) {
       while (!unblocked_.empty() && unblocked_.top().first <= now_) {
         start(unblocked_.top().second);
         unblocked_.pop();
@@ -82,10 +83,20 @@ class Simulation {
   }
 
  private:
-  void order(int before, int after) {
-    if (before < 0) return;
-    followers_[before].push_back(after);
-    ++blockers_[after];
+  /// A command holds up the next one on its stream, and a record also its list of waits.
+  struct Links {
+    double earliest = 0;
+    int next_on_stream = -1;
+    int first_waiter = -1;
+    int next_waiter = -1;
+    int8_t blockers = 0;
+    bool is_event = false;
+  };
+
+  const Cost& cost_of(int command) const { return links_[command].is_event ? event_cost_ : costs_[command]; }
+
+  void unblock(int command) {
+    if (command >= 0 && --links_[command].blockers == 0) unblocked_.emplace(links_[command].earliest, command);
   }
 
   double slowdown(unsigned resources) const {
@@ -97,7 +108,7 @@ class Simulation {
   }
 
   void start(int command) {
-    const Cost& cost = costs_[command];
+    const Cost& cost = cost_of(command);
     unsigned resources = 0;
     for (size_t r = 0; r < kShares.size(); ++r) {
       load_[r] += cost.*kShares[r];
@@ -110,18 +121,15 @@ class Simulation {
   }
 
   void finish(int command) {
-    for (size_t r = 0; r < kShares.size(); ++r) load_[r] -= costs_[command].*kShares[r];
+    for (size_t r = 0; r < kShares.size(); ++r) load_[r] -= cost_of(command).*kShares[r];
     timeline_.commands[command].end_us = now_;
-    for (const int follower : followers_[command]) {
-      if (--blockers_[follower] == 0) unblocked_.emplace(earliest_[follower], follower);
-    }
+    unblock(links_[command].next_on_stream);
+    for (int wait = links_[command].first_waiter; wait >= 0; wait = links_[wait].next_waiter) unblock(wait);
   }
 
-  std::span<const Command> commands_;
-  std::vector<Cost> costs_;
-  std::vector<double> earliest_;
-  std::vector<int> blockers_;
-  std::vector<std::vector<int>> followers_;
+  std::span<const Cost> costs_;
+  Cost event_cost_;
+  std::vector<Links> links_;
   Agenda unblocked_;
   std::vector<Cohort> cohorts_;
   std::array<double, kShares.size()> load_{};

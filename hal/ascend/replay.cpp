@@ -169,7 +169,7 @@ void ReplayTable::plan_launch(const std::shared_ptr<const Binding>& binding, Lau
   if (entry->replay && entry->lease.expired()) {
     entry->lease =
         state.replay = {entry->replay.get(), [held = entry->replay](const Replay*) mutable { held.reset(); }};
-  } else if (entry->launches < 2 && ++entry->launches == 2) {
+  } else if (++entry->launches == 2) {
     state.capture = [this, binding, entry] { capture(binding, *entry); };
   }
 }

@@ -60,7 +60,7 @@ class ReplayTable {
  private:
   struct Entry {
     std::weak_ptr<const Binding> binding;
-    int launches = 0;
+    int64_t launches = 0;
     std::shared_ptr<const Replay> replay;
     std::weak_ptr<const Replay> lease;
   };

@@ -35,7 +35,10 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 jumar_test(test_ascend ${sources})
 target_link_libraries(test_ascend PRIVATE standin_machine)
 add_dependencies(test_ascend standin_cann)
-set_tests_properties(test_ascend PROPERTIES ENVIRONMENT JUMAR_CANN_PATH=${PROJECT_BINARY_DIR}/cann/9/lib64)
+target_compile_definitions(test_ascend PRIVATE STANDIN_FOLDER="${PROJECT_BINARY_DIR}/cann/9/lib64")
+
+add_test(NAME test_ascend_cases COMMAND jumar_cli check tests/cases --device ascend WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(test_ascend_cases PROPERTIES ENVIRONMENT JUMAR_CANN_PATH=${PROJECT_BINARY_DIR}/cann/8/lib64)
 
 function(conformance_test name)
   add_test(NAME test_hal_conformance_${name} COMMAND test_hal_conformance)

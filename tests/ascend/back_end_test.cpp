@@ -13,6 +13,9 @@ using Catch::Matchers::ContainsSubstring;
 
 namespace {
 
+/// For the whole program, so that no test here can reach a real card.
+[[maybe_unused]] const int kUsesStandIn = setenv("JUMAR_CANN_PATH", STANDIN_FOLDER, 1);
+
 struct Card {
   explicit Card(bool strict = false) : device(hal::open_device({.name = "ascend", .strict = strict}, *executor)) {}
 
@@ -38,8 +41,7 @@ struct Card {
 
 template <class Signature>
 Signature* runtime_function(const char* name) {
-  const std::string path = std::string(std::getenv("JUMAR_CANN_PATH")) + "/libacl_rt.so";
-  return reinterpret_cast<Signature*>(dlsym(dlopen(path.c_str(), RTLD_LAZY), name));
+  return reinterpret_cast<Signature*>(dlsym(dlopen(STANDIN_FOLDER "/libacl_rt.so", RTLD_LAZY), name));
 }
 
 }  // namespace
@@ -105,11 +107,10 @@ TEST_CASE("without CANN, or past the last card, the device says what is missing"
              ContainsSubstring("CANN sees 2 cards"));
   CHECK_THAT(error_of([&] { hal::open_device({.name = "ascend:x"}, *executor); }),
              ContainsSubstring("invalid_argument"));
-  const std::string path = std::getenv("JUMAR_CANN_PATH");
   setenv("JUMAR_CANN_PATH", "/no/such/folder", 1);
   const std::string error = error_of([&] { hal::open_device({.name = "ascend"}, *executor); });
   const hal::DeviceListing listed = hal::list_devices().back();
-  setenv("JUMAR_CANN_PATH", path.c_str(), 1);
+  setenv("JUMAR_CANN_PATH", STANDIN_FOLDER, 1);
   CHECK_THAT(error, ContainsSubstring("unavailable: CANN was not found"));
   CHECK_THAT(listed.unavailable, ContainsSubstring("/no/such/folder/libascendcl.so"));
 }

@@ -82,7 +82,10 @@ TEST_CASE("the device computes each primitive as the host does") {
   for (const Kernel& kernel : kernels_in(real)) {
     INFO(name_of(kernel.op) << " to " << kernel.outputs[0].describe());
     const hal::Profile& profile = back_end.device->profile();
-    CHECK(back_end.device->refusal(profile.is_host() ? "host" : hal::engine_for(profile, kernel), kernel) == "");
+    const std::string refusal =
+        back_end.device->refusal(profile.is_host() ? "host" : hal::engine_for(profile, kernel), kernel);
+    INFO(refusal);
+    CHECK(refusal.empty());
     HandPlan hand(back_end.side);
     std::vector<int> operands;
     for (const Type& type : kernel.inputs) operands.push_back(hand.input(type));
