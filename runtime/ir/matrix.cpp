@@ -102,6 +102,11 @@ Var conv(Var x, Var w, Conv conv, const Shape& pads_after, Var x_zero_point, Var
 }
 
 Var pool(Var x, Pool pool, bool ceil_mode) {
+  // Engines have fast kernels only for floats, which hold every byte exactly.
+  if (pool.kind == Pool::Kind::Max && (x.dtype() == DType::U8 || x.dtype() == DType::I8)) {
+    const Var largest = ops::pool(cast(x, DType::F32), std::move(pool), ceil_mode);
+    return cast(binary(BinaryOp::Max, largest, is_signed(x.dtype()) ? INT8_MIN : 0), x.dtype());
+  }
   product_type(x, x);
   const Window& window = pool.window;
   check_window(x, window, shape_of(pool.kernel), pool.pads_after);

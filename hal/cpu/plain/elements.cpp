@@ -1,16 +1,18 @@
 #include "hal/cpu/plain/elements.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
 
+#include "hal/cpu/kernel.hpp"
 #include "messages/fail.hpp"
 #include "messages/numeric.hpp"
 
 namespace jumar::hal::cpu {
 namespace {
 
+/// From this many elements on, a vectorised cast repays its preparation.
+constexpr int64_t kWorthAKernel = 1024;
 constexpr uint64_t kSignBit = uint64_t{1} << 63;
 
 uint64_t key_of(double value) {
@@ -34,10 +36,10 @@ void convert(const Tensor& from, const Tensor& to) {
   clear_last_byte(to);
   if (source == target) {
     copy_elements(from, 0, to, 0, size);
-  } else if (source == DType::F32 && target == DType::F64) {
-    std::copy_n(data_of<float>(from), size, data_of<double>(to));
-  } else if (source == DType::F64 && target == DType::F32) {
-    std::copy_n(data_of<double>(from), size, data_of<float>(to));
+  } else if (size >= kWorthAKernel) {
+    const Kernel cast{Cast{}, {{source, {size}}}, {{target, {size}}}};
+    const Value input = from.reshaped({size});
+    copy_elements(run_once(cast, {&input, 1})[0].tensor, 0, to, 0, size);
   } else if (is_float(source) || is_float(target)) {
     for (int64_t i = 0; i < size; ++i) store_number(target, to.data(), i, load_number(source, from.data(), i));
   } else {

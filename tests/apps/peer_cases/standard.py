@@ -58,6 +58,9 @@ inputs = [
     np.float32([0.3]),
 ]
 case("NonMaxSuppression_batches", "NonMaxSuppression", inputs)
+for dtype in [np.int8, np.uint8]:
+    inputs = [integers(0, 256, 1, 9, 5, 6, dtype=dtype)]
+    case(f"MaxPool_{dtype.__name__}", "MaxPool", inputs, 2, kernel_shape=[2, 3], pads=[1, 1, 0, 2], strides=[2, 1])
 case("NonZero_rank_3", "NonZero", [integers(0, 3, 3, 4, 5) // 2])
 case("NonZero_none", "NonZero", [np.zeros((2, 3), np.float32)])
 case("Unique_strings", "Unique", [np.array(["b", "é", "", "b", "a", ""], object)], 4, sorted=0)
