@@ -63,8 +63,10 @@ class DirectConv final : public CpuKernel {
       for (int64_t index = 0; index < blocks; ++index) {
         const Range part = share(rows.size(), blocks, index, kTileRows);
         const Range block{rows.begin + part.begin, rows.begin + part.end};
-        if (gathers_) gather_rows(x, scratch_.at<Word>(call, padding_), block, scratch_.at<const Word*>(call, table_, worker));
-        for (int64_t group = groups.begin; group < groups.end; ++group) run_block(call, worker, x, group, block, columns);
+        if (gathers_)
+          gather_rows(x, scratch_.at<Word>(call, padding_), block, scratch_.at<const Word*>(call, table_, worker));
+        for (int64_t group = groups.begin; group < groups.end; ++group)
+          run_block(call, worker, x, group, block, columns);
       }
     });
   }
@@ -203,6 +205,7 @@ class DirectConv final : public CpuKernel {
     if (gathers_) {
       product.gathered = scratch_.at<const Word*>(call, table_, worker);
       product.gathered_offset = first_word;
+      if (arithmetic_ != Arithmetic::Int8) product.zeros = scratch_.at<Word>(call, padding_);
     } else {
       product.a = x + rows.begin * pixel_stride_ + first_word;
       product.a_stride = pixel_stride_;

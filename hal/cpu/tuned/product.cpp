@@ -84,7 +84,14 @@ void multiply_tile(Pass& pass, int64_t first_row, float* out, int64_t out_stride
   for (int64_t tap = pass.taps.begin; tap < pass.taps.end; ++tap) {
     const Word* a[kRows];
     if (product.gathered) {
-      JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) a[r] = product.gathered[tap * product.rows + first_row + r] + product.gathered_offset;
+      const Word* const* rows = product.gathered + tap * product.rows + first_row;
+      int blank = 0;
+      while (blank < kRows && rows[blank] == product.zeros) ++blank;
+      if (blank == kRows) {
+        b += words.size() * row_stride;
+        continue;
+      }
+      JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) a[r] = rows[r] + product.gathered_offset;
     } else {
       JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) a[r] = product.a + (first_row + r) * product.a_stride;
     }

@@ -25,6 +25,7 @@ struct Product {
   /// In place of `a`, for a convolution: where each row's words are, as [taps, rows].
   const Word* const* gathered = nullptr;
   int64_t gathered_offset = 0;  // added to each of those, so that groups share one table
+  const Word* zeros = nullptr;  // a tile skips a tap whose rows are all here
   int64_t taps = 1;
   Panels b;
   float* out = nullptr;  // Int8 gives I32, and takes no tail

@@ -94,6 +94,15 @@ TEST_CASE("a convolution deeper than one pass adds its passes up") {
   CHECK(test.run({ops::unary(UnaryOp::Relu, y + test.weights({70, 1, 1}) + test.input(y.shape()))}).error < kRounding);
 }
 
+TEST_CASE("taps that lie wholly in the padding add nothing") {
+  for (const int64_t dilation : {5, 12}) {
+    Comparison test;
+    const auto result =
+        test.run({conv(test.input({1, 20, 7, 7}), test.weights({70, 20, 3, 3}), dilation, 1, 1, dilation)});
+    CHECK(result.error < kRounding);
+  }
+}
+
 TEST_CASE("depthwise convolutions agree with the plain kernel") {
   for (unsigned seed = 0; seed < 80; ++seed) {
     CAPTURE(seed);
