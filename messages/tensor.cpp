@@ -14,6 +14,7 @@ namespace jumar {
 namespace {
 
 constexpr size_t kAlignment = 64;
+constexpr size_t kOwnAllocationBytes = size_t{16} << 10;
 constexpr size_t kOwnMappingBytes = size_t{1} << 20;
 
 /// A large block gets a mapping of its own: it faults in by huge pages, and freeing it shrinks the process.
@@ -24,8 +25,10 @@ std::shared_ptr<void> allocate(size_t bytes) {
     madvise(block, bytes, MADV_HUGEPAGE);
     return {block, [bytes](void* mapping) { munmap(mapping, bytes); }};
   }
-  // One allocation holds the count and the bytes.
-  const auto block = std::make_shared_for_overwrite<std::byte[]>(bytes + kAlignment);
+  // A small block shares an allocation with its count. A larger one must not, or a Constant's weak pointer would keep
+  // it.
+  const auto block = bytes < kOwnAllocationBytes ? std::make_shared_for_overwrite<std::byte[]>(bytes + kAlignment)
+                                                 : std::shared_ptr<std::byte[]>(new std::byte[bytes + kAlignment]);
   const size_t skip = -reinterpret_cast<uintptr_t>(block.get()) % kAlignment;
   return {block, block.get() + skip};
 }

@@ -107,7 +107,7 @@ TensorLiteral read_fields_of_tensor(const YAML::Node& node) {
     if (fields.values.empty() && count > 0) fail(ErrorCode::InvalidArgument, "the tensor has no values");
     std::vector<double> numbers(count);
     for (int64_t i = 0; i < count; ++i) numbers[i] = fields.values[i % fields.values.size()];
-    const TensorLiteral plain{Tensor::of(fields.shape, numbers)};
+    TensorLiteral plain{Tensor::of(fields.shape, numbers)};
     if (fields.dtype.empty()) return plain;
     const std::optional<DType> dtype = dtype_named(fields.dtype);
     if (!dtype) fail(ErrorCode::InvalidArgument, "unknown dtype '{}'", fields.dtype);
