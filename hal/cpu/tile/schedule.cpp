@@ -111,9 +111,10 @@ Schedule::Schedule(const LoopNest& nest, const Tiling& tiling)
     (nest.axes[axis].reduced ? reduced_ : kept_).push_back(loop);
     (nest.axes[axis].reduced ? reduced_tiles_ : tiles_) *= loop.count;
   }
-  // Two cache lines, so that neither a neighbour's frame nor its prefetches touch this one.
+  // The CPU prefetches past the end of a register. Without a gap, it would keep taking lines from the next thread.
+  const size_t gap = code_.frame_bytes > 0 ? 8192 : 0;
   const size_t words = code_.cursors.size() + code_.registers.size() + nest.axes.size();
-  frame_bytes_ = (code_.frame_bytes + words * sizeof(Slot) + 127) / 128 * 128;
+  frame_bytes_ = (code_.frame_bytes + words * sizeof(Slot) + gap + 255) / 128 * 128;
 }
 
 std::string Schedule::describe() const {
