@@ -131,8 +131,8 @@ StreamPolicy StreamPolicy::parse(std::string_view text) {
     return {static_cast<Kind>(named - kPolicyNames.begin())};
   }
   int count = 0;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, count).ptr != end || count < 1 || count > kMaxPolicyStreams) {
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), count).ptr;
+  if (end != text.data() + text.size() || count < 1 || count > kMaxPolicyStreams) {
     fail(ErrorCode::InvalidArgument,
          "streams is '{}'; give auto, per-engine, path-cover, cube-vector, dynamic or a count from 1 to {}", text,
          kMaxPolicyStreams);
