@@ -157,6 +157,7 @@ Simulation::~Simulation() {
   try {
     state_->session.finalize();
     state_->settle();
+    state_->switchboard->forget_ended();
     if (state_->session.port()->stage().has_stopped()) return;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): finish() is the call that reports
   }

@@ -72,8 +72,12 @@ void Switchboard::clear_faults() {
   }
 }
 
-std::vector<std::string> Switchboard::violations() {
+void Switchboard::forget_ended() {
   std::erase_if(requests_, [](const RequestPtr& request) { return request->done(); });
+}
+
+std::vector<std::string> Switchboard::violations() {
+  forget_ended();
   std::vector<std::string> violations = violations_;
   for (const RequestPtr& request : requests_) {
     violations.push_back(fmt::format("request {} of graph '{}' never ended", request->id, request->port->id));

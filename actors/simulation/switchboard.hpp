@@ -29,6 +29,8 @@ class Switchboard final : public Tap {
   int struck() const { return struck_; }
 
   const std::vector<std::string>& log() const { return log_; }
+  /// A request holds its session, which holds this, so call it before letting go of the session.
+  void forget_ended();
   /// What went wrong so far, and then each request that has not ended.
   std::vector<std::string> violations();
 
