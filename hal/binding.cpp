@@ -27,7 +27,7 @@ std::vector<Value> load_constants(Device& device, const Plan& plan) {
   }
   const DeviceMemory::Upload upload = [&](void* to, const void* from, size_t bytes) { device.upload(to, from, bytes); };
   std::vector<Value> constants(buffers.size());
-  // The largest go first, so that the copies made while packing them do not come on top of all the others.
+  // The largest go first, so that the threads finish together.
   std::vector<size_t> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(),

@@ -68,6 +68,7 @@ SimulatedCluster::SimulatedCluster(hal::SeededExecutor& executor, const SessionO
 SimulatedCluster::~SimulatedCluster() {
   for (const auto& [name, node] : nodes_) end(name);
   executor_.settle();
+  for (const auto& node : ended_) node->switchboard->forget_ended();
 }
 
 std::shared_ptr<Link> SimulatedCluster::client_link() { return nodes_.empty() ? nullptr : network_.link_at("client"); }
