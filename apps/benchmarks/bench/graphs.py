@@ -22,7 +22,8 @@ def graph(body: str, inputs: dict[str, Any], **constants: Any) -> Recipe:
 
     def save(path: Path) -> None:
         feeds.update({name: array(spec) for name, spec in inputs.items()})
-        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 21]> g () => () {{ {body} }}')
+        opsets = '["" : 21, "ai.onnx.ml" : 3]'
+        model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: {opsets}> g () => () {{ {body} }}")
         for name, value in feeds.items():
             dtype = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
             model.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, value.shape))

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.graphs import PATTERNS, SWEEP
+from bench.irregular import IRREGULAR
 from bench.memory_bound import HELD_OUT, MEMORY_BOUND
 from case_files import data_set
 from locations import GRAPHS, MODELS, ROOT
 from zoo.recipe import record
 
-RECIPES = PATTERNS | SWEEP | MEMORY_BOUND | HELD_OUT
+RECIPES = PATTERNS | SWEEP | IRREGULAR | MEMORY_BOUND | HELD_OUT
 
 
 @dataclass(frozen=True)
@@ -56,5 +57,6 @@ GROUPS = {
     "held-out": {name: Workload(GRAPHS / name) for name in HELD_OUT},
     "sweep-small": {name: Workload(GRAPHS / name) for name in SWEEP if name.endswith("-small")},
     "sweep-large": {name: Workload(GRAPHS / name) for name in SWEEP if name.endswith("-large")},
+    "sweep-irregular": {name: Workload(GRAPHS / name) for name in IRREGULAR},
 }
 WORKLOADS = {name: workload for group in GROUPS.values() for name, workload in group.items()}
