@@ -8,6 +8,7 @@
 #include "hal/memory.hpp"
 #include "messages/archive.hpp"
 #include "messages/fail.hpp"
+#include "messages/pages.hpp"
 
 namespace jumar::hal {
 namespace {
@@ -33,7 +34,9 @@ std::vector<Value> load_constants(Device& device, const Plan& plan) {
   std::ranges::stable_sort(order, std::greater(),
                            [&](size_t i) { return element_count(plan.constants[buffers[i]->index]->shape()); });
   std::atomic<size_t> taken = 0;
+  PagePool pages;
   device.executor().workers().parallel_for(std::ssize(buffers), [&](int64_t, int) {
+    const PagePool::Use use(pages);
     const size_t i = order[taken++];
     const Constant& constant = *plan.constants[buffers[i]->index];
     const Side side = buffers[i]->side;

@@ -9,11 +9,11 @@
 
 #include "hal/layout.hpp"
 #include "messages/fail.hpp"
+#include "messages/pages.hpp"
 
 namespace jumar::hal {
 namespace {
 
-constexpr size_t kHugePage = size_t{2} << 20;
 /// From here on a block is mapped, so that freeing it returns it to the system.
 constexpr size_t kMapFrom = size_t{128} << 10;
 constexpr size_t kMaxIdleBufferBytes = size_t{256} << 20;
@@ -22,30 +22,15 @@ constexpr size_t kMaxIdleBuffers = 256;
 class HostAllocator final : public Allocator {
  public:
   void* allocate(size_t bytes) override {
-    void* data = bytes < kMapFrom ? std::aligned_alloc(kAlignment, footprint(bytes, Side::Host)) : map(bytes);
+    if (bytes >= kMapFrom) return map_huge_pages(bytes);
+    void* data = std::aligned_alloc(kAlignment, footprint(bytes, Side::Host));
     if (data == nullptr) fail(ErrorCode::ResourceExhausted, "the host has no {} bytes of memory left", bytes);
     return data;
   }
 
   void free(void* data, size_t bytes) override {
     if (bytes < kMapFrom) return std::free(data);
-    munmap(data, mapped_bytes(bytes));
-  }
-
- private:
-  static size_t mapped_bytes(size_t bytes) { return (bytes + kHugePage - 1) / kHugePage * kHugePage; }
-
-  static void* map(size_t bytes) {
-    const size_t length = mapped_bytes(bytes);
-    void* mapping = mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED) return nullptr;
-    const size_t lead = -reinterpret_cast<uintptr_t>(mapping) % kHugePage;
-    std::byte* data = static_cast<std::byte*>(mapping) + lead;
-    if (lead > 0) munmap(mapping, lead);
-    munmap(data + length, kHugePage - lead);
-    // The last huge page is worth its waste if half of it is used.
-    madvise(data, (bytes + kHugePage / 2) / kHugePage * kHugePage, MADV_HUGEPAGE);
-    return data;
+    munmap(data, whole_huge_pages(bytes));
   }
 };
 
@@ -255,8 +240,7 @@ Buffer DeviceMemory::weight(const Constant& constant, Side side, const Upload& u
     const std::lock_guard lock(weights_mutex_);
     if (Buffer buffer = pools.weights[constant.key()].lock()) return buffer;
   }
-  const auto weight = std::make_shared<Weight>(pools.budget, constant.tensor(), upload);
-  if (upload) constant.release();
+  const auto weight = std::make_shared<Weight>(pools.budget, upload ? constant.take() : constant.tensor(), upload);
   const std::lock_guard lock(weights_mutex_);
   std::weak_ptr<void>& known = pools.weights[constant.key()];
   Buffer buffer = known.lock();

@@ -9,15 +9,16 @@ ConstantPtr Constant::of(Tensor tensor, Recipe reload) {
   return std::make_shared<Constant>(key, tensor.dtype(), tensor.shape(), std::move(reload), tensor);
 }
 
-ConstantPtr Constant::derived(Digest key, DType dtype, Dims shape, Recipe recipe) {
-  return std::make_shared<Constant>(key, dtype, std::move(shape), std::move(recipe), Tensor());
+ConstantPtr Constant::derived(Digest key, DType dtype, Dims shape, Recipe recipe, ConstantPtr transpose) {
+  return std::make_shared<Constant>(key, dtype, std::move(shape), std::move(recipe), Tensor(), std::move(transpose));
 }
 
-Constant::Constant(Digest key, DType dtype, Dims shape, Recipe recipe, Tensor held)
+Constant::Constant(Digest key, DType dtype, Dims shape, Recipe recipe, const Tensor& held, ConstantPtr transpose)
     : key_(key),
       dtype_(dtype),
       shape_(std::move(shape)),
       recipe_(std::move(recipe)),
+      transpose_(std::move(transpose)),
       held_(held.storage()),
       shared_(held_) {}
 
@@ -35,6 +36,12 @@ Tensor Constant::tensor() const {
 void Constant::release() const {
   const std::lock_guard lock(mutex_);
   if (recipe_) held_.reset();
+}
+
+Tensor Constant::take() const {
+  Tensor taken = tensor();
+  release();
+  return taken;
 }
 
 ConstantPtr ConstantStore::intern(ConstantPtr constant) {

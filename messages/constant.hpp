@@ -23,24 +23,29 @@ class Constant {
 
   /// Keyed by content. With `reload`, release() may drop the bytes; `reload` must give the same ones again or throw.
   static ConstantPtr of(Tensor tensor, Recipe reload = {});
-  static ConstantPtr derived(Digest key, DType dtype, Dims shape, Recipe recipe);
+  static ConstantPtr derived(Digest key, DType dtype, Dims shape, Recipe recipe, ConstantPtr transpose = {});
 
-  Constant(Digest key, DType dtype, Dims shape, Recipe recipe, Tensor held);
+  Constant(Digest key, DType dtype, Dims shape, Recipe recipe, const Tensor& held, ConstantPtr transpose = {});
 
   Digest key() const { return key_; }
   DType dtype() const { return dtype_; }
   const Dims& shape() const { return shape_; }
+  /// If this matrix is made by transposing another, that one: a reader that takes either layout can spare the copy.
+  const ConstantPtr& transpose() const { return transpose_; }
 
   /// The bytes, computed if nobody holds them. They stay until release(), and as long as the result lives.
   Tensor tensor() const;
-  /// Lets go of bytes that can be had again. A recipe that makes a large tensor calls it on its sources.
+  /// Lets go of bytes that can be had again.
   void release() const;
+  /// Both. A recipe that makes a large tensor reads its sources so, and the weight then exists once.
+  Tensor take() const;
 
  private:
   Digest key_;
   DType dtype_;
   Dims shape_;
   Recipe recipe_;
+  ConstantPtr transpose_;
   mutable std::mutex mutex_;
   mutable std::shared_ptr<void> held_;
   mutable std::weak_ptr<void> shared_;

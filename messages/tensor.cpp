@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -8,6 +7,7 @@
 
 #include "messages/fail.hpp"
 #include "messages/numeric.hpp"
+#include "messages/pages.hpp"
 #include "messages/polynomial.hpp"
 
 namespace jumar {
@@ -15,16 +15,9 @@ namespace {
 
 constexpr size_t kAlignment = 64;
 constexpr size_t kOwnAllocationBytes = size_t{16} << 10;
-constexpr size_t kOwnMappingBytes = size_t{1} << 20;
 
-/// A large block gets a mapping of its own: it faults in by huge pages, and freeing it shrinks the process.
 std::shared_ptr<void> allocate(size_t bytes) {
-  if (bytes >= kOwnMappingBytes) {
-    void* block = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (block == MAP_FAILED) fail(ErrorCode::ResourceExhausted, "cannot allocate {} bytes of host memory", bytes);
-    madvise(block, bytes, MADV_HUGEPAGE);
-    return {block, [bytes](void* mapping) { munmap(mapping, bytes); }};
-  }
+  if (std::shared_ptr<void> pages = allocate_pages(bytes)) return pages;
   // A small block shares an allocation with its count. A larger one must not, or a Constant's weak pointer would keep
   // it.
   const auto block = bytes < kOwnAllocationBytes ? std::make_shared_for_overwrite<std::byte[]>(bytes + kAlignment)

@@ -2,6 +2,7 @@
 
 #include "actors/compile/job.hpp"
 #include "actors/core/stage.hpp"
+#include "messages/pages.hpp"
 #include "runtime/batch/rows.hpp"
 
 namespace jumar::actors {
@@ -19,6 +20,8 @@ struct Compilation {
   void run(void (Compilation::*half)() const) const {
     try {
       if (draft->job->abandoned) fail(ErrorCode::Cancelled, "the graph was removed");
+      PagePool pages;
+      const PagePool::Use use(pages);
       (this->*half)();
     } catch (...) {
       answer(Message::of<fb::SliceCompiled>(draft->job->id, false, current_error()));

@@ -38,6 +38,13 @@ double products_of(const Kernel& kernel) {
   return std::pow(std::max<double>(outputs, kernel.inputs[0].elements().value()), 2);
 }
 
+bool transposes_matrix(const Kernel& kernel) {
+  const auto* view = std::get_if<View>(&kernel.op);
+  if (!view || view->source != std::vector{1, 0} || view->step != Dims{1, 1}) return false;
+  const Shape& shape = kernel.outputs[0].shape;
+  return kernel.inputs[0].shape == Shape{shape[1], shape[0]};
+}
+
 }  // namespace
 
 std::vector<ConstantPtr> Folder::fold(const Kernel& kernel, const std::vector<ConstantPtr>& inputs) {
@@ -75,10 +82,9 @@ std::vector<ConstantPtr> Folder::fold(const Kernel& kernel, const std::vector<Co
     const Constant::Recipe recipe = [kernel, inputs, index, run = context_.evaluate] {
       std::vector<Value> values;
       for (size_t i = 0; i < inputs.size(); ++i) {
-        values.emplace_back(inputs[i]->tensor().reshaped(evaluate(kernel.inputs[i].shape)));
-      }
-      for (const ConstantPtr& input : inputs) {
-        if (element_count(input->shape()) > kSmallElements) input->release();
+        const bool large = element_count(inputs[i]->shape()) > kSmallElements;
+        values.emplace_back(
+            (large ? inputs[i]->take() : inputs[i]->tensor()).reshaped(evaluate(kernel.inputs[i].shape)));
       }
       return run(kernel, values)[index].tensor;
     };
@@ -87,7 +93,8 @@ std::vector<ConstantPtr> Folder::fold(const Kernel& kernel, const std::vector<Co
     // A long chain of recipes would recurse deeply, and redo the work that its branches share.
     outputs.push_back(compute_now
                           ? std::make_shared<Constant>(output_key, type.dtype, evaluate(type.shape), nullptr, recipe())
-                          : Constant::derived(output_key, type.dtype, evaluate(type.shape), recipe));
+                          : Constant::derived(output_key, type.dtype, evaluate(type.shape), recipe,
+                                              transposes_matrix(kernel) ? inputs[0] : nullptr));
     depths_[output_key] = compute_now ? 0 : depth;
   }
   return outputs;

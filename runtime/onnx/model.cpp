@@ -1,5 +1,6 @@
 #include <set>
 
+#include "messages/pages.hpp"
 #include "runtime/onnx/custom.hpp"
 #include "runtime/onnx/export.hpp"
 #include "runtime/onnx/import.hpp"
@@ -73,6 +74,8 @@ ValueInfo info_of(const SourceValue& value) {
 }
 
 Model load_model(const onnx::ModelProto& proto, DataSources sources, const LoadOptions& options) {
+  PagePool pages;
+  const PagePool::Use use(pages);
   sources.memory.insert(options.external_data.begin(), options.external_data.end());
   if (!options.external_data_folder.empty()) sources.folder = options.external_data_folder;
   const auto environment = std::make_shared<Environment>(std::move(sources));

@@ -232,7 +232,7 @@ ConstantPtr TensorReader::read_external(const Range& range, DType dtype, const D
     }
     return again;
   };
-  return std::make_shared<Constant>(held->key(), dtype, shape, std::move(reload), std::move(tensor));
+  return std::make_shared<Constant>(held->key(), dtype, shape, std::move(reload), tensor);
 }
 
 std::shared_ptr<const DataFile> TensorReader::open(const std::string& location) {

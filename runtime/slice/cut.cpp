@@ -18,11 +18,7 @@ ConstantPtr constant_of(Var x) {
   const Dims shape = evaluate(x.shape());
   if (source->shape() == shape) return source;
   return Constant::derived(combine(source->key(), digest_bytes(std::as_bytes(std::span(shape)))), x.dtype(), shape,
-                           [source] {
-                             Tensor tensor = source->tensor();
-                             source->release();
-                             return tensor;
-                           });
+                           [source] { return source->take(); });
 }
 
 /// What the next region may assume: fixed sizes stay fixed, and equal sizes share a name.

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "messages/archive.hpp"
 #include "runtime/tune/passes.hpp"
 
 // Convolutions and matmuls whose weights are packed.
@@ -134,30 +133,6 @@ Var lower_matmul_by_constant(std::span<const Var> inputs, const Type& result, co
   }
   return packed_product({*arithmetic}, inputs[0], ops::reshape(b, {b.dim(-2), b.dim(-1)}), inputs.subspan(2),
                         result.shape);
-}
-
-Graph fold_packing(const Graph& graph, const PassContext& context) {
-  return rewrite(graph, context, [&](Builder& builder, const Node& node, std::span<const Var> inputs) -> Replacement {
-    if (!work_of<PackWeights>(&node) || !std::ranges::all_of(inputs, [](Var w) { return w.constant() != nullptr; }))
-      return {};
-    const Kernel kernel = kernel_of(graph, node);
-    Digest key = digest_of(kernel);
-    std::vector<ConstantPtr> sources;
-    for (const Var w : inputs) {
-      sources.push_back(w.constant());
-      key = combine(key, w.constant()->key());
-    }
-    auto recipe = [kernel, sources, run = context.evaluate] {
-      std::vector<Value> values;
-      for (const ConstantPtr& source : sources) {
-        values.emplace_back(source->tensor());
-        source->release();
-      }
-      return run(kernel, values)[0].tensor;
-    };
-    return replace_with(
-        builder.constant(Constant::derived(key, DType::U32, evaluate(kernel.outputs[0].shape), recipe)));
-  });
 }
 
 }  // namespace jumar::tuning

@@ -30,6 +30,26 @@ TEST_CASE("a convolution chain changes layout only at its ends, and adds no guar
                               "channels-last pool", "View"});
 }
 
+TEST_CASE("a transposed weight is packed without a transposed copy") {
+  Comparison test;
+  const Var stored = test.weights({21, 30});
+  int copies = 0;
+  const Var copy = ops::swap_axes(stored, 0, 1);
+  REQUIRE(copy.constant()->transpose() == stored.constant());
+  const auto make_copy = [&copies, copy = copy.constant()] { return ++copies, copy->tensor(); };
+  const Var w = copy.builder->constant(Constant::derived({1}, DType::F32, {30, 21}, make_copy, stored.constant()));
+  const ConstantPtr transposed = w.constant();
+  const auto result = test.run({ops::matmul(test.input({9, 30}), w)});
+  CHECK(result.error < kRounding);
+
+  copies = 0;
+  transposed->release();
+  const ConstantPtr& packed = result.tuned.values[result.tuned.nodes.back().inputs[1]].constant;
+  packed->release();
+  CHECK(packed->tensor().dtype() == DType::U32);
+  CHECK(copies == 0);
+}
+
 TEST_CASE("pads, gathers, softmax and reshapes follow a convolution into its layout") {
   Comparison test;
   Var y = conv(test.input({2, 20, 6, 5}), test.weights({7, 20, 1, 1}));

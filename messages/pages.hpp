@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <mutex>
+
+namespace jumar {
+
+constexpr size_t kHugePage = size_t{2} << 20;
+
+/// A mapping of at least `bytes` that starts on a huge page and is `whole_huge_pages(bytes)` long. Only what is touched
+/// takes memory. Throws ResourceExhausted.
+std::byte* map_huge_pages(size_t bytes);
+constexpr size_t whole_huge_pages(size_t bytes) { return (bytes + kHugePage - 1) / kHugePage * kHugePage; }
+
+/// Storage for a tensor, which goes back to the system when it is freed. Null if the tensor is too small for that.
+std::shared_ptr<void> allocate_pages(size_t bytes);
+
+/// For loading and packing weights, where page faults would take half of the time. While a thread uses the pool, its
+/// tensors lie side by side on huge pages, and take the place of those that it has freed. They may outlive the pool,
+/// whose end returns what is free. Thread-safe.
+class PagePool {
+ public:
+  /// Makes the calling thread use a pool.
+  class Use {
+   public:
+    explicit Use(PagePool& pool);
+    Use(const Use&) = delete;
+    ~Use();
+
+   private:
+    PagePool* outer_;
+  };
+
+  PagePool() = default;
+  PagePool(const PagePool&) = delete;
+  ~PagePool();
+
+  std::byte* take(size_t bytes);
+  void give(std::byte* data, size_t bytes);
+
+ private:
+  std::byte* take_untouched(size_t bytes);
+  void return_to_system(size_t bytes);
+
+  std::mutex mutex_;
+  std::map<std::byte*, size_t> free_;
+  std::byte* untouched_ = nullptr;
+  size_t untouched_bytes_ = 0;
+};
+
+}  // namespace jumar
