@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <utility>
 
@@ -16,6 +17,8 @@ namespace {
 constexpr size_t kPooledFrom = size_t{64} << 10;
 constexpr size_t kMappedFrom = size_t{1} << 20;
 constexpr size_t kSlabBytes = size_t{128} << 20;
+constexpr std::chrono::milliseconds kSlowFault{1};
+constexpr int kMaxSlowFaults = 2;
 
 thread_local PagePool* pool_in_use = nullptr;
 
@@ -23,6 +26,8 @@ size_t whole_pages(size_t bytes) {
   const auto page = static_cast<size_t>(getpagesize());
   return (bytes + page - 1) / page * page;
 }
+
+size_t to_next_huge_page(const void* data) { return -reinterpret_cast<uintptr_t>(data) % kHugePage; }
 
 void unmap(std::byte* data, size_t bytes) {
   if (bytes > 0) munmap(data, bytes);
@@ -40,7 +45,7 @@ std::byte* map_huge_pages(size_t bytes) {
   const size_t length = whole_huge_pages(bytes);
   void* mapping = mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) fail(ErrorCode::ResourceExhausted, "the host has no {} bytes of memory left", bytes);
-  const size_t lead = -reinterpret_cast<uintptr_t>(mapping) % kHugePage;
+  const size_t lead = to_next_huge_page(mapping);
   std::byte* data = static_cast<std::byte*>(mapping) + lead;
   unmap(data - lead, lead);
   unmap(data + length, kHugePage - lead);
@@ -65,12 +70,15 @@ PagePool::~PagePool() {
 }
 
 std::byte* PagePool::take(size_t bytes) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   // A range that is too short wraps around to a huge excess.
   const auto best = std::ranges::min_element(free_, {}, [&](const auto& range) { return range.second - bytes; });
   if (best == free_.end() || best->second < bytes) {
     return_to_system(bytes);  // so that the pool never raises the peak
-    return take_untouched(bytes);
+    std::byte* data = take_untouched(bytes);
+    lock.unlock();
+    fault_in(data, bytes);
+    return data;
   }
   const auto [data, length] = *best;
   free_.erase(best);
@@ -99,6 +107,21 @@ std::byte* PagePool::take_untouched(size_t bytes) {
   }
   untouched_bytes_ -= bytes;
   return std::exchange(untouched_, untouched_ + bytes);
+}
+
+/// A huge page is usually ten times as fast to get as its small pages. It is slower where the kernel must first compact
+/// memory, or a hypervisor has taken back the free ones. The pool then takes small pages, which the kernel may merge
+/// later.
+void PagePool::fault_in(std::byte* data, size_t bytes) {
+  size_t offset = to_next_huge_page(data);
+  for (; offset < bytes && slow_faults_ < kMaxSlowFaults; offset += kHugePage) {
+    const auto start = std::chrono::steady_clock::now();
+    *static_cast<volatile std::byte*>(data + offset) = {};
+    slow_faults_ = std::chrono::steady_clock::now() - start > kSlowFault ? slow_faults_ + 1 : 0;
+  }
+  if (offset >= bytes) return;
+  for (const int advice : {MADV_NOHUGEPAGE, MADV_POPULATE_WRITE, MADV_HUGEPAGE})
+    madvise(data + offset, bytes - offset, advice);
 }
 
 void PagePool::return_to_system(size_t bytes) {

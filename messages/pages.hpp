@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <map>
 #include <memory>
@@ -42,12 +43,14 @@ class PagePool {
 
  private:
   std::byte* take_untouched(size_t bytes);
+  void fault_in(std::byte* data, size_t bytes);
   void return_to_system(size_t bytes);
 
   std::mutex mutex_;
   std::map<std::byte*, size_t> free_;
   std::byte* untouched_ = nullptr;
   size_t untouched_bytes_ = 0;
+  std::atomic<int> slow_faults_ = 0;  // in a row
 };
 
 }  // namespace jumar

@@ -62,7 +62,9 @@ LoadOptions load_options(const SessionFlags& flags) {
 
 Model load_model(const Arguments& arguments) {
   const Progress progress("loading " + arguments.model);
-  return Model::from_file(arguments.model, load_options(arguments.session));
+  LoadOptions options = load_options(arguments.session);
+  options.defer_weights = !session_options(arguments.session).cache_dir.empty();
+  return Model::from_file(arguments.model, options);
 }
 
 OpenModel::OpenModel(const std::string& id, const Model& model, SessionOptions options)

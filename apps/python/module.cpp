@@ -185,10 +185,12 @@ void define_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_static(
           "from_file",
-          [](const std::string& path, const std::vector<std::string>& plugins) {
-            return Model::from_file(path, with_plugins(plugins));
+          [](const std::string& path, const std::vector<std::string>& plugins, bool defer_weights) {
+            LoadOptions options = with_plugins(plugins);
+            options.defer_weights = defer_weights;
+            return Model::from_file(path, options);
           },
-          "path"_a, "plugins"_a, WithoutGil())
+          "path"_a, "plugins"_a, "defer_weights"_a, WithoutGil())
       .def_static(
           "from_bytes",
           [](const nb::bytes& bytes, const std::vector<std::string>& plugins) {

@@ -1,5 +1,7 @@
 #include "runtime/onnx/import.hpp"
 
+#include <unordered_set>
+
 #include "runtime/onnx/dtype_code.hpp"
 #include "runtime/onnx/limits.hpp"
 #include "runtime/onnx/order.hpp"
@@ -50,6 +52,14 @@ void declare(SourceValue& value, const onnx::ValueInfoProto& info) try {
 
 bool is_standard(const onnx::NodeProto& node, std::string_view op_type) {
   return node.op_type() == op_type && canonical_domain(node.domain()).empty();
+}
+
+std::unordered_set<std::string_view> gathered_names(const onnx::GraphProto& graph) {
+  std::unordered_set<std::string_view> names;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (is_standard(node, "Gather") && node.input_size() > 0) names.insert(node.input(0));
+  }
+  return names;
 }
 
 template <class T, class Field>
@@ -133,7 +143,10 @@ void Importer::import_graph(const onnx::GraphProto& proto, Scope& scope) {
     declare(graph.values.back(), input);
   }
 
+  const auto tables = gathered_names(proto);
   const auto initialize = [&](const std::string& name, ConstantPtr constant) {
+    // A plan reads a table as it is, so no cache holds it.
+    if (environment_->defer_weights && !tables.contains(name)) constant->release();
     const std::optional<int> input = scope.find_own(name);
     SourceValue& value = graph.values[input ? *input : define(name)];
     // Some exporters write a shared weight once for each use.

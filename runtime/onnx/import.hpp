@@ -17,6 +17,7 @@ struct Environment {
 
   TensorReader tensors;
   int64_t ir_version = 0;
+  bool defer_weights = false;
   std::map<std::string, std::shared_ptr<const OperatorDefinition>> custom;       // by qualified name
   std::map<std::pair<std::string, std::string>, onnx::FunctionProto> functions;  // by qualified name and overload
 };

@@ -80,6 +80,7 @@ Model load_model(const onnx::ModelProto& proto, DataSources sources, const LoadO
   if (!options.external_data_folder.empty()) sources.folder = options.external_data_folder;
   const auto environment = std::make_shared<Environment>(std::move(sources));
   environment->ir_version = proto.ir_version();
+  environment->defer_weights = options.defer_weights;
   for (const onnx::FunctionProto& function : proto.functions()) {
     const std::string name = qualified_name(function.domain(), function.name());
     const bool is_new = environment->functions.try_emplace({name, function.overload()}, function).second;

@@ -63,7 +63,7 @@ class InferenceSession:
         if isinstance(path_or_bytes, bytes):
             self._model = _core.Model.from_bytes(path_or_bytes, libraries)
         else:
-            self._model = _core.Model.from_file(os.fspath(path_or_bytes), libraries)
+            self._model = _core.Model.from_file(os.fspath(path_or_bytes), libraries, bool(options.get("cache_dir")))
         if device is not None:
             options["devices"] = [device]
         self._runner = _core.Runner(self._model, json.dumps(options, default=os.fspath, ensure_ascii=False))

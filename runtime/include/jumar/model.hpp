@@ -55,6 +55,8 @@ struct LoadOptions {
   std::map<std::string, std::span<const std::byte>> external_data;
   /// Where files of external data lie. It defaults to a model file's own folder; other models read no file without it.
   std::string external_data_folder;
+  /// Leaves weights in their files until a compilation needs them. Set it where a cache will supply the plans.
+  bool defer_weights = false;
 };
 
 /// A checked ONNX model. It never changes, and copies share it. Loading throws an Error for a model that is damaged or

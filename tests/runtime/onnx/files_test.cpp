@@ -93,6 +93,17 @@ TEST_CASE("a file that is overwritten in place never changes the weights") {
   expect_error([&] { weights->tensor(); }, ErrorCode::InvalidModel, {"m.onnx", "shorter"});
 }
 
+TEST_CASE("deferred weights keep their key, and are read when they are needed") {
+  const Folder folder;
+  const std::string path = folder.write("m.onnx", with_inline(ramp()));
+  const auto load = [&](bool defer) { return constant_named(Model::from_file(path, {.defer_weights = defer}), "w"); };
+  CHECK(load(true)->key() == load(false)->key());
+  CHECK(load(true)->tensor() == ramp());
+  const ConstantPtr unread = load(true);
+  folder.write("m.onnx", with_inline(ramp(5)));
+  expect_error([&] { unread->tensor(); }, ErrorCode::InvalidModel, {"overwritten"});
+}
+
 TEST_CASE("what is not a model is named as what it is") {
   const Folder folder;
   using enum ErrorCode;
