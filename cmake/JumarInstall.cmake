@@ -10,9 +10,10 @@ target_link_options(jumar PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_D
 # A linker with a sysroot looks for the library's own dependencies only inside it.
 target_link_options(jumar INTERFACE $<BUILD_INTERFACE:LINKER:--allow-shlib-undefined>)
 set_target_properties(jumar_cli PROPERTIES INSTALL_RPATH $ORIGIN/../lib INSTALL_RPATH_USE_LINK_PATH ON)
-set_target_properties(jumar PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(jumar jumar_onednn PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 
 install(TARGETS jumar EXPORT Jumar LIBRARY DESTINATION lib INCLUDES DESTINATION include)
+install(TARGETS jumar_onednn LIBRARY DESTINATION lib/jumar)
 install(TARGETS jumar_cli RUNTIME DESTINATION bin)
 file(GLOB public_folders ${PROJECT_SOURCE_DIR}/*/include/jumar)
 install(DIRECTORY ${public_folders} DESTINATION include)
@@ -40,6 +41,7 @@ if(JUMAR_BUNDLE)
   install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND
     \"${Python_EXECUTABLE}\" \"${CMAKE_CURRENT_LIST_DIR}/bundle/bundle.py\"
     --prefix \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\" --program \"$<TARGET_FILE:jumar_cli>\"
+    --module \"$<TARGET_FILE:jumar_onednn>\"
     --bridge \"$<TARGET_OBJECTS:jumar_cxx_bridge>\" --compiler \"${CMAKE_CXX_COMPILER}\"
     --patchelf \"${PATCHELF}\" --nm \"${CMAKE_NM}\")")
 endif()

@@ -21,6 +21,7 @@ endif()
 # Defines jumar_<name> from every source below the current folder. Its public headers are in include/.
 function(jumar_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  list(FILTER sources EXCLUDE REGEX "_module\\.cpp$") # loaded at run time
   add_library(jumar_${name} STATIC ${sources})
   target_include_directories(jumar_${name} PUBLIC ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/include)
 endfunction()

@@ -1,7 +1,12 @@
 jumar_layer(hal)
 target_link_libraries(jumar_hal PRIVATE re2::re2 ${UTF8PROC_LIBRARY} ${LEPTONICA_LIBRARY})
 target_link_libraries(jumar_hal PUBLIC jumar_messages Threads::Threads
-  PRIVATE DNNL::dnnl hwy::hwy nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  PRIVATE hwy::hwy nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+
+add_library(jumar_onednn MODULE cpu/tuned/onednn_module.cpp)
+target_link_libraries(jumar_onednn PRIVATE jumar_messages DNNL::dnnl)
+set_target_properties(jumar_onednn PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/jumar)
+add_dependencies(jumar_hal jumar_onednn)
 
 # The device profiles are built in, as {name, text} pairs.
 file(GLOB profiles CONFIGURE_DEPENDS profiles/*.json)

@@ -64,14 +64,15 @@ def link_bridge(options: argparse.Namespace, needed: set[Symbol], work: Path, br
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ["prefix", "program", "bridge", "compiler", "patchelf", "nm"]:
+    for name in ["prefix", "program", "module", "bridge", "compiler", "patchelf", "nm"]:
         parser.add_argument(f"--{name}", required=True)
     options = parser.parse_args()
     prefix = Path(options.prefix)
     folder = prefix / "lib/jumar"
     print(f"-- Bundling the dependencies into {folder}")
 
-    found = dependencies(options.program)
+    module = Path(options.module)
+    found = dependencies(module) | dependencies(options.program)
     own = next(name for name in found if name.startswith("libjumar."))
     bundled = {name: path for name, path in found.items() if name != own and not SYSTEM.match(name)}
     private = {name: name.replace(".so", "-jumar.so", 1) for name in bundled if not name.startswith("libcaf_")}
@@ -80,13 +81,14 @@ def main() -> None:
         return {symbol.name for symbol in symbols(options.nm, [found[name] for name in names], "--defined-only")}
 
     hidden = defined_in(set(private)) - defined_in(set(found) - set(private))
-    needed = symbols(options.nm, [options.program, found[own], *bundled.values()], "--undefined-only")
+    needed = symbols(options.nm, [options.program, module, found[own], *bundled.values()], "--undefined-only")
 
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     search_paths = {
         prefix / "bin/jumar": "$ORIGIN/../lib:$ORIGIN/../lib/jumar",
         (prefix / "lib" / own).resolve(): "$ORIGIN/jumar",
+        Path(shutil.copy(module, folder)): "$ORIGIN",
     }
     for name, path in bundled.items():
         search_paths[Path(shutil.copy(path, folder / private.get(name, name)))] = "$ORIGIN"

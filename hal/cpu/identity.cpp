@@ -1,12 +1,9 @@
 #include "hal/cpu/identity.hpp"
 
-#include <dnnl.h>
 #include <hwy/targets.h>
 #include <link.h>
 
 #include <algorithm>
-
-#include <fmt/format.h>
 
 namespace jumar::hal::cpu {
 namespace {
@@ -29,9 +26,7 @@ int hash_own_notes(dl_phdr_info* object, size_t, void* result) {
 }  // namespace
 
 Digest host_identity() {
-  const dnnl_version_t& dnnl = *dnnl_version();
-  Digest digest = digest_text(fmt::format("{}.{}.{} {} {} {}", dnnl.major, dnnl.minor, dnnl.patch, dnnl.hash,
-                                          static_cast<int>(dnnl_get_effective_cpu_isa()), hwy::SupportedTargets()));
+  Digest digest{static_cast<uint64_t>(hwy::SupportedTargets())};
   dl_iterate_phdr(hash_own_notes, &digest);
   return digest;
 }

@@ -43,6 +43,13 @@ def test_it_needs_only_the_system_and_itself(prefix):
     assert execute(prefix / "bin/jumar", "check", ROOT / "tests/cases", env={}).stdout.endswith(" 0 failed\n")
 
 
+def test_it_loads_onednn_only_when_a_kernel_needs_it(prefix, save):
+    model = save("g (float[96, 96] x) => (y) { y = MatMul(x, x) }")
+    for device, needed in [("sim", False), ("sim:910b2", True)]:
+        run = [prefix / "bin/jumar", "run", model, "--device", device, "--precision", "fp16"]
+        assert ("libdnnl-jumar" in execute(*run, env={"LD_DEBUG": "libs"}).stderr) == needed
+
+
 def test_it_states_its_floor_and_its_licences(prefix):
     documents = prefix / "share/doc/jumar"
     assert re.match(r"glibc 2\.\d+ or later", (documents / "requirements.txt").read_text())
