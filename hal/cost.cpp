@@ -61,25 +61,27 @@ Cost host_cost(const Profile& profile, double flops, double bytes) {
   return {.us = kHostStartUs + alone / threads, .host = threads / profile.threads};
 }
 
-Cost loop_cost(const Profile& profile, const Loop& loop, const Kernel& kernel) {
-  Cost cost = host_cost(profile, 0, 0);
-  // The number of trips is data, unless rows tell it.
+Cost loop_cost(const Profile& profile, Side side, const Loop& loop, const Kernel& kernel) {
+  // Where the number of trips is data, rows may tell it.
   const Type* rows = loop.scanned > 0 ? &kernel.inputs[2 + loop.carried] : nullptr;
   if (kernel.outputs.size() > loop.carried) rows = &kernel.outputs.back();
-  const double trips = rows != nullptr ? static_cast<double>(rows->shape[0].value()) : 1;
+  const auto trips = static_cast<double>(loop.trips.value_or(rows != nullptr ? rows->shape[0] : 1).value());
+  std::vector<Cost> steps;
   for (const Command& command : loop.body->commands) {
-    if (command.kind != Command::Kind::Kernel) continue;
-    const Cost each = kernel_cost(profile, Side::Host, loop.body->kernels[command.kernel]);
-    cost.us += trips * each.us;
-    cost.host = std::max(cost.host, each.host);
+    if (command.kind == Command::Kind::Kernel)
+      steps.push_back(kernel_cost(profile, side, loop.body->kernels[command.kernel]));
+    if (command.kind == Command::Kind::Copy) steps.push_back(copy_cost(profile, side, side, command.bytes.value()));
   }
+  Cost cost = in_sequence(steps);
+  cost.us = kHostStartUs + trips * cost.us;
+  cost.tasks = side == Side::Host ? 1 : std::max(1, static_cast<int>(std::min(trips * cost.tasks, 1e6)));
   return cost;
 }
 
 }  // namespace
 
 Cost kernel_cost(const Profile& profile, Side side, const Kernel& kernel) {
-  if (const auto* loop = std::get_if<Loop>(&kernel.op)) return loop_cost(profile, *loop, kernel);
+  if (const auto* loop = std::get_if<Loop>(&kernel.op)) return loop_cost(profile, side, *loop, kernel);
   if (side == Side::Device && !profile.is_host()) return npu_kernel_cost(profile, kernel);
   return host_cost(profile, flops_of(kernel), traffic_of(kernel));
 }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 namespace jumar::hal {
 
 std::string describe_nodes(const Plan& plan, const Command& command) {
@@ -31,6 +33,17 @@ std::string describe_operands(const Plan& plan, const Command& command, std::spa
 std::string describe(const Plan& plan, const Command& command, std::span<const int64_t> symbols) {
   return fmt::format("{} with {} on stream {}", describe_nodes(plan, command),
                      describe_operands(plan, command, symbols), command.stream);
+}
+
+std::string describe_with_source(const Plan& plan, const Command& command, std::span<const int64_t> symbols) {
+  const auto is_read = [&](const Operand& written) {
+    return std::ranges::count(command.inputs, written.buffer, &Operand::buffer) > 0;
+  };
+  for (const Command* earlier = &command; earlier != plan.commands.data();) {
+    if (std::ranges::none_of((--earlier)->outputs, is_read)) continue;
+    return describe(plan, command, symbols) + ", which reads the result of " + describe(plan, *earlier, symbols);
+  }
+  return describe(plan, command, symbols);
 }
 
 }  // namespace jumar::hal

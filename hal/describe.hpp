@@ -13,5 +13,7 @@ std::string describe_nodes(const Plan& plan, const Command& command);
 std::string describe_operands(const Plan& plan, const Command& command, std::span<const int64_t> symbols);
 /// Both, and the stream.
 std::string describe(const Plan& plan, const Command& command, std::span<const int64_t> symbols);
+/// The same, and the latest earlier task whose result it reads, if there is one.
+std::string describe_with_source(const Plan& plan, const Command& command, std::span<const int64_t> symbols);
 
 }  // namespace jumar::hal

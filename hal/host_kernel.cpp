@@ -6,7 +6,7 @@ namespace {
 cpu::CpuKernelPtr prepare_on_cpu(const Kernel& kernel, const Device& device) {
   const Op& op = kernel.op;
   const bool composite = std::holds_alternative<Softmax>(op) || std::holds_alternative<Normalize>(op) ||
-                         std::holds_alternative<Attention>(op);
+                         std::holds_alternative<Attention>(op) || std::holds_alternative<Layer>(op);
   const int threads = device.profile().threads;
   const auto& expand = device.options().expand;
   return composite && expand ? cpu::prepare_plan(expand(kernel), threads) : cpu::prepare(kernel, threads);

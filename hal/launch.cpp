@@ -1,5 +1,6 @@
 #include "hal/launch.hpp"
 
+#include "hal/describe.hpp"
 #include "hal/memory.hpp"
 #include "messages/fail.hpp"
 
@@ -72,8 +73,11 @@ void Launch::acquire(std::span<const Value> inputs, std::span<const Value> into)
 void Launch::end() {
   if (!binding_) return;
   if (queued_.load(std::memory_order_acquire) != 0) {
-    jumar::fail(ErrorCode::Internal, "use after free: a request's memory was released while a stream held its work");
+    const Task* last = last_submitted_;
+    jumar::fail(ErrorCode::Internal, "use after free: a request's memory was released while a stream held its work{}",
+                last ? ", up to " + describe_with_source(binding_->plan(), *last->command, binding_->symbols()) : "");
   }
+  last_submitted_.store(nullptr, std::memory_order_relaxed);
   for (std::shared_ptr<Event>& event : events_) binding_->resident().device->give_back(std::move(event));
   events_.clear();
   for (Block& arena : arenas_) arena.reset();
@@ -129,6 +133,7 @@ bool issue(Launch& launch, int index, Stream& stream, size_t& position, Handshak
       if (step.record >= 0 && !handshake.heard(step.record)) return false;
       stream.wait(launch.event(step.event));
     } else {
+      launch.note_submitted(binding.tasks()[step.first + step.count - 1]);
       stream.submit(launch, binding.tasks().subspan(step.first, step.count));
     }
   }

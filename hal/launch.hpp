@@ -44,6 +44,8 @@ class Launch {
   void on_stop(Job wake);
   /// Counts the submissions that streams hold, so that end() can tell that it came too early.
   void add_queued(int change) { queued_.fetch_add(change, std::memory_order_acq_rel); }
+  /// For end() to name.
+  void note_submitted(const Task& task) { last_submitted_.store(&task, std::memory_order_relaxed); }
   /// For a back end that took the arena over.
   void place_device_arena(void* data) { bases_[Layout::arena_base(Side::Device)] = data; }
   bool replayed() const { return takeover_ == Device::Takeover::Replay; }
@@ -66,6 +68,7 @@ class Launch {
   std::shared_ptr<void> attachment_;
   std::vector<Job> on_stop_;
   std::atomic<int> queued_ = 0;
+  std::atomic<const Task*> last_submitted_ = nullptr;
 };
 
 /// How the issuers of a launch's streams tell each other of records, which are numbered below ResidentPlan::records.

@@ -33,8 +33,12 @@ std::string type_refusal(const Profile& profile, std::string_view owner, const K
 
 std::string_view engine_for(const Profile& profile, const Kernel& kernel) {
   if (std::holds_alternative<MatMul>(kernel.op) || std::holds_alternative<Conv>(kernel.op) ||
-      std::holds_alternative<Attention>(kernel.op)) {
+      std::holds_alternative<Attention>(kernel.op) || std::holds_alternative<Layer>(kernel.op)) {
     return "cube";
+  }
+  if (const auto* loop = std::get_if<Loop>(&kernel.op)) {
+    const auto on_cube = [&](const Kernel& step) { return engine_for(profile, step) == "cube"; };
+    return loop->body && std::ranges::any_of(loop->body->kernels, on_cube) ? "cube" : "vector";
   }
   if (std::holds_alternative<Collective>(kernel.op)) return "collective";
   return unlisted(profile, "vector", kernel) ? "aicpu" : "vector";
@@ -42,8 +46,9 @@ std::string_view engine_for(const Profile& profile, const Kernel& kernel) {
 
 std::string refusal(const Profile& profile, std::string_view engine, const Kernel& kernel, const CallCheck& check) {
   const std::string_view own = engine_for(profile, kernel);
-  if (engine == "local")
+  if (engine == "local") {
     return std::holds_alternative<Reshape>(kernel.op) ? "" : "it takes only views that need no task";
+  }
   if (engine == "host") return own == "collective" && !profile.is_host() ? "collectives run on the device" : "";
   if (!profile.types.contains(engine)) return fmt::format("{} has no engine '{}'", profile.name, engine);
   if (engine == "vector" && own == "aicpu") return type_refusal(profile, engine, kernel);
@@ -57,6 +62,12 @@ std::string refusal(const Profile& profile, std::string_view engine, const Kerne
 
   const ascend::AclProgram program = ascend::lower_to_aclnn(kernel);
   if (!program.refusal.empty()) return program.refusal;
+  if (const auto* loop = std::get_if<Loop>(&kernel.op)) {
+    for (const Kernel& step : loop->body->kernels) {
+      if (std::string reason = refusal(profile, engine_for(profile, step), step, check); !reason.empty()) return reason;
+    }
+    return {};
+  }
   std::string reason = check(program);
   if (reason.empty() || kernel.outputs[0].dtype != DType::F32) return reason;
   Kernel halved = kernel;
@@ -69,7 +80,7 @@ std::string refusal(const Profile& profile, std::string_view engine, const Kerne
 
 std::string refusal(const Profile& profile, std::string_view engine, const Kernel& kernel) {
   return refusal(profile, engine, kernel, [&](const ascend::AclProgram& program) {
-    std::string reason = type_refusal(profile, engine, program.kernel);
+    std::string reason = type_refusal(profile, engine_for(profile, program.kernel), program.kernel);
     for (const ascend::AclCall& call : program.calls) {
       if (reason.empty()) reason = type_refusal(profile, call.name, program.kernel);
     }

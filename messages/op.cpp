@@ -11,7 +11,7 @@ namespace {
 constexpr std::array<std::string_view, std::variant_size_v<Op>> kOpNames = {
     "Sizes", "Iota", "Unary", "Binary", "Select", "Cast", "Reduce", "Reshape", "View", "Pad", "Concat", "Gather",
     "Scatter", "Cumulative", "TopK", "MatMul", "Conv", "Pool", "Softmax", "Normalize", "Attention", "HostCall", "Loop",
-    "Collective", "Fused", "Tuned"};
+    "Collective", "Fused", "Tuned", "Layer"};
 constexpr std::array kUnaryNames = {
     "Neg", "Abs", "Sign", "Floor", "Ceil", "Round", "Trunc", "Reciprocal", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Erf",
     "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh",
@@ -51,6 +51,11 @@ std::string name_of(const Op& op) {
   if (const auto* shared = std::get_if<Collective>(&op)) return kCollectiveNames.at(static_cast<size_t>(shared->kind));
   if (const auto* call = std::get_if<HostCall>(&op)) return call->name;
   if (const auto* tuned = std::get_if<Tuned>(&op)) return name_of(*tuned->kernel);
+  if (const auto* layer = std::get_if<Layer>(&op)) {
+    return std::string(std::holds_alternative<Conv>(layer->product) ? "Conv" : "MatMul") +
+           (layer->bias ? "+Bias" : "") + (layer->residual ? "+Add" : "") +
+           (layer->activation ? "+" + name_of(Unary{*layer->activation}) : "");
+  }
   return std::string(kOpNames[op.index()]);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -186,6 +187,7 @@ struct Loop {
   int scanned = 0;
   bool reverse = false;
   std::shared_ptr<const Plan> body;  // in a graph, Node::body stands in its place
+  std::optional<Size> trips;         // of a loop on an NPU, whose trips may depend on sizes but not on data
 };
 
 /// (x) between the devices of a group; Receive has no input, and Send gives x back.
@@ -210,9 +212,22 @@ struct Tuned {
   std::shared_ptr<const TunedKernel> kernel;
 };
 
+/// (a, b, bias if any, residual if any) -> activation(product(a, b) + bias + residual), on an NPU. A matmul's b has
+/// rank
+/// 2. The bias has one element per column or channel, and the residual the output's shape. Only the planner makes
+/// these.
+struct Layer {
+  std::variant<MatMul, Conv> product;
+  bool bias = false;
+  bool residual = false;
+  std::optional<UnaryOp> activation;
+  /// It takes as many rows or images at a time as keep each call's operands within this many bytes; 0 for all at once.
+  int64_t band_bytes = 0;
+};
+
 using Op = std::variant<Sizes, Iota, Unary, Binary, Select, Cast, Reduce, Reshape, View, Pad, Concat, Gather, Scatter,
                         Cumulative, TopK, MatMul, Conv, Pool, Softmax, Normalize, Attention, HostCall, Loop, Collective,
-                        Fused, Tuned>;
+                        Fused, Tuned, Layer>;
 
 /// Such as "MatMul", "Add", "ReduceSum" or a HostCall's name.
 std::string name_of(const Op& op);

@@ -27,6 +27,8 @@ struct PlanBuffer {
   /// Arena buffers, earlier in Plan::buffers, that this one must not overlap. Binding puts it at the first aligned
   /// offset past them all, so the layout is safe at every size.
   std::vector<int> above;
+  /// Of an output that extends an input in place, and so has its address: the first bytes, which no command writes.
+  Size kept;
 };
 
 struct Operand {

@@ -5,6 +5,7 @@
 #include "runtime/plan/assemble.hpp"
 #include "runtime/plan/constraints.hpp"
 #include "runtime/plan/hooks.hpp"
+#include "runtime/plan/layers.hpp"
 #include "runtime/plan/memory.hpp"
 #include "runtime/plan/optimise.hpp"
 #include "runtime/plan/precision.hpp"
@@ -16,12 +17,31 @@ namespace {
 
 enum class Scope : uint8_t { Slice, LoopBody };
 
-BodyEngines plan_bodies(Graph& graph, const Planning& outer, const Target& target);
+Plan plan_graph(Graph graph, const Planning& planning, const Target& target, Scope scope);
+
+/// A loop's body runs in order, on one side.
+BodyPlanner body_planner(const Planning& outer, const Target& target, const std::vector<Origin>& origins,
+                         BodyEngines& bodies) {
+  return [&](Graph graph, Side side) {
+    const Engines engines = outer.engines.within_loop(side);
+    PlanReport report;
+    const Planning planning{outer.context, outer.options, engines, outer.rules, outer.answers, report};
+    const Target one_stream{.profile = target.profile, .max_streams = 1};
+    auto body = std::make_shared<Plan>(plan_graph(std::move(graph), planning, one_stream, Scope::LoopBody));
+    adopt_used_origins(*body, origins);
+    std::vector<int> body_engines;
+    for (const PlanReport::Task& task : report.tasks) body_engines.push_back(task.engine);
+    bodies[body] = std::move(body_engines);
+    for (auto& declined : report.declined_fusions) outer.report.declined_fusions.push_back(std::move(declined));
+    return body;
+  };
+}
 
 Plan plan_graph(Graph graph, const Planning& planning, const Target& target, Scope scope) {
-  PlacedGraph placed = place(std::move(graph), planning);
+  BodyEngines bodies;
+  const BodyPlanner plan_body = body_planner(planning, target, *graph.origins, bodies);
+  PlacedGraph placed = form_layers(place(std::move(graph), planning, plan_body), planning);
   PartitionedGraph partitioned = optimise(partition(std::move(placed), planning), planning);
-  const BodyEngines bodies = plan_bodies(partitioned.graph, planning, target);
   TaskGraph tasks = make_tasks(partitioned, planning.engines, planning.rules);
   if (scope == Scope::Slice) {
     estimate_costs(tasks, planning);
@@ -34,25 +54,6 @@ Plan plan_graph(Graph graph, const Planning& planning, const Target& target, Sco
   const Ordering ordering = order_streams(tasks.tasks, planning.options.notifies, target);
   plan_memory(tasks, ordering.happens_before, planning.hints());
   return assemble(std::move(tasks), ordering.synchronisation, bodies, planning);
-}
-
-/// Gives each Loop the plan of its body, which runs in order on the host.
-BodyEngines plan_bodies(Graph& graph, const Planning& outer, const Target& target) {
-  BodyEngines bodies;
-  for (Node& node : graph.nodes) {
-    if (!node.body) continue;
-    const Engines engines = outer.engines.within_loop();
-    PlanReport report;
-    const Planning planning{outer.context, outer.options, engines, outer.rules, outer.answers, report};
-    const Target one_stream{.profile = target.profile, .max_streams = 1};
-    auto body = std::make_shared<Plan>(plan_graph(*node.body, planning, one_stream, Scope::LoopBody));
-    adopt_used_origins(*body, *graph.origins);
-    std::vector<int>& body_engines = bodies[body.get()];
-    for (const PlanReport::Task& task : report.tasks) body_engines.push_back(task.engine);
-    for (auto& declined : report.declined_fusions) outer.report.declined_fusions.push_back(std::move(declined));
-    std::get<Loop>(node.op).body = std::move(body);
-  }
-  return bodies;
 }
 
 }  // namespace
@@ -106,7 +107,9 @@ Plan expand_for_host(const Kernel& kernel) {
   Builder builder({slice.symbols, constants, hal::cpu::run_once}, std::make_shared<std::vector<Origin>>());
   std::vector<Var> inputs;
   for (const Type& type : kernel.inputs) inputs.push_back(builder.input(type));
-  slice.traced.graph = builder.finish(builder.add_verbatim(kernel.op, inputs, kernel.outputs));
+  const auto* layer = std::get_if<Layer>(&kernel.op);
+  slice.traced.graph = builder.finish(layer ? std::vector{expand_layer(*layer, inputs, kernel.outputs[0])}
+                                            : builder.add_verbatim(kernel.op, inputs, kernel.outputs));
   return finish_slice(std::move(slice), {}, {}, {&host}, constants).plan;
 }
 

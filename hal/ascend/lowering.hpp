@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <type_traits>
 
 #include "hal/ascend/acl_program.hpp"
@@ -11,11 +12,18 @@ constexpr int8_t kKeepType = 0;
 
 AclTensor dense(int operand, DType dtype, Dims shape, Format format = Format::ND);
 
+/// Bytes of one of a program's operands, from `offset` on.
+struct Place {
+  int operand = -1;
+  int64_t offset = 0;
+};
+
 /// Builds one kernel's program.
 class Lowering {
  public:
   explicit Lowering(AclProgram& program) : program_(program) {}
 
+  const Kernel& kernel() const { return program_.kernel; }
   size_t inputs() const { return program_.kernel.inputs.size(); }
   AclTensor in(int index) const;
   AclTensor out() const;
@@ -27,6 +35,11 @@ class Lowering {
     program_.calls.push_back(
         {std::string("aclnn") + name, {AclArgument(std::move(arguments))...}, &invoke<Arguments...>});
   }
+
+  /// A place for each of a part's temporaries.
+  std::vector<Place> temporaries_for(const AclProgram& part);
+  /// Appends the calls of `part`, with its inputs and outputs at `operands`.
+  void include(const AclProgram& part, std::vector<Place> operands, std::span<const Place> temporaries);
 
   void flag_bad_index(const AclTensor& flag) { program_.bad_index_flag = flag.operand; }
   /// Refuses the kernel unless `condition` holds, and returns it.
@@ -53,10 +66,16 @@ class Lowering {
     }(std::index_sequence_for<Arguments...>());
   }
 
+  int64_t bytes_of(int operand) const;
+
   AclProgram& program_;
 };
 
-void lower(Lowering& to, const Conv& conv);
+/// `bias` has one element per channel.
+void lower(Lowering& to, const Conv& conv, const AclTensor& bias = {});
+void lower(Lowering& to, const MatMul& matmul);
 void lower(Lowering& to, const Pool& pool);
+void lower(Lowering& to, const Layer& layer);
+void lower(Lowering& to, const Loop& loop);
 
 }  // namespace jumar::hal::ascend

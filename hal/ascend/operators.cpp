@@ -207,12 +207,6 @@ void lower(Lowering& to, const Cumulative& running) {
   to.call("Cumsum", to.in(0), int64_t{running.axis}, acl_type(to.out().dtype), to.out());
 }
 
-void lower(Lowering& to, const MatMul& /*matmul*/) {
-  to.require(is_float(to.in(0).dtype), "it on integers");
-  to.require(to.out().shape.size() <= kMaxMatmulRank && !is_empty(to.in(0)), "it past rank 6 or over no elements");
-  to.call("Matmul", to.in(0), to.in(1), to.out(), kKeepType);
-}
-
 void lower(Lowering& to, const Softmax& softmax) { to.call("Softmax", to.in(0), int64_t{softmax.axis}, to.out()); }
 
 void lower(Lowering& to, const Normalize& normalize) {
@@ -277,48 +271,10 @@ void lower(Lowering& to, const Other& /*op*/) {
 
 }  // namespace
 
-int acl_type(DType dtype) {
-  switch (dtype) {
-    case DType::F32: return 0;
-    case DType::F16: return 1;
-    case DType::I8: return 2;
-    case DType::I32: return 3;
-    case DType::U8: return 4;
-    case DType::I16: return 6;
-    case DType::I64: return 9;
-    case DType::F64: return 11;
-    case DType::Bool: return 12;
-    case DType::BF16: return 27;
-    default: return -1;
-  }
-}
-
-AclTensor dense(int operand, DType dtype, Dims shape, Format format) {
-  const Dims strides = evaluate(strides_of(shape_of(shape)));
-  return {operand, dtype, shape, strides, 0, shape, format};
-}
-
-AclTensor Lowering::in(int index) const {
-  const Type& type = program_.kernel.inputs[index];
-  return dense(index, type.dtype, evaluate(type.shape));
-}
-
-AclTensor Lowering::out() const {
-  const Type& type = program_.kernel.outputs[0];
-  return dense(static_cast<int>(inputs()), type.dtype, evaluate(type.shape));
-}
-
-AclTensor Lowering::temporary(DType dtype, Dims shape, Format format) {
-  const size_t operand = inputs() + program_.kernel.outputs.size() + program_.temporaries.size();
-  program_.temporaries.push_back(byte_count(dtype, element_count(shape)));
-  return dense(static_cast<int>(operand), dtype, std::move(shape), format);
-}
-
-bool Lowering::require(bool condition, const char* what_is_missing) {
-  if (!condition && program_.refusal.empty()) {
-    program_.refusal = name_of(program_.kernel.op) + ": Jumar has no aclnn calls for " + what_is_missing;
-  }
-  return condition;
+void lower(Lowering& to, const MatMul& /*matmul*/) {
+  to.require(is_float(to.in(0).dtype), "it on integers");
+  to.require(to.out().shape.size() <= kMaxMatmulRank && !is_empty(to.in(0)), "it past rank 6 or over no elements");
+  to.call("Matmul", to.in(0), to.in(1), to.out(), kKeepType);
 }
 
 AclProgram lower_to_aclnn(const Kernel& kernel) {
@@ -333,7 +289,7 @@ AclProgram lower_to_aclnn(const Kernel& kernel) {
   }
   if (!program.refusal.empty() || !to.require(!kernel.outputs.empty(), "it")) return program;
   // An empty result needs no call, but its kernel belongs where it would be at other sizes.
-  const bool has_work = !is_empty(to.out());
+  const bool has_work = std::ranges::any_of(kernel.outputs, [](const Type& type) { return type.elements() != 0; });
   std::visit([&](const auto& op) { lower(to, op); }, kernel.op);
   if (!has_work || !program.refusal.empty()) program = {kernel, {}, {}, -1, program.refusal};
   return program;

@@ -55,7 +55,7 @@ AclTensor as_image(AclTensor tensor) {
 
 }  // namespace
 
-void lower(Lowering& to, const Conv& conv) {
+void lower(Lowering& to, const Conv& conv, const AclTensor& bias) {
   AclTensor x = to.in(0);
   const AclTensor weights = to.in(1);
   if (!to.require(is_float(x.dtype), "it on integers") ||
@@ -85,7 +85,7 @@ void lower(Lowering& to, const Conv& conv) {
     to.call("ConstantPadNd", std::exchange(x, padded), border, AclScalar{DType::F32, 0}, padded);
     padding.assign(axes.size(), 0);
   }
-  to.call("Convolution", as_image(x), as_image(weights), AclTensor(), each(axes, &Axis::stride), padding,
+  to.call("Convolution", as_image(x), as_image(weights), bias, each(axes, &Axis::stride), padding,
           each(axes, &Axis::dilation), conv.transposed, output_padding, conv.groups, as_image(to.out()), kKeepType);
 }
 

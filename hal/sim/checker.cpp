@@ -1,10 +1,8 @@
 #include "hal/sim/checker.hpp"
 
 #include <algorithm>
-#include <optional>
 
 #include "hal/describe.hpp"
-#include "hal/sim/check_order.hpp"
 #include "messages/fail.hpp"
 
 namespace jumar::hal {
@@ -25,28 +23,6 @@ auto split(Shadow& shadow, size_t at) {
   const auto after = shadow.emplace_hint(next, at, before);
   before.end = at;
   return after;
-}
-
-/// The task nearest to the command at `index` on its stream, in the direction of `step`.
-std::string neighbour(const Plan& plan, std::span<const int64_t> symbols, int index, int step) {
-  const int stream = plan.commands[index].stream;
-  for (; index >= 0 && index < std::ssize(plan.commands); index += step) {
-    const Command& command = plan.commands[index];
-    const bool is_task = command.kind == Command::Kind::Kernel || command.kind == Command::Kind::Copy;
-    if (is_task && command.stream == stream) return describe(plan, command, symbols);
-  }
-  return (step > 0 ? "the end of stream " : "the start of stream ") + std::to_string(stream);
-}
-
-[[noreturn]] void fail_unrecorded(const Plan& plan, std::span<const int64_t> symbols, int wait) {
-  const int event = plan.commands[wait].event;
-  const std::string waiter = neighbour(plan, symbols, wait, 1);
-  for (int index = wait; index < std::ssize(plan.commands); ++index) {
-    if (plan.commands[index].kind != Command::Kind::Record || plan.commands[index].event != event) continue;
-    fail(ErrorCode::Internal, "deadlock: {} waits for event {}, which is recorded only later, after {}", waiter, event,
-         neighbour(plan, symbols, index, -1));
-  }
-  fail(ErrorCode::Internal, "unrecorded event: {} waits for event {}, which nothing records", waiter, event);
 }
 
 }  // namespace
@@ -141,26 +117,6 @@ void AccessChecker::write(Shadow& shadow, size_t begin, size_t end, const Use& u
     for (const Use& earlier : segment->second.reads) expect_order(earlier, "reads", use, "overwrites", clock);
   }
   shadow.emplace_hint(segment, begin, Segment{end, use});
-}
-
-void check_order(const Plan& plan, std::span<const int64_t> symbols) {
-  const Layout layout(plan, symbols);
-  AccessChecker checker(plan, symbols, layout);
-  std::vector<VectorClock> streams(plan.streams);
-  std::vector<std::optional<VectorClock>> events(plan.events);
-  for (int index = 0; index < std::ssize(plan.commands); ++index) {
-    const Command& command = plan.commands[index];
-    VectorClock& clock = streams.at(command.stream);
-    if (command.kind == Command::Kind::Record) {
-      events.at(command.event) = clock;
-    } else if (command.kind == Command::Kind::Wait) {
-      if (!events.at(command.event)) fail_unrecorded(plan, symbols, index);
-      clock.join(*events[command.event]);
-    } else {
-      clock.tick(command.stream);
-      checker.visit(command, command.stream, clock);
-    }
-  }
 }
 
 }  // namespace jumar::hal

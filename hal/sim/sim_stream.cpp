@@ -35,11 +35,11 @@ void SimStream::submit(Launch& launch, std::span<const Task> tasks) {
 void SimStream::check(Launch& launch, std::span<const Task> tasks) {
   const Binding& binding = launch.binding();
   try {
-    if (std::exchange(waits_unrecorded_, false)) {
+    if (const Event* awaited = std::exchange(unrecorded_, nullptr)) {
       take_error();
-      check_order(binding.plan(), binding.symbols());  // it names both nodes, if the plan is at fault
-      fail(ErrorCode::Internal, "unrecorded event: {} follows a wait that was issued before its record",
-           binding.describe(tasks[0]));
+      int event = binding.plan().events - 1;
+      while (event >= 0 && &launch.event(event) != awaited) --event;
+      fail_early_wait(binding.plan(), binding.symbols(), *tasks[0].command, event);
     }
     const std::lock_guard lock(device_->checker_mutex);
     std::shared_ptr<void>& checker = launch.attachment();
@@ -87,13 +87,13 @@ void SimStream::wait(Event& event) {
   if (own.latest.stream) {
     if (own.latest.stream.get() != this) push(own.latest);
   } else if (device_->options.strict) {
-    waits_unrecorded_ = true;
+    unrecorded_ = &event;
     report({ErrorCode::Internal, "unrecorded event: a wait was issued before any record"});
   }
 }
 
 void SimStream::notify(Job done) {
-  waits_unrecorded_ = false;
+  unrecorded_ = nullptr;
   push(std::move(done));
 }
 

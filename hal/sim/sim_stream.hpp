@@ -76,7 +76,7 @@ class SimStream final : public Stream, public std::enable_shared_from_this<SimSt
   // The submitter's.
   uint64_t records_submitted_ = 0;
   VectorClock clock_;
-  bool waits_unrecorded_ = false;
+  const Event* unrecorded_ = nullptr;  // that it waited for, until a task can be named
 
   std::mutex mutex_;
   Ring<Item> queue_;

@@ -17,7 +17,7 @@ Plan assemble(TaskGraph graph, const Synchronisation& synchronisation, const Bod
     report.tasks.push_back(
         {task.engine, task.partition, task.command.stream, std::move(task.reads), std::move(task.after)});
     const auto* loop = task.command.kernel < 0 ? nullptr : std::get_if<Loop>(&plan.kernels[task.command.kernel].op);
-    if (loop) report.tasks.back().body_engines = bodies.at(loop->body.get());
+    if (loop) report.tasks.back().body_engines = bodies.at(loop->body);
   }
   for (int engine = 0; engine < planning.engines.size(); ++engine) {
     report.engines.push_back(planning.engines[engine].name);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "messages/fail.hpp"
+#include "runtime/plan/operations.hpp"
 
 namespace jumar {
 namespace {
@@ -37,22 +38,20 @@ bool is_built_in(const hal::Profile& profile, std::string_view name) {
   return std::ranges::find(profile.engines, name, &hal::EngineInfo::name) != profile.engines.end();
 }
 
-std::vector<Tensor> tensors_of(const std::vector<Type>& types, std::span<const int64_t> symbols) {
-  std::vector<Tensor> tensors;
-  for (const Type& type : types) tensors.emplace_back(type.dtype, evaluate(type.shape, symbols), nullptr);
-  return tensors;
-}
-
 }  // namespace
 
 Engines::Engines(const Target& target) : target_(target), has_device_(!target.profile->is_host()) {
   for (const hal::EngineInfo& info : target.profile->engines) engines_.push_back(built_in(info));
   // Simulated devices of the host's profile run collectives between them too.
-  if (find(kCollective) < 0)
+  if (find(kCollective) < 0) {
     engines_.push_back(built_in({.name = std::string(kCollective), .rank = 2, .independent = true}));
+  }
   for (const Engine& engine : target.extensions.engines) {
     if (engine.name.empty() || find(engine.name) >= 0 || engine.streams < 1) {
       fail(ErrorCode::InvalidArgument, "engine '{}' needs a name of its own and at least one stream", engine.name);
+    }
+    if (engine.run && !engine.on_host) {
+      fail(ErrorCode::InvalidArgument, "engine '{}' has kernels of its own, so it must set on_host", engine.name);
     }
     engines_.push_back(engine);
   }
@@ -64,9 +63,9 @@ Engines::Engines(const Target& target) : target_(target), has_device_(!target.pr
   if (!has_device_) engines_[host_].skip = engines_[host_].attach = false;
 }
 
-Engines Engines::within_loop() const {
+Engines Engines::within_loop(Side side) const {
   Engines engines = *this;
-  engines.within_loop_ = true;
+  engines.loop_side_ = side;
   return engines;
 }
 
@@ -85,10 +84,12 @@ int Engines::leader(int engine) const {
   return static_cast<int>(std::ranges::find(engines_, composite, &Engine::composite) - engines_.begin());
 }
 
-std::string Engines::quick_refusal(int engine, const Op& op) const {
+std::string_view Engines::quick_refusal(int engine, const Op& op) const {
   if (engine == local_) return "it takes only views that need no task";
   const bool collective = std::holds_alternative<Collective>(op);
-  if (within_loop_ && (collective || side(engine) == Side::Device)) return "a loop's body runs on the host alone";
+  if (loop_side_ && collective) return "a loop's body runs no collectives";
+  if (!may_use(side(engine))) return loop_side_ == Side::Host ? "the loop is on the host" : "the loop is on the device";
+  if (engines_[engine].run && !has_fixed_attributes(op)) return "an engine's own kernel cannot be told its parameters";
   if (collective != (engines_[engine].name == kCollective)) {
     return collective ? "it runs no collectives" : "it runs only collectives";
   }
@@ -127,10 +128,6 @@ hal::Cost Engines::cost(int engine, const Kernel& bound) const {
     });
   }
   return cost;
-}
-
-Operation operation_of(const Kernel& kernel, std::span<const int64_t> symbols) {
-  return {name_of(kernel.op), tensors_of(kernel.inputs, symbols), tensors_of(kernel.outputs, symbols)};
 }
 
 void call_extension(std::string_view what, std::string_view name, const std::function<void()>& call) {

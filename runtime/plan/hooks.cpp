@@ -4,6 +4,7 @@
 
 #include "messages/fail.hpp"
 #include "runtime/plan/constraints.hpp"
+#include "runtime/plan/operations.hpp"
 
 namespace jumar {
 namespace {

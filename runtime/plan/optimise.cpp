@@ -5,6 +5,7 @@
 #include "runtime/ir/composites.hpp"
 #include "runtime/plan/adjacency.hpp"
 #include "runtime/plan/clusters.hpp"
+#include "runtime/plan/operations.hpp"
 #include "runtime/plan/precision.hpp"
 #include "runtime/tune/tune.hpp"
 
@@ -41,8 +42,8 @@ bool run_registered_optimiser(const Graph& graph, int id, PartitionInfo& info, c
   shown.nodes = planning.rules.names(origins);
   call_extension("the optimiser of engine", engine.name, [&] {
     engine.optimise(shown);
-    if (shown.fuse && planning.engines.side(info.engine) == Side::Device) {
-      fail(ErrorCode::InvalidArgument, "only an engine on the host can ask for fusion");
+    if (shown.fuse && (engine.run || planning.engines.side(info.engine) == Side::Device)) {
+      fail(ErrorCode::InvalidArgument, "only an engine that uses the host's kernels can ask for fusion");
     }
   });
   info.label = std::move(shown.label);
@@ -54,6 +55,7 @@ Graph optimise_partition(Graph graph, int id, PartitionInfo& info, const Plannin
   const bool for_host = engines[info.engine].optimise ? run_registered_optimiser(graph, id, info, planning)
                                                       : info.engine == engines.host();
   if (for_host) return optimise_for_host(graph, info, planning);
+  if (engines[info.engine].run) return call_engine_kernels(std::move(graph), engines[info.engine]);
   if (engines.side(info.engine) == Side::Host) return expand_composites(graph, planning.context);
   return graph;
 }

@@ -10,6 +10,7 @@
 #include "runtime/ir/composites.hpp"
 #include "runtime/plan/alias.hpp"
 #include "runtime/plan/clusters.hpp"
+#include "runtime/plan/loops.hpp"
 #include "runtime/plan/support.hpp"
 
 namespace jumar {
@@ -35,12 +36,13 @@ bool has_taker_besides_host(const Kernel& kernel, const Planning& planning) {
 
 class Placer {
  public:
-  Placer(const Graph& graph, const Planning& planning)
+  Placer(const Graph& graph, const Planning& planning, std::map<int, std::string> host_loops)
       : graph_(graph),
         planning_(planning),
         engines_(planning.engines),
         engine_of_(graph.nodes.size(), kUnplaced),
-        pinned_(graph.nodes.size()) {}
+        pinned_(graph.nodes.size()),
+        host_loops_(std::move(host_loops)) {}
 
   std::vector<int> place() && {
     place_views_and_pins();
@@ -76,9 +78,14 @@ class Placer {
   template <class Objection>
   int first_taker(int node, Objection objection, std::string* reasons = nullptr) {
     SupportCheck check = check_of(node);
+    const auto host_loop = host_loops_.find(node);
+    bool told = false;
     for (int engine = 0; engine < engines_.size(); ++engine) {
       if (engine == engines_.local()) continue;
       std::string reason = objection(engine);
+      if (reason.empty() && host_loop != host_loops_.end() && engines_.side(engine) == Side::Device) {
+        reason = std::exchange(told, true) ? "likewise" : host_loop->second;
+      }
       if (reason.empty()) reason = check.refusal(engine, planning_.answers);
       if (reason.empty()) return engine;
       if (reasons) *reasons += fmt::format("{}{}: {}", reasons->empty() ? "" : "; ", engines_[engine].name, reason);
@@ -121,13 +128,31 @@ class Placer {
     engine_of_[node] = first_taker(node, objection, &reasons);
     if (engine_of_[node] == kUnplaced) return record_failure(node, reasons);
     if (is_fallback(engine_of_[node])) note(node, std::move(reasons));
-    if (engines_[engine_of_[node]].name == "aicpu" && planning_.options.host_fallback) keep_beside_host_inputs(node);
+    if (!engines_.has_device() || on_host(node) || !planning_.options.host_fallback) return;
+    if (engines_[engine_of_[node]].name == "aicpu") keep_beside_host_inputs(node);
+    if (graph_.nodes[node].body) move_loop_if_faster(node);
   }
 
   /// How much sooner `node` is done on the host than on its engine. The host must take it.
   double host_gain_us(int node) {
     const Kernel bound = jumar::bind(kernel_of(graph_, graph_.nodes[node]), planning_.hints());
     return engines_.cost(engine_of_[node], bound).us - engines_.cost(host_taker(node), bound).us;
+  }
+
+  double copy_us(ValueId value) const {
+    const int64_t bytes = graph_.type(value).bytes().evaluate(planning_.hints());
+    return hal::copy_cost(engines_.profile(), Side::Host, Side::Device, bytes).us;
+  }
+
+  /// Every trip pays for the start of each of its kernels, so the host wins where they are small.
+  void move_loop_if_faster(int node) {
+    if (host_taker(node) == kUnplaced) return;
+    double gain_us = host_gain_us(node);
+    for (const ValueId input : graph_.nodes[node].inputs) {
+      if (source_of(input) >= 0 && !from_host(input)) gain_us -= copy_us(input);
+    }
+    for (const ValueId output : graph_.nodes[node].outputs) gain_us -= copy_us(output);
+    if (gain_us > 0) move_to_host(node, "its trips are so small that the host is faster, copies included");
   }
 
   void keep_beside_host_inputs(int node) {
@@ -233,10 +258,7 @@ class Placer {
       if (!island.movable || island.copied.empty()) continue;
       if (std::ranges::any_of(island.nodes, [&](int node) { return host_taker(node) == kUnplaced; })) continue;
       double gain_us = 0;
-      for (const ValueId value : island.copied) {
-        const int64_t bytes = graph_.type(value).bytes().evaluate(planning_.hints());
-        gain_us += hal::copy_cost(engines_.profile(), Side::Host, Side::Device, bytes).us;
-      }
+      for (const ValueId value : island.copied) gain_us += copy_us(value);
       for (const int node : island.nodes) gain_us += host_gain_us(node);
       if (gain_us <= 0) continue;
       for (const int node : island.nodes) move_to_host(node, "it lies between host nodes, and the copies cost more");
@@ -248,6 +270,7 @@ class Placer {
   const Engines& engines_;
   std::vector<int> engine_of_;
   std::vector<bool> pinned_;
+  std::map<int, std::string> host_loops_;  // why each cannot run on the device
   std::unordered_map<int, int> view_sources_;
   std::string failures_;
   int failure_count_ = 0;
@@ -257,13 +280,17 @@ class Placer {
 
 bool has_composites(const Graph& graph) { return std::ranges::any_of(graph.nodes, is_composite, &Node::op); }
 
-PlacedGraph place(Graph graph, const Planning& planning) {
+PlacedGraph place(Graph graph, const Planning& planning, const BodyPlanner& plan_body) {
   if (planning.engines.has_device() && has_composites(graph)) {
     graph = expand_composites(graph, planning.context,
                               [&](const Kernel& kernel) { return has_taker_besides_host(kernel, planning); });
   }
-  std::vector<int> engine_of = Placer(graph, planning).place();
-  return {std::move(graph), std::move(engine_of)};
+  std::map<int, std::string> host_loops;
+  if (planning.engines.may_use(Side::Device)) host_loops = offer_loops_to_device(graph, planning, plan_body);
+  std::vector<int> engine_of = Placer(graph, planning, std::move(host_loops)).place();
+  PlacedGraph placed{std::move(graph), std::move(engine_of)};
+  plan_host_loops(placed, planning, plan_body);
+  return placed;
 }
 
 }  // namespace jumar

@@ -24,10 +24,14 @@ struct PlacedGraph {
   std::vector<int> engine_of;  // each node
 };
 
+/// Plans a loop's body for the engines on one side. It throws as place() does.
+using BodyPlanner = std::function<std::shared_ptr<Plan>(Graph body, Side side)>;
+
 bool has_composites(const Graph& graph);
 
-/// Gives each node the cheapest engine that takes it, and expands the composites that an NPU refuses whole. Throws
-/// ErrorCode::Unsupported with every node that has no engine, and every engine's reason.
-PlacedGraph place(Graph graph, const Planning& planning);
+/// Gives each node the cheapest engine that takes it, and each loop the plan of its body. It expands the composites
+/// that an NPU refuses whole. Throws ErrorCode::Unsupported with every node that has no engine, and every engine's
+/// reason.
+PlacedGraph place(Graph graph, const Planning& planning, const BodyPlanner& plan_body);
 
 }  // namespace jumar

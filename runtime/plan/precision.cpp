@@ -132,7 +132,7 @@ Graph convert_precision(const Graph& graph, DType dtype, const NodeRules& rules,
   Graph result = rewrite(graph, context, [&](Builder& builder, const Node& node, std::span<const Var> inputs) {
     return converter.convert(builder, node, inputs);
   });
-  // Bodies run on the host, where narrower types are no faster.
+  // A body is narrowed only once it is offered to a device, since narrower types are no faster on the host.
   for (Node& node : result.nodes) {
     if (node.body && dtype == DType::F32) {
       node.body = std::make_shared<Graph>(convert_precision(*node.body, dtype, rules, context));

@@ -14,12 +14,14 @@ struct Questions {
 
   void add(const Graph& graph, const Engines& engines, std::span<const int64_t> hints) {
     for (const Node& node : graph.nodes) {
-      if (node.body) add(*node.body, engines.within_loop(), hints);
+      for (const Side side : {Side::Host, Side::Device}) {
+        if (node.body && engines.may_use(side)) add(*node.body, engines.within_loop(side), hints);
+      }
       if (alias_offset(graph, node, engines.has_device())) continue;
       SupportCheck check(kernel_of(graph, node), engines, hints);
       for (int engine = 0; engine < engines.size(); ++engine) {
-        std::optional<SupportQuestion> question = check.question(engine);
-        if (question && keys.insert(question->key).second) list.push_back(std::move(*question));
+        if (check.needs_question(engine) && keys.insert(check.key(engine)).second)
+          list.push_back(check.question(engine));
       }
     }
   }
@@ -31,24 +33,23 @@ SupportCheck::SupportCheck(Kernel kernel, const Engines& engines, std::span<cons
     : kernel_(std::move(kernel)), engines_(engines), hints_(hints) {}
 
 Digest SupportCheck::key(int engine) {
-  if (!digest_) {
-    kernel_ = jumar::bind(kernel_, hints_);
-    digest_ = digest_of(kernel_);
-  }
+  if (!digest_) digest_ = digest_of(jumar::bind(kernel_, hints_));
   return combine(*digest_, digest_text(engines_[engine].name));
 }
 
-std::optional<SupportQuestion> SupportCheck::question(int engine) {
-  if (!engines_.needs_question(engine) || !engines_.quick_refusal(engine, kernel_.op).empty()) return std::nullopt;
-  return SupportQuestion{key(engine), engines_[engine].name, kernel_};
+bool SupportCheck::needs_question(int engine) const {
+  return engines_.needs_question(engine) && engines_.quick_refusal(engine, kernel_.op).empty();
+}
+
+SupportQuestion SupportCheck::question(int engine) {
+  return {key(engine), engines_[engine].name, jumar::bind(kernel_, hints_)};
 }
 
 std::string SupportCheck::refusal(int engine, SupportAnswers& answers) {
-  std::string reason = engines_.quick_refusal(engine, kernel_.op);
-  if (!reason.empty() || !engines_.needs_question(engine)) return reason;
+  if (!needs_question(engine)) return std::string(engines_.quick_refusal(engine, kernel_.op));
   const Digest asked = key(engine);
   if (const auto known = answers.find(asked); known != answers.end()) return known->second;
-  return answers[asked] = engines_.answer(engine, kernel_);
+  return answers[asked] = engines_.answer(engine, jumar::bind(kernel_, hints_));
 }
 
 std::vector<SupportQuestion> questions_about(std::span<const Graph* const> graphs, const Engines& engines,

@@ -12,18 +12,17 @@ class SupportCheck {
  public:
   SupportCheck(Kernel kernel, const Engines& engines, std::span<const int64_t> hints);
 
-  /// None where the answer is known without asking.
-  std::optional<SupportQuestion> question(int engine);
+  bool needs_question(int engine) const;
+  Digest key(int engine);
+  SupportQuestion question(int engine);
   /// Empty if `engine` takes it. A new answer is added to `answers`.
   std::string refusal(int engine, SupportAnswers& answers);
 
  private:
-  Digest key(int engine);
-
-  Kernel kernel_;  // bound once it has a digest
+  Kernel kernel_;
   const Engines& engines_;
   std::span<const int64_t> hints_;
-  std::optional<Digest> digest_;
+  std::optional<Digest> digest_;  // of the bound kernel
 };
 
 /// Each distinct question about the nodes of `graphs` and of their loops' bodies.

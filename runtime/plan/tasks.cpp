@@ -73,7 +73,7 @@ class TaskMaker {
   std::optional<Location>& location(ValueId value, Side side) {
     return values_[value].locations[static_cast<int>(side)];
   }
-  Side side_of(int node) const { return engines_.side(input_.partitions[input_.partition_of[node]].engine); }
+  Side side_of(int node) const { return engines_.memory_side(input_.partitions[input_.partition_of[node]].engine); }
 
   int add_buffer(Home home, int index, Side side, const Type& type) {
     plan().buffers.push_back({home, index, side, type.boxed(), type.boxed() ? Size() : type.bytes()});

@@ -12,11 +12,12 @@
 
 namespace jumar {
 
-/// One primitive, at the sizes that are being compiled. Its tensors have a type and a shape, but no data.
+/// One primitive at given sizes. Its tensors have a type and a shape, and data only in Engine::run.
 struct Operation {
   std::string primitive;  // such as "MatMul", "Relu" or "ReduceSum"
   std::vector<Tensor> inputs;
   std::vector<Tensor> outputs;
+  Attributes attributes;  // such as a convolution's "strides"; docs/planning.md lists them
 };
 
 /// Connected nodes of one engine and one label, before streams are assigned.
@@ -78,8 +79,8 @@ struct ScheduledPartition {
   std::vector<int> tasks;
 };
 
-/// Claims nodes and decides how they are scheduled. They run with the kernels of the device, or of the host, so a
-/// node that the device cannot run stays refused.
+/// Claims nodes and decides how they are scheduled. Without `run`, they run with the kernels of the device or of the
+/// host, so a node that the device cannot run stays refused.
 struct Engine {
   std::string name;
   /// Engines are tried from the lowest rank: cube 1, vector 2, collective 2, aicpu 3, host 10.
@@ -103,6 +104,9 @@ struct Engine {
   int priority = 0;
   /// Runs after the graph hooks, on each of its partitions that has one stream and one batch label.
   std::function<void(const ScheduledPartition&, TaskEditor&)> partition_hook;
+  /// The kernels of an engine on the host: fills the operation's outputs. Several threads may call it at once, and an
+  /// exception fails the request.
+  std::function<void(const Operation&)> run;
 };
 
 /// Runs after the policy and the constraints, before streams are renumbered.

@@ -1,4 +1,6 @@
 #include <atomic>
+#include <catch2/generators/catch_generators.hpp>
+#include <numeric>
 
 #include "tests/actors/planning/planned.hpp"
 
@@ -49,6 +51,79 @@ TEST_CASE("a loop's body is placed too") {
   CHECK_THAT(body_engines(), ContainsSubstring("host"));
   host.add_engine("sines", "Sin");
   CHECK_THAT(body_engines(), ContainsSubstring("sines"));
+}
+
+TEST_CASE("a loop runs on an NPU if its trips are known and the NPU takes all its body") {
+  Bench npu;
+  const auto scan = [&](const std::string& step) {
+    return npu.plan("[scan] y = Scan(x) <num_scan_inputs = 1, body = b (float[16] row) => (float[16] out) {" + step +
+                    "}>");
+  };
+  const char* product = "p = MatMul(row, x) out = Sin(p)";
+  CHECK_THAT(scan(product).task("scan")["fallback"], ContainsSubstring("the host is faster"));
+  npu.options.host_fallback = false;
+  const nlohmann::json loop = scan(product).task("scan");
+  CHECK(loop["engine"] == "cube");
+  CHECK(loop["body"][0]["engine"] == "cube");
+  CHECK(loop["body"][1]["engine"] == "vector");
+  CHECK_THROWS_WITH(scan("k = Constant<value_ints = [16]>() [sort] out, i = TopK(row, k)"),
+                    ContainsSubstring("in its body") && ContainsSubstring("sort"));
+  CHECK_THROWS_WITH(npu.plan(R"(s = ReduceMax<keepdims = 0>(x) n = Cast<to = 7>(s)
+      y = Loop(n, "", x) <body = b (int64 i, bool c, float[16, 16] v) => (bool d, float[16, 16] w) {
+        d = Identity(c) w = Sin(v) }>)"),
+                    ContainsSubstring("its trips depend on data"));
+}
+
+TEST_CASE("the cube takes a product's bias, unless an option keeps them apart") {
+  Bench npu;
+  const char* nodes =
+      R"(k = Constant<value_floats = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0, 8.0, 7.0, 6.0, 5.0, 4.0, 3.0, 2.0]>()
+      [product] p = MatMul(x, x) [bias] y = Add(p, k))";
+  CHECK(npu.plan(nodes).task("bias")["op"] == "MatMul+Bias");
+  SECTION("fuse") { npu.options.fuse = false; }
+  SECTION("label") { npu.options.nodes["bias"].label = "apart"; }
+  SECTION("pin") { npu.options.nodes["bias"].engine = "vector"; }
+  CHECK(npu.plan(nodes).task("bias")["op"] == "Add");
+}
+
+TEST_CASE("an engine runs what it claims with kernels of its own") {
+  Bench bench(GENERATE("sim", "sim:910b2"));
+  Engine& engine = bench.add_engine("sums", "ReduceSum");
+  engine.on_host = true;
+  int runs = 0;
+  engine.run = [&](const Operation& op) {
+    if (std::get<Dims>(op.attributes.at("axes")) != Dims{1}) throw std::runtime_error("only rows");
+    for (int row = 0; row < 16; ++row) {
+      const auto terms = op.inputs[0].values<float>().subspan(16 * static_cast<size_t>(row), 16);
+      op.outputs[0].values<float>()[row] = std::accumulate(terms.begin(), terms.end(), 0.0F);
+    }
+    ++runs;
+  };
+  const auto sum_along = [&](const std::string& axis) {
+    return bench.plan("a = Constant<value_ints = [" + axis + "]>() [sum] s = ReduceSum(x, a) y = Mul(x, s)");
+  };
+  CHECK(sum_along("1").engine("sum") == "sums");
+  CHECK(runs > 0);
+  CHECK_THROWS_WITH(sum_along("0"), ContainsSubstring("engine 'sums'") && ContainsSubstring("only rows"));
+  engine.on_host = false;
+  CHECK_THROWS_WITH(sum_along("1"), ContainsSubstring("on_host"));
+}
+
+TEST_CASE("under bf16, a node that is pinned to fp32 keeps its precision") {
+  Bench bench(GENERATE("sim", "sim:910b2"));
+  const Model model = Model::from_text(R"(<ir_version: 10, opset_import: ["": 21]>
+      g (float[64, 64] x) => (pinned, free) <int64[2] shape = {64, 64}> {
+        ones = ConstantOfShape<value = float[1] {1}>(shape)
+        twos = ConstantOfShape<value = float[1] {2}>(shape)
+        [exact] pinned = MatMul(x, ones)
+        free = MatMul(x, twos) })");
+  bench.options.precision = "bf16";
+  bench.options.nodes["exact"].fp32 = true;
+  constexpr float kNotBf16 = 1 + 0x1p-10F;
+  const Tensor x = Tensor::of({64, 64}, std::vector(size_t{64} * 64, kNotBf16));
+  const std::vector<Value> results = Session(bench.session).add("g", model).run({x});
+  CHECK(results[0].tensor.number_at(0) == 64 * kNotBf16);
+  CHECK(results[1].tensor.number_at(0) == 128);
 }
 
 TEST_CASE("the placer caches answers between graphs") {

@@ -124,6 +124,13 @@ Compute pool(const Tensors& given, const Pooling& pooling) {
   };
 }
 
+/// `sums` with one element of `bias` added for each index along axis 1.
+Tensor with_bias(const Tensor& sums, const View& bias) {
+  Dims shape(sums.shape().size(), 1);
+  shape[1] = bias.shape[0];
+  return simulate(jumar::Binary{jumar::BinaryOp::Add}, {sums, bias.load().reshaped(shape)}, sums.dtype(), sums.shape());
+}
+
 Dims numbers(Handle handle) { return get<Numbers>(handle)->values; }
 
 }  // namespace
@@ -229,22 +236,42 @@ STANDIN_OPERATOR(Matmul, Handle self, Handle other, Handle out, int8_t math_type
   });
 }
 
+STANDIN_OPERATOR(Addmm, Handle self, Handle left, Handle right, Handle beta, Handle alpha, Handle out,
+                 int8_t math_type) {
+  return first_phase(PHASE, {self, left, right, out}, [&](const Tensors& given) -> Compute {
+    expect_cube(given, math_type);
+    const Dims& a = given[1].shape;
+    const Dims& b = given[2].shape;
+    expect(a.size() == 2 && b.size() == 2 && a[1] == b[0] && given[3].shape == Dims{a[0], b[1]}, kInvalid,
+           "bad shapes");
+    expect(given[0].shape == Dims{b[1]}, kInvalid, "a bias that is not one row");
+    for (const Handle factor : {beta, alpha})
+      expect(get<Scalar>(factor)->value.number_at(0) == 1, kInvalid, "a factor");
+    return [](const Tensors& t) {
+      t[3].store(with_bias(simulate(jumar::MatMul{}, {t[1].load(), t[2].load()}, t[3].dtype, t[3].shape), t[0]));
+    };
+  });
+}
+
 STANDIN_OPERATOR(Convolution, Handle input, Handle weight, Handle bias, Handle stride, Handle padding, Handle dilation,
                  bool transposed, Handle output_padding, int64_t groups, Handle out, int8_t math_type) {
-  return first_phase(PHASE, {input, weight, out}, [&](const Tensors& given) -> Compute {
+  std::vector tensors = {input, weight, out};
+  if (bias != nullptr) tensors.insert(tensors.begin() + 2, bias);
+  return first_phase(PHASE, tensors, [&](const Tensors& given) -> Compute {
     expect_cube(given, math_type);
     const Dims& x = given[0].shape;
     const Dims& w = given[1].shape;
     const int format = x.size() == 3 ? 47 : x.size() == 4 ? 0 : 30;
-    for (const View& view : given)
+    for (const View& view : {given[0], given[1], given.back()}) {
       expect(view.format == format && view.shape.size() == x.size(), kInvalid, "a format other than NCHW's");
+    }
     const Dims strides = numbers(stride);
     const Dims pads = numbers(padding);
     const Dims dilations = numbers(dilation);
     const Dims extra = numbers(output_padding);
     for (const Dims* list : {&strides, &pads, &dilations, &extra})
       expect(list->size() + 2 == x.size(), kInvalid, "a bad list");
-    expect(bias == nullptr && x[1] == (transposed ? w[0] : w[1] * groups), kInvalid, "channels that differ");
+    expect(x[1] == (transposed ? w[0] : w[1] * groups), kInvalid, "channels that differ");
     Dims shape = {x[0], transposed ? w[1] * groups : w[0]};
     for (size_t i = 0; i < pads.size(); ++i) {
       const int64_t reach = dilations[i] * (w[i + 2] - 1) + 1;
@@ -252,9 +279,11 @@ STANDIN_OPERATOR(Convolution, Handle input, Handle weight, Handle bias, Handle s
       shape.push_back(transposed ? (x[i + 2] - 1) * strides[i] - 2 * pads[i] + reach + extra[i]
                                  : (x[i + 2] + 2 * pads[i] - reach) / strides[i] + 1);
     }
-    expect(shape == given[2].shape, kInvalid, "out has the wrong shape");
+    expect(shape == given.back().shape, kInvalid, "out has the wrong shape");
+    expect(bias == nullptr || (given[2].shape == Dims{shape[1]} && given[2].format == 2), kInvalid, "a bad bias");
     return [conv = jumar::Conv{{strides, dilations, jumar::shape_of(pads)}, groups, transposed}](const Tensors& t) {
-      t[2].store(simulate(conv, {t[0].load(), t[1].load()}, t[2].dtype, t[2].shape));
+      const Tensor sums = simulate(conv, {t[0].load(), t[1].load()}, t.back().dtype, t.back().shape);
+      t.back().store(t.size() > 3 ? with_bias(sums, t[2]) : sums);
     };
   });
 }

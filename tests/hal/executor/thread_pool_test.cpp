@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <filesystem>
 #include <fstream>
@@ -43,13 +44,13 @@ TEST_CASE("parallel_for runs each chunk once, and no worker index twice at a tim
     int wrong = 0;
     auto sweep = [&] {
       for (int chunks = 0; chunks < 300; ++chunks) {
-        std::vector<int> visits(chunks);
+        std::vector<std::atomic<int>> visits(chunks);  // a lone chunk leaves the threads to the call inside it
         pool->workers().parallel_for(chunks, [&](int64_t chunk, int worker) {
           raise_to(most, ++inside.at(worker));
           pool->workers().parallel_for(3, [&](int64_t, int) { ++visits[chunk]; });
           --inside[worker];
         });
-        wrong += visits != std::vector(chunks, 3);
+        wrong += std::ranges::count(visits, 3) != chunks;
       }
     };
     sweep();

@@ -67,13 +67,36 @@ TEST_CASE("a wait without its record is reported") {
   HandPlan hand = diamond(Side::Device);
   SECTION("never recorded") {
     erase(hand, Command::Kind::Record, 1);
-    expect_report(hand, {"unrecorded event", "'product'"});
+    expect_report(hand, {"unrecorded event", "'product'", "'negate'"});
   }
   SECTION("two streams that wait for each other") {
     erase(hand, Command::Kind::Record, 0);
     hand.plan.commands.push_back({.kind = Command::Kind::Record, .stream = 0, .event = 0});
     expect_report(hand, {"deadlock", "'negate'"});
   }
+}
+
+TEST_CASE("a wait that is issued before its record names the tasks on both sides") {
+  struct Hasty final : hal::Handshake {
+    void announce(int /*record*/, int /*waiter*/) override {}
+    bool heard(int /*record*/) override { return true; }
+  } hasty;
+  HandPlan hand;
+  const int first = hand.apply("first", Unary{UnaryOp::Neg}, {hand.input(floats({4}))});
+  hand.output(hand.order(0, 1).apply("second", Unary{UnaryOp::Abs}, {first}));
+  hal::SeededExecutor executor(0);
+  const auto device = hal::open_device({.strict = true}, executor);
+  const auto stream = device->create_stream();
+  const std::vector<Value> inputs = {four()};
+  hal::Launch launch;
+  launch.begin(bind_on(device, hand, {4}), inputs);
+  size_t position = 0;
+  hal::issue(launch, 1, *stream, position, hasty);
+  drain(*device, *stream);
+  const Error error = launch.error().value_or(Error(ErrorCode::Internal, "none"));
+  CHECK_THAT(error.what(),
+             ContainsSubstring("unrecorded event") && ContainsSubstring("'first'") && ContainsSubstring("'second'"));
+  launch.end();
 }
 
 TEST_CASE("a host kernel may not touch device memory") {
@@ -97,7 +120,8 @@ TEST_CASE("memory is poisoned, and may not be freed under queued work") {
   CHECK_THAT(stream->take_error().value().what(), ContainsSubstring("use after free"));
 
   Request request(bind_on(device, diamond(Side::Device), {4}), {four()});
-  CHECK_THAT(error_of([&] { request.submit().launch.end(); }), ContainsSubstring("use after free"));
+  CHECK_THAT(error_of([&] { request.submit().launch.end(); }),
+             ContainsSubstring("use after free") && ContainsSubstring("'sum'"));
   request.result();
 }
 

@@ -115,6 +115,20 @@ TEST_CASE("a composite that the device refuses whole is placed in parts") {
   CHECK_THAT(tasks(), ContainsSubstring("Exp@vector") && !ContainsSubstring("@host"));
 }
 
+TEST_CASE("a product's tail joins it in bands, where its result would not stay in the L2 cache") {
+  Compiler npu("310p3");
+  const auto tasks_for = [&](int64_t rows, const std::string& outputs) {
+    const Tensor x(DType::F16, {rows, 256}, nullptr);
+    return tasks_of(npu.compile("g (float16[n, 256] x, float16[256, 256] w) => (" + outputs +
+                                    ") { p = MatMul(x, w) s = Add(x, p) y = Relu(s) }",
+                                {x, Tensor::zeros(DType::F16, {256, 256})}));
+  };
+  npu.options.streams = "1";
+  CHECK(tasks_for(100, "y") == "Copy Copy MatMul@cube Add@vector Relu@vector Copy");
+  CHECK(tasks_for(100'000, "y") == "Copy Copy MatMul+Add+Relu@cube Copy");
+  CHECK(tasks_for(100'000, "y, s") == "Copy Copy MatMul+Add@cube Relu@vector Copy Copy");
+}
+
 TEST_CASE("the digest covers options, profile and extensions") {
   Npu npu;
   std::vector<Digest> digests;

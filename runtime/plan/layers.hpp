@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/plan/place.hpp"
+
+namespace jumar {
+
+/// Joins each product on an NPU's cube with the vector work after it: always with its bias, and with a residual and an
+/// activation where running them in bands that fit the L2 cache has the lower modelled time.
+PlacedGraph form_layers(PlacedGraph placed, const Planning& planning);
+
+/// A layer's work in other primitives.
+Var expand_layer(const Layer& layer, std::span<const Var> inputs, const Type& output);
+
+}  // namespace jumar
