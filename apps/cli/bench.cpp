@@ -139,7 +139,7 @@ int bench(const Arguments& arguments) {
 
   double memory_before = memory_mib("VmRSS:");
   const Clock::time_point opening = Clock::now();
-  const OpenModel open(arguments.model, load_model(arguments), options);
+  const OpenModel open(arguments.model, load_model(arguments, options), options);
   const double open_ms = ms_since(opening);
 
   // The inputs are the caller's, so neither their time nor their memory counts.

@@ -121,8 +121,8 @@ SessionOptions baseline_for(const SessionOptions& subject, const Names& settings
 }  // namespace
 
 int diff(const Arguments& arguments) {
-  const Model model = load_model(arguments);
   const SessionOptions subject = session_options(arguments.session);
+  const Model model = load_model(arguments, subject);
   Twins twins(model, baseline_for(subject, arguments.baseline), subject, arguments);
   const std::vector<NodeInfo> nodes = model.nodes();
   Names outputs;

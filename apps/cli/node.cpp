@@ -22,7 +22,6 @@ int node(const Arguments& arguments) {
   if (!arguments.listen.empty()) options.listen = arguments.listen;
   Server server(options, session_options(arguments.session));
   arguments.json ? print_json({{"listening", server.address()}}) : print("listening on " + server.address());
-  std::fflush(stdout);
 
   int signal = 0;
   sigwait(&stops, &signal);

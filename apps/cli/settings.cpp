@@ -60,10 +60,10 @@ LoadOptions load_options(const SessionFlags& flags) {
   return options;
 }
 
-Model load_model(const Arguments& arguments) {
+Model load_model(const Arguments& arguments, const SessionOptions& session) {
   const Progress progress("loading " + arguments.model);
   LoadOptions options = load_options(arguments.session);
-  options.defer_weights = !session_options(arguments.session).cache_dir.empty();
+  options.defer_weights = !session.cache_dir.empty();
   return Model::from_file(arguments.model, options);
 }
 

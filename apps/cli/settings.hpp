@@ -26,6 +26,6 @@ struct OpenModel {
   GraphHandle graph;
 };
 
-Model load_model(const Arguments& arguments);
+Model load_model(const Arguments& arguments, const SessionOptions& session);
 
 }  // namespace jumar::cli
