@@ -59,6 +59,7 @@ struct Arguments {
   std::string output_folder;
   double seconds = 3;
   int inflight = 1;
+  std::string beside;
   bool profile = false;
   std::string html_file;
   bool no_run = false;

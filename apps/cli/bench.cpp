@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <atomic>
 #include <deque>
 #include <fstream>
+#include <future>
 #include <utility>
 
 #include <fmt/ranges.h>
@@ -69,6 +71,30 @@ Timings time_requests(const GraphHandle& graph, const std::vector<Inputs>& reque
   timings.total_ms = ms_since(start);
   return timings;
 }
+
+/// While it lives, another model keeps the session's threads busy.
+class Neighbour {
+ public:
+  Neighbour(Session& session, const Arguments& arguments) {
+    const GraphHandle graph = session.add("beside", Model::from_file(arguments.beside, load_options(arguments.session)));
+    const std::vector requests = {gather_inputs(graph, {})};
+    graph.run(requests[0]);
+    work_ = std::async(std::launch::async, [this, graph, requests] {
+      while (!done_) time_requests(graph, requests, 0.5, 2);
+    });
+  }
+  ~Neighbour() { done_ = true; }
+
+  /// Throws what its requests threw.
+  void finish() {
+    done_ = true;
+    work_.get();
+  }
+
+ private:
+  std::atomic<bool> done_ = false;
+  std::future<void> work_;
+};
 
 std::vector<Inputs> gather_requests(const GraphHandle& graph, Arguments arguments) {
   if (arguments.inputs.data_sets.empty()) return {gather_inputs(graph, arguments)};
@@ -139,7 +165,7 @@ int bench(const Arguments& arguments) {
 
   double memory_before = memory_mib("VmRSS:");
   const Clock::time_point opening = Clock::now();
-  const OpenModel open(arguments.model, load_model(arguments, options), options);
+  OpenModel open(arguments.model, load_model(arguments, options), options);
   const double open_ms = ms_since(opening);
 
   // The inputs are the caller's, so neither their time nor their memory counts.
@@ -161,7 +187,10 @@ int bench(const Arguments& arguments) {
   if (!correct) note("wrong result: " + accuracy->difference);
 
   progress.update("timing");
+  std::optional<Neighbour> neighbour;
+  if (!arguments.beside.empty()) neighbour.emplace(open.session, arguments);
   Timings timings = time_requests(open.graph, requests, arguments.seconds, arguments.inflight);
+  if (neighbour) neighbour->finish();
   report.update({{"p50_ms", timings.percentile(0.5)},
                  {"p99_ms", timings.percentile(0.99)},
                  {"requests", timings.latencies_ms.size()},

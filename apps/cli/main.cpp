@@ -112,6 +112,7 @@ void define_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
       ->check(CLI::Range(0.0, 1e6).description(""));
   bench_app.add_option("--inflight", arguments.inflight, "Requests kept unfinished at once (1)")
       ->check(CLI::Range(1, 1 << 20).description(""));
+  bench_app.add_option("--beside", arguments.beside, "Keep this model busy in the same session")->type_name("MODEL");
   bench_app.add_flag("--profile", arguments.profile, "Rank nodes by measured time");
   add_tolerance_flags(bench_app, arguments.tolerance);
   add_model_flags(bench_app, arguments);

@@ -16,6 +16,8 @@ Graph attach_tails(const Graph& graph, const PassContext& context);
 Graph merge_projections(const Graph& graph, const PassContext& context);
 /// Attention and matmuls of two activations become Tuned kernels that read through views.
 Graph read_views_in_place(const Graph& graph, const PassContext& context, const TuneOptions& options);
+/// Rows of a table that is also packed for a matmul are read from the packed copy, so that it is the only one.
+Graph gather_from_packed(const Graph& graph, const PassContext& context);
 /// Turns the packing of constants into lazy constants.
 Graph fold_packing(const Graph& graph, const PassContext& context);
 

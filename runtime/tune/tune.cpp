@@ -13,6 +13,7 @@ Graph tune(const Graph& graph, const PassContext& context, const TuneOptions& op
   tuned = tuning::attach_tails(tuned, context);
   tuned = tuning::merge_projections(tuned, context);
   tuned = tuning::read_views_in_place(tuned, context, options);
+  tuned = tuning::gather_from_packed(tuned, context);
   return tuning::fold_packing(tuned, context);
 }
 

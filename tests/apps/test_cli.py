@@ -95,6 +95,12 @@ def test_bench_reports_times_and_ranks_nodes(save, flags):
     assert report["profile"][0]["us"] >= report["profile"][1]["us"]
 
 
+def test_bench_keeps_another_model_busy(save, tmp_path):
+    other = save("g (float[2] x) => (y) { [beside] y = Neg(x) }", "other.onnx")
+    cli("bench", save(AFFINE), "--seconds", 0.01, "--beside", other, "--trace", tmp_path / "trace.json")
+    assert (tmp_path / "trace.json").read_text().count("beside") > 2
+
+
 def test_compile_fills_the_cache(save, tmp_path):
     arguments = ["compile", save(AFFINE), "--cache-dir", tmp_path / "cache"]
     reports = [cli_json(*arguments) for _ in range(2)]

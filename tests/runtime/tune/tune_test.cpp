@@ -50,6 +50,19 @@ TEST_CASE("a transposed weight is packed without a transposed copy") {
   CHECK(copies == 0);
 }
 
+TEST_CASE("a table that is both gathered from and multiplied by is held once") {
+  Comparison test;
+  const Var table = test.weights({37, 24});
+  // Adding an input's zeros keeps the gather from being folded.
+  const Var zeros = ops::cast(test.input({2, 3}) * 0.0, DType::I32);
+  const Var tokens = zeros + table.builder->constant(Tensor::of<int32_t>({2, 3}, {0, 36, -1, 15, 16, -37}));
+  const Var embedded = ops::gather(table, tokens);
+  const Digest key = table.constant()->key();
+  const auto result = test.run({embedded, ops::matmul(embedded, ops::swap_axes(table, 0, 1))});
+  CHECK(result.error < kRounding);
+  for (const GraphValue& value : result.tuned.values) CHECK((!value.constant || value.constant->key() != key));
+}
+
 TEST_CASE("pads, gathers, softmax and reshapes follow a convolution into its layout") {
   Comparison test;
   Var y = conv(test.input({2, 20, 6, 5}), test.weights({7, 20, 1, 1}));
