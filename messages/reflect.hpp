@@ -26,6 +26,9 @@ template <class T, size_t N>
 constexpr bool kIsArray<std::array<T, N>> = true;
 template <class T>
 constexpr bool kIsScalar = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+/// A vector whose elements are written as one block.
+template <class T>
+constexpr bool kIsNumberList = std::is_same_v<T, std::vector<int64_t>> || std::is_same_v<T, std::vector<float>>;
 
 /// Calls `visit` on each field of an aggregate or pair, or each element of an array.
 template <class T, class Visit>
@@ -66,6 +69,9 @@ struct Writer {
     } else if constexpr (std::is_convertible_v<T, std::string_view>) {
       (*this)(value.size());
       bytes += value;
+    } else if constexpr (kIsNumberList<T>) {
+      (*this)(value.size());
+      raw(value.data(), std::span(value).size_bytes());
     } else if constexpr (kIs<T, std::vector> || kIs<T, std::map>) {
       (*this)(value.size());
       for (const typename T::value_type& element : value) (*this)(element);

@@ -1,5 +1,4 @@
 #include <fmt/format.h>
-#include <utf8proc.h>
 #include <zip.h>
 
 #include <algorithm>
@@ -14,6 +13,7 @@
 
 #include "messages/fail.hpp"
 #include "messages/numeric.hpp"
+#include "messages/utf8.hpp"
 
 namespace jumar {
 namespace {
@@ -145,16 +145,6 @@ Tensor to_row_major(const Tensor& bytes, const Header& header) {
   return result;
 }
 
-std::string to_utf8(std::span<const int32_t> code_points) {
-  std::string text;
-  for (const int32_t code_point : code_points) {
-    if (!utf8proc_codepoint_valid(code_point)) fail(ErrorCode::InvalidArgument, "its text is not valid Unicode");
-    utf8proc_uint8_t encoded[4];
-    text.append(encoded, encoded + utf8proc_encode_char(code_point, encoded));
-  }
-  return text;
-}
-
 Tensor decode_strings(const Tensor& bytes, const Header& header) {
   std::vector<std::string> strings(element_count(header.shape));
   const std::byte* element = bytes.data();
@@ -185,17 +175,6 @@ Tensor read_array(Source source, const std::string& name) try {
   return {header.dtype, header.shape, bytes.storage()};
 } catch (const Error& error) {
   throw error.within(name);
-}
-
-std::vector<int32_t> to_code_points(std::string_view text) {
-  std::vector<int32_t> code_points;
-  while (!text.empty()) {
-    const auto* start = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-    const auto length = utf8proc_iterate(start, std::ssize(text), &code_points.emplace_back());
-    if (length < 0) fail(ErrorCode::InvalidArgument, "a string that is not UTF-8 cannot be saved for NumPy");
-    text.remove_prefix(length);
-  }
-  return code_points;
 }
 
 /// NumPy's name for the element type, and a tensor that holds the elements in that type.

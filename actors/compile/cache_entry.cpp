@@ -8,6 +8,7 @@
 #include "runtime/onnx/function.hpp"
 #include "runtime/onnx/model_state.hpp"
 #include "runtime/slice/region.hpp"
+#include "runtime/slice/remainder.hpp"
 
 namespace jumar::actors {
 namespace {
@@ -46,7 +47,7 @@ Digest digest_of(const OperatorPtr& op) {
 /// What an entry refers to by digest, because the model has it: weights, and operators, which hold code.
 class ModelParts {
  public:
-  explicit ModelParts(const Model& model) : model_(model) {
+  ModelParts(const Model& model, const Region& region) : model_(model), region_(region) {
     std::vector graphs{model.state().graph.get()};
     std::unordered_set<const frontend::SourceGraph*> seen;
     const auto visit = [&](const std::shared_ptr<const frontend::SourceGraph>& body) {
@@ -64,7 +65,9 @@ class ModelParts {
     }
   }
 
-  static bool holds_code(const frontend::SourceOperator& op) { return op.definition || op.function; }
+  static bool holds_code(const frontend::SourceOperator& op) {
+    return op.definition || (op.function && !is_remainder(op));
+  }
 
   ConstantPtr constant(Digest key) const { return constants_.contains(key) ? constants_.at(key) : nullptr; }
 
@@ -81,6 +84,14 @@ class ModelParts {
     return operators_.at(digest);
   }
 
+  /// The graph of a remainder, if the region is or shares it.
+  SharedGraph shared_graph(Digest key) const {
+    for (const SharedGraph& graph : graphs_shared_by(region_)) {
+      if (graph->key == key) return graph;
+    }
+    return key == region_.key ? share(region_) : nullptr;
+  }
+
   FunctionPtr function(const std::string& identity) const {
     for (const FunctionPtr& function : model_.state().host_functions) {
       if (function->identity == identity) return function;
@@ -90,6 +101,7 @@ class ModelParts {
 
  private:
   const Model& model_;
+  const Region& region_;
   ByDigest<ConstantPtr> constants_;
   std::vector<OperatorPtr> unhashed_;
   ByDigest<OperatorPtr> operators_;
@@ -126,7 +138,11 @@ struct WriteHooks {
   static void write(auto& writer, const FunctionPtr& function) { writer(function ? function->identity : ""); }
   // Null in every operator that is written out.
   static void write(auto&, const std::shared_ptr<const frontend::OperatorDefinition>&) {}
-  static void write(auto&, const std::shared_ptr<const frontend::SourceFunction>&) {}
+
+  void write(auto& writer, const SharedGraph& graph) const {
+    writer(graph ? std::optional(graph->key) : std::nullopt);
+    if (graph) writer(parts.shared_graph(graph->key) ? nullptr : graph->body);
+  }
 };
 
 struct ReadHooks {
@@ -168,14 +184,21 @@ struct ReadHooks {
       function = parts.function(identity);
   }
   static void read(auto&, std::shared_ptr<const frontend::OperatorDefinition>&) {}
-  static void read(auto&, std::shared_ptr<const frontend::SourceFunction>&) {}
+
+  void read(auto& reader, SharedGraph& graph) const {
+    const auto key = reader.template get<std::optional<Digest>>();
+    if (!key) return;
+    const auto stored = reader.template get<std::shared_ptr<const frontend::SourceGraph>>();
+    graph = stored ? share({stored, *key}) : parts.shared_graph(*key);
+    if (!graph) fail(ErrorCode::NotFound, "the plan goes on in a graph that its region lacks");
+  }
 };
 
 }  // namespace
 
-EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Model& model) {
+EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Region& region, const Model& model) {
   EncodedEntry entry;
-  reflect::Writer<WriteHooks> writer{{ModelParts(model), entry}};
+  reflect::Writer<WriteHooks> writer{{ModelParts(model, region), entry}};
   writer(slice.signature);
   entry.signature = digest_text(writer.bytes);
   writer(slice.plan);
@@ -191,8 +214,8 @@ EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Model& m
 }
 
 std::shared_ptr<const CompiledSlice> decode_entry(const std::shared_ptr<void>& file, size_t size, Digest key,
-                                                  std::span<const Value> inputs, const Model& model,
-                                                  ConstantStore& constants) {
+                                                  std::span<const Value> inputs, const Region& region,
+                                                  const Model& model, ConstantStore& constants) {
   Header header;
   if (size < sizeof header) fail_damaged();
   std::memcpy(&header, file.get(), sizeof header);
@@ -202,7 +225,7 @@ std::shared_ptr<const CompiledSlice> decode_entry(const std::shared_ptr<void>& f
   if (digest_text(bytes) != header.slice_digest) fail_damaged();
 
   const std::span weights = std::span(static_cast<std::byte*>(file.get()), size).subspan(head);
-  reflect::Reader<ReadHooks> reader{{ModelParts(model), constants, file, weights}, bytes};
+  reflect::Reader<ReadHooks> reader{{ModelParts(model, region), constants, file, weights}, bytes};
   auto slice = std::make_shared<CompiledSlice>();
   reader(slice->signature);
   if (std::vector<int64_t> symbols; !slice->signature.match(inputs, symbols)) return nullptr;

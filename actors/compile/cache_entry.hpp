@@ -16,13 +16,13 @@ struct EncodedEntry {
   uint64_t size = 0;
 };
 
-/// Computes the plan's weights.
-EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Model& model);
+/// Computes the plan's weights. `slice` was compiled from `region`, which is part of `model`.
+EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Region& region, const Model& model);
 
 /// Null if the entry does not serve `inputs`; throws if it is damaged or has another key. The slice's weights share
 /// `file`, which is aligned to 64 bytes.
 std::shared_ptr<const CompiledSlice> decode_entry(const std::shared_ptr<void>& file, size_t size, Digest key,
-                                                  std::span<const Value> inputs, const Model& model,
-                                                  ConstantStore& constants);
+                                                  std::span<const Value> inputs, const Region& region,
+                                                  const Model& model, ConstantStore& constants);
 
 }  // namespace jumar::actors

@@ -69,15 +69,15 @@ PlanCache::PlanCache(fs::path folder, uint64_t max_bytes)
   create_folder(folder_);
 }
 
-std::shared_ptr<const CompiledSlice> PlanCache::find(Digest key, std::span<const Value> inputs, const Model& model,
-                                                     ConstantStore& constants) const {
+std::shared_ptr<const CompiledSlice> PlanCache::find(Digest key, std::span<const Value> inputs, const Region& region,
+                                                     const Model& model, ConstantStore& constants) const {
   key = combine(key, build_);
   std::error_code ignored;  // another process may delete any file at any time
   for (const fs::path& path : files_in(folder_)) {
     if (!path.filename().native().starts_with(to_hex(key)) || path.extension() != kSuffix) continue;
     try {
       const auto [file, size] = map_file(path);
-      if (auto slice = decode_entry(file, size, key, inputs, model, constants)) {
+      if (auto slice = decode_entry(file, size, key, inputs, region, model, constants)) {
         fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
         return slice;
       }
@@ -88,9 +88,9 @@ std::shared_ptr<const CompiledSlice> PlanCache::find(Digest key, std::span<const
   return nullptr;
 }
 
-void PlanCache::store(Digest key, const CompiledSlice& slice, const Model& model) const {
+void PlanCache::store(Digest key, const CompiledSlice& slice, const Region& region, const Model& model) const {
   key = combine(key, build_);
-  const EncodedEntry entry = encode_entry(key, slice, model);
+  const EncodedEntry entry = encode_entry(key, slice, region, model);
   if (entry.size > max_bytes_) fail(ErrorCode::LimitExceeded, "its {} bytes exceed max_cache_bytes", entry.size);
   create_folder(folder_);
   const fs::path path = folder_ / (to_hex(key) + "-" + to_hex(entry.signature) + std::string(kSuffix));

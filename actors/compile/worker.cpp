@@ -41,7 +41,7 @@ struct Compilation {
       draft->cache_key = combine(combine(region.key, {merges()}), digest_of(draft->options, draft->target));
     if (workshop->cache && !job.fresh) {
       const auto cached =
-          workshop->cache->find(draft->cache_key, job.inputs, job.definition->model(), workshop->constants);
+          workshop->cache->find(draft->cache_key, job.inputs, job.region, job.definition->model(), workshop->constants);
       if (cached) return succeed(cached, true);
     }
     draft->prepared = prepare_slice(region, job.inputs, draft->options, draft->target, workshop->constants);
@@ -56,7 +56,8 @@ struct Compilation {
         std::move(prepared), std::move(draft->answers), draft->options, draft->target, workshop->constants));
     slice->independent_rows = independent_rows;
     try {
-      if (workshop->cache) workshop->cache->store(draft->cache_key, *slice, draft->job->definition->model());
+      if (workshop->cache)
+        workshop->cache->store(draft->cache_key, *slice, draft->job->region, draft->job->definition->model());
     } catch (...) {
       stage.log(LogLevel::Warning, current_error().within("the plan was not cached").what());
     }

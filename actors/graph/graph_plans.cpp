@@ -2,6 +2,7 @@
 
 #include "actors/device/device_actor.hpp"
 #include "actors/graph/graph_actor.hpp"
+#include "runtime/slice/remainder.hpp"
 
 namespace jumar::actors {
 namespace {
@@ -23,6 +24,9 @@ bool resembles(const Value& example, const Value& value) {
 void release_sources(const Region& region, const CompiledSlice& slice) {
   std::unordered_set<const Constant*> read_later;
   for (const Continuation& next : slice.routing.next) {
+    for (const SharedGraph& graph : graphs_shared_by(next.region)) {
+      if (graph->key == region.key) return;  // later slices read on in this very region
+    }
     for (const frontend::SourceValue& value : next.region.graph->values) read_later.insert(value.constant.get());
   }
   for (const frontend::SourceValue& value : region.graph->values) {

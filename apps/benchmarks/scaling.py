@@ -50,6 +50,13 @@ def wide_concat(nodes: int) -> list[str]:
     return branches(nodes, "Concat <axis = 1>")
 
 
+def chain_of_cuts(nodes: int) -> list[str]:
+    """Every tenth node has a shape that depends on data, and so ends a slice."""
+    lines = ["all = Constant <value = bool[2] {1, 1}> ()"]
+    lines += [f"v{i + 1} = " + (f"Tanh(v{i})" if i % 10 else f"Compress <axis = 0> (v{i}, all)") for i in range(nodes)]
+    return [*lines, f"y = Identity(v{nodes})"]
+
+
 def save(lines: list[str], file: Path) -> None:
     weights = f"float[4, 4] w = {{{', '.join(str(i / 16) for i in range(16))}}}"
     header = '<ir_version: 10, opset_import: ["": 21]> g (float[N, 4] v0) => (y)'
@@ -61,22 +68,23 @@ def processor_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def compile_seconds(lines: list[str]) -> float:
+def compile_seconds(lines: list[str], command: str) -> float:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "model.onnx"
         save(lines, file)
         before = processor_seconds()
-        jumar("compile", str(file), "--dim", "N=2")
+        jumar(command, str(file), "--dim", "N=2")
         return processor_seconds() - before
 
 
 def main() -> None:
     graphs: list[Callable[[int], list[str]]]
-    graphs = [chain, chain_stored_backwards, chain_of_layers, chain_of_constants, wide_sum, wide_concat]
+    graphs = [chain, chain_stored_backwards, chain_of_layers, chain_of_constants, wide_sum, wide_concat, chain_of_cuts]
     print_heading("Graph", *(f"{nodes:,} nodes" for nodes in SIZES), "Ratio")
     for graph in graphs:
         if not sys.argv[1:] or graph.__name__ in sys.argv:
-            small, large = (compile_seconds(graph(nodes)) for nodes in SIZES)
+            command = "run" if graph is chain_of_cuts else "compile"  # only a run reaches the slices after a cut
+            small, large = (compile_seconds(graph(nodes), command) for nodes in SIZES)
             print_row(graph.__name__.replace("_", " "), f"{small:.2f} s", f"{large:.2f} s", f"{large / small:.1f}")
 
 

@@ -20,8 +20,8 @@ std::vector<Value> constants_of(const Plan& plan) {
 
 Value clone(const Value& value) {
   if (value.kind == ValueKind::Tensor) return value.tensor.clone();
-  Value copy(value.kind, {});
-  for (const Value& item : value.items) copy.items.push_back(clone(item));
+  Value copy = value;
+  for (Value& item : copy.items) item = clone(item);
   return copy;
 }
 

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 
-#include "runtime/ir/ops.hpp"
+#include "runtime/ir/operands.hpp"
 
 namespace jumar {
 namespace {
 
 using namespace ops;
-
-Var widen(Var x) { return bits_of(x.dtype()) < 32 ? cast(x, DType::F32) : x; }
 
 Var expand(const Softmax& softmax, Var x) {
   const Var powers = unary(UnaryOp::Exp, x - reduce(ReduceOp::Max, x, {softmax.axis}));
@@ -17,19 +15,19 @@ Var expand(const Softmax& softmax, Var x) {
 }
 
 Var expand(const Normalize& normalize, std::span<const Var> inputs) {
-  Var x = widen(inputs[0]);
+  Var x = widened(inputs[0]);
   if (normalize.center) x = x - mean(x, {-1});
-  x = x * unary(UnaryOp::Reciprocal, unary(UnaryOp::Sqrt, mean(x * x, {-1}) + normalize.epsilon)) * widen(inputs[1]);
-  return inputs.size() > 2 ? x + widen(inputs[2]) : x;
+  x = x * unary(UnaryOp::Reciprocal, unary(UnaryOp::Sqrt, mean(x * x, {-1}) + normalize.epsilon)) * widened(inputs[1]);
+  return inputs.size() > 2 ? x + widened(inputs[2]) : x;
 }
 
 Var expand(const Attention& attention, std::span<const Var> inputs) {
-  Var scores = matmul(widen(inputs[0]), swap_axes(widen(inputs[1]), -1, -2));
+  Var scores = matmul(widened(inputs[0]), swap_axes(widened(inputs[1]), -1, -2));
   if (attention.scale != 1) scores = scores * attention.scale;
-  if (inputs.size() > 3) scores = scores + widen(inputs[3]);
+  if (inputs.size() > 3) scores = scores + widened(inputs[3]);
   Var weights = softmax(scores, -1);
   if (attention.zero_nan_rows) weights = select(unary(UnaryOp::IsNaN, weights), scalar_like(weights, 0), weights);
-  return matmul(weights, widen(inputs[2]));
+  return matmul(weights, widened(inputs[2]));
 }
 
 }  // namespace
@@ -41,7 +39,7 @@ bool is_composite(const Op& op) {
 
 Var expand_composite(const Op& op, std::span<const Var> inputs) {
   const DType dtype = inputs[0].dtype();
-  if (const auto* softmax = std::get_if<Softmax>(&op)) return cast(expand(*softmax, widen(inputs[0])), dtype);
+  if (const auto* softmax = std::get_if<Softmax>(&op)) return cast(expand(*softmax, widened(inputs[0])), dtype);
   if (const auto* normalize = std::get_if<Normalize>(&op)) return cast(expand(*normalize, inputs), dtype);
   return cast(expand(std::get<Attention>(op), inputs), dtype);
 }

@@ -14,8 +14,6 @@ constexpr int64_t kMaxUniformElements = 4096;
 
 std::string describe(Var x) { return x.type().describe(x.builder->symbols().names()); }
 
-std::string hinted(Symbols& symbols, const Shape& shape) { return to_string(shape_of(symbols.hint(shape))); }
-
 Var integer_tensor(Builder& builder, std::vector<Size> values, const Shape& shape) {
   if (!std::ranges::all_of(values, &Size::is_constant))
     return builder.add(Sizes{std::move(values)}, {}, {DType::I64, shape});
@@ -35,6 +33,13 @@ bool needs_float(UnaryOp op) {
 }
 
 }  // namespace
+
+std::string hinted(const Symbols& symbols, const Shape& shape) { return to_string(shape_of(symbols.hint(shape))); }
+
+Var widened(Var x) {
+  if (!is_float(x.dtype())) return cast(x, DType::F64);
+  return bits_of(x.dtype()) < 32 ? cast(x, DType::F32) : x;
+}
 
 void expect_tensor(Var x) {
   if (x.type().kind != ValueKind::Tensor) fail(ErrorCode::InvalidModel, "expected a tensor, got a {}", describe(x));
@@ -166,11 +171,10 @@ Var binary(BinaryOp op, Var a, Var b) {
                      {{DType::Bool, shape}})[0];
   }
   expect_number(a);
-  if (op >= BinaryOp::And && op != BinaryOp::Equal && op != BinaryOp::Less && op != BinaryOp::LessOrEqual &&
-      is_float(a.dtype())) {
+  const bool compares = op == BinaryOp::Equal || op == BinaryOp::Less || op == BinaryOp::LessOrEqual;
+  if (op >= BinaryOp::And && !compares && is_float(a.dtype())) {
     fail(ErrorCode::InvalidModel, "{} is not defined on {}", name_of(Binary{op}), describe(a));
   }
-  const bool compares = op == BinaryOp::Equal || op == BinaryOp::Less || op == BinaryOp::LessOrEqual;
   return builder.add(Binary{op}, {conform(a, shape), conform(b, shape)}, {compares ? DType::Bool : a.dtype(), shape});
 }
 

@@ -10,6 +10,11 @@ namespace {
 
 bool is_byte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
 
+void expect_float(Var x) {
+  expect_tensor(x);
+  if (!is_float(x.dtype())) fail(ErrorCode::InvalidModel, "expected floats, got {}", name_of(x.dtype()));
+}
+
 /// Checks the operands' types, and gives that of their product.
 DType product_type(Var a, Var b) {
   expect_tensor(a);
@@ -103,7 +108,7 @@ Var conv(Var x, Var w, Conv conv, const Shape& pads_after, Var x_zero_point, Var
 
 Var pool(Var x, Pool pool, bool ceil_mode) {
   // Engines have fast kernels only for floats, which hold every byte exactly.
-  if (pool.kind == Pool::Kind::Max && (x.dtype() == DType::U8 || x.dtype() == DType::I8)) {
+  if (pool.kind == Pool::Kind::Max && is_byte(x.dtype())) {
     const Var largest = ops::pool(cast(x, DType::F32), std::move(pool), ceil_mode);
     return cast(binary(BinaryOp::Max, largest, is_signed(x.dtype()) ? INT8_MIN : 0), x.dtype());
   }
@@ -122,15 +127,6 @@ Var pool(Var x, Pool pool, bool ceil_mode) {
   }
   return x.builder->add(std::move(pool), {x}, {x.dtype(), std::move(shape)});
 }
-
-namespace {
-
-void expect_float(Var x) {
-  expect_tensor(x);
-  if (!is_float(x.dtype())) fail(ErrorCode::InvalidModel, "expected floats, got {}", name_of(x.dtype()));
-}
-
-}  // namespace
 
 Var softmax(Var x, int64_t axis) {
   expect_float(x);

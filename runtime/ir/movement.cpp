@@ -85,8 +85,7 @@ Var reshape(Var x, Shape shape) {
   Symbols& symbols = x.builder->symbols();
   if (std::ranges::any_of(shape, [&](const Size& size) { return symbols.less(size, 0); }) ||
       !symbols.equal(x.type().elements(), product(shape))) {
-    fail(ErrorCode::InvalidModel, "cannot reshape {} to {}", to_string(shape_of(symbols.hint(x.shape()))),
-         to_string(shape_of(symbols.hint(shape))));
+    fail(ErrorCode::InvalidModel, "cannot reshape {} to {}", hinted(symbols, x.shape()), hinted(symbols, shape));
   }
   if (x.dtype() == DType::String && !(x.constant() && std::ranges::all_of(shape, &Size::is_constant))) {
     return move_strings({x}, [&](const auto& indices) { return reshape(indices[0], shape); });

@@ -6,6 +6,12 @@
 
 namespace jumar::ops {
 
+/// `shape` in the request that is being compiled, for a message.
+std::string hinted(const Symbols& symbols, const Shape& shape);
+
+/// `x` in a float type fit for several steps of arithmetic: narrow floats become F32, and integers F64.
+Var widened(Var x);
+
 /// Throws unless `x` is a tensor.
 void expect_tensor(Var x);
 /// Throws unless both are tensors of one type.

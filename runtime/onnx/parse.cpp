@@ -47,6 +47,12 @@ std::optional<Message> message_in(Message outer, int field) {
   return std::nullopt;
 }
 
+bool is_list_item(uint32_t attribute_tag) {
+  const int field = Wire::GetTagFieldNumber(attribute_tag);
+  return field == onnx::AttributeProto::kFloatsFieldNumber || field == onnx::AttributeProto::kIntsFieldNumber ||
+         field == onnx::AttributeProto::kStringsFieldNumber;
+}
+
 void expect_intact(bool intact) {
   if (!intact) fail(ErrorCode::InvalidModel, "this is not an ONNX model, or it is truncated or damaged");
 }
@@ -73,6 +79,12 @@ std::string without_weights(io::CodedInputStream& input, Message message, int en
   std::string reference;
   while (input.CurrentPosition() < end) {
     const uint32_t tag = input.ReadTag();
+    if (message == Message::Attribute && is_list_item(tag)) {  // a list may have millions, and holds no weight
+      expect_intact(input.ReadString(&payload, end - input.CurrentPosition()));
+      output.WriteTag(tag);
+      output.WriteString(payload);
+      break;
+    }
     if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) {
       expect_intact(Wire::SkipField(&input, tag, &output));
       continue;

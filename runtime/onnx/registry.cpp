@@ -23,9 +23,34 @@ void Registry::add(std::string_view name, int since, OperatorDefinition::Many lo
 const Registry& builtin_operators() {
   static const Registry builtins = [] {
     Registry registry;
-    for (const auto add : {add_activations, add_attention, add_collectives, add_convolutions, add_elementwise,
-                           add_generators, add_indexing, add_matrix_products, add_movement, add_normalizations,
-                           add_quantization, add_reductions, add_resizing, add_shapes, add_irregular_operators}) {
+    for (const auto add : {add_activations,
+                           add_attention,
+                           add_collectives,
+                           add_convolutions,
+                           add_elementwise,
+                           add_generators,
+                           add_indexing,
+                           add_matrix_products,
+                           add_microsoft_attention,
+                           add_microsoft_fusions,
+                           add_microsoft_quantized,
+                           add_ml_features,
+                           add_ml_models,
+                           add_ml_trees,
+                           add_movement,
+                           add_normalizations,
+                           add_optimizers,
+                           add_quantization,
+                           add_random,
+                           add_recurrences,
+                           add_reductions,
+                           add_resizing,
+                           add_sampling,
+                           add_selections,
+                           add_sequences,
+                           add_shapes,
+                           add_signals,
+                           add_text}) {
       add(registry);
     }
     return registry;

@@ -54,7 +54,4 @@ class Registry {
 /// Every operator with a lowering. Other standard operators run as their function bodies.
 const Registry& builtin_operators();
 
-/// The families whose work is mostly host kernels or loops, and the domains other than ai.onnx.
-void add_irregular_operators(Registry& registry);
-
 }  // namespace jumar::frontend

@@ -6,6 +6,7 @@
 #include "messages/fail.hpp"
 #include "runtime/ir/loop_builder.hpp"
 #include "runtime/ir/ops.hpp"
+#include "runtime/slice/reads.hpp"
 #include "runtime/slice/tracer.hpp"
 
 // If is inlined once its condition is known. Loop and Scan become one Loop primitive where their shapes are stable.
@@ -28,11 +29,13 @@ struct Tracer::Iteration {
 namespace {
 
 constexpr int64_t kMaxScanBatch = 4096;
+/// The inputs of an iterate node before the carried ones.
+constexpr int kIterateHeader = 4;
 
-const SourceGraph& body_of(const SourceOperator& op, std::string_view name = "body") {
+const Tracer::GraphPtr& body_of(const SourceOperator& op, std::string_view name = "body") {
   const auto found = op.bodies.find(name);
   if (found == op.bodies.end()) fail(ErrorCode::InvalidModel, "the attribute '{}' is missing", name);
-  return *found->second;
+  return found->second;
 }
 
 Tracer::Ids captures_of(const frontend::SourceNode& node, std::string_view name = "body") {
@@ -116,7 +119,7 @@ Tracer::Ids Tracer::lower_loop(const Node& node) {
   check_attributes(*node.op, {});
   std::vector<Var> inputs = vars(node.inputs);
   inputs.resize(std::max<size_t>(inputs.size(), 2));
-  check_arity(body_of(*node.op), inputs.size(), inputs.size() - 1);
+  check_arity(*body_of(*node.op), inputs.size(), inputs.size() - 1);
   const Iteration iteration{inputs[0] ? inputs[0] : ops::size_scalar(builder_, std::numeric_limits<int64_t>::max()),
                             inputs[1] ? inputs[1] : ops::scalar(builder_, DType::Bool, 1),
                             {inputs.begin() + 2, inputs.end()}};
@@ -133,7 +136,7 @@ Tracer::Ids Tracer::lower_scan(const Node& node) {
                         "scan_output_directions"});
   const std::vector<Var> inputs = vars(node.inputs);
   const size_t states = inputs.size() - scan_input_count(op, inputs.size());
-  check_arity(body_of(op), inputs.size(), states);
+  check_arity(*body_of(op), inputs.size(), states);
   Iteration iteration{{}, ops::scalar(builder_, DType::Bool, 1), {inputs.begin(), inputs.begin() + states}};
   for (size_t i = 0; states + i < inputs.size(); ++i) {
     iteration.scanned.push_back(scanned_in_order(inputs[states + i], entry(op, "scan_input_axes", i),
@@ -159,7 +162,7 @@ Tracer::Ids Tracer::lower_batched_scan(const Node& node) {
   check_attributes(op, {"num_scan_inputs", "directions"});
   const std::vector<Var> inputs = vars(node.inputs);
   const size_t states = inputs.size() - 1 - scan_input_count(op, std::max<size_t>(inputs.size(), 1) - 1);
-  check_arity(body_of(op), inputs.size() - 1, states);
+  check_arity(*body_of(op), inputs.size() - 1, states);
   Symbols& symbols = builder_.symbols();
   const int64_t batch = symbols.pin(inputs.back().dim(0));
   const Size longest = inputs.back().dim(1);
@@ -168,7 +171,7 @@ Tracer::Ids Tracer::lower_batched_scan(const Node& node) {
   const Shape lengths = inputs[0] ? contents_.sizes(inputs[0]) : Shape(batch, longest);
   if (lengths.size() != batch) fail(ErrorCode::InvalidModel, "sequence_lens does not fit the batch");
 
-  std::vector<std::vector<Var>> parts(body_of(op).outputs.size());
+  std::vector<std::vector<Var>> parts(body_of(op)->outputs.size());
   for (int64_t row = 0; row < batch; ++row) {
     Iteration iteration{ops::size_scalar(builder_, lengths[row]), ops::scalar(builder_, DType::Bool, 1)};
     for (size_t i = 0; i + 1 < inputs.size(); ++i) {
@@ -199,7 +202,7 @@ Tracer::Ids Tracer::lower_batched_scan(const Node& node) {
 }
 
 std::optional<std::vector<Var>> Tracer::loop_in_place(const Node& node, const Iteration& iteration) {
-  const SourceGraph& body = body_of(*node.op);
+  const SourceGraph& body = *body_of(*node.op);
   const std::vector<Var> captured = vars(captures_of(node));
   auto is_boxed = [](Var x) { return x.type().boxed(); };
   if (std::ranges::any_of(iteration.carried, is_boxed) || std::ranges::any_of(iteration.scanned, is_boxed) ||
@@ -220,7 +223,7 @@ std::optional<std::vector<Var>> Tracer::loop_in_place(const Node& node, const It
 
   std::vector<Var> results;
   try {
-    results = inner.vars(inner.inline_graph(body, inner.add_all(inputs), inner.add_all(loop.captured())));
+    results = inner.vars(inner.inline_graph(body_of(*node.op), inner.add_all(inputs), inner.add_all(loop.captured())));
   } catch (const NeedsData&) {
     return {};
   } catch (const Error&) {
@@ -240,8 +243,9 @@ std::optional<std::vector<Var>> Tracer::loop_in_place(const Node& node, const It
   return loop.finish(iteration.trips, iteration.condition, goes_on, std::move(results), count, false);
 }
 
-// An iterate node reads (trips, condition, trip, carried..., scanned..., then for each stacked output the sequence of
-// its earlier rows and its newest row). Before the first trip those last are absent.
+// An iterate node reads (trips, condition, trip, trip < trips, carried..., scanned..., then for each stacked output the
+// sequence of its earlier rows and its newest row). Before the first trip those last are absent. The trip is data, not
+// a size, so that trips share a binding unless their shapes differ.
 
 Tracer::Ids Tracer::begin_iterating(const Node& node, const Iteration& iteration) {
   if (in_body_) throw NeedsData();
@@ -249,27 +253,34 @@ Tracer::Ids Tracer::begin_iterating(const Node& node, const Iteration& iteration
   op->op_type = kIterate;
   op->attributes["carried"] = static_cast<int64_t>(iteration.carried.size());
   op->attributes["scanned"] = static_cast<int64_t>(iteration.scanned.size());
-  std::vector<Var> inputs = {iteration.trips, iteration.condition, ops::size_scalar(builder_, 0)};
+  const Var trips = ops::reshape(iteration.trips, {});
+  const Var zero = ops::size_scalar(builder_, 0);
+  std::vector<Var> inputs = {trips, iteration.condition, zero, ops::binary(BinaryOp::Less, zero, trips)};
   inputs.insert(inputs.end(), iteration.carried.begin(), iteration.carried.end());
   inputs.insert(inputs.end(), iteration.scanned.begin(), iteration.scanned.end());
-  return iterate({op, add_all(inputs), node.outputs, node.captures});
+  Node first{op, add_all(inputs), node.outputs, node.captures};
+  // Each trip hands its sequences on, which must not cost their length.
+  for_each_read(first, [&](int& id) {
+    const Var x = values_[id].var;
+    if (x.type().kind != ValueKind::Sequence) return;
+    id = add({ops::host_call(builder_, "ShareSequence", {}, {x}, {x.type()})[0], values_[id].name});
+  });
+  return iterate(first);
 }
 
 Tracer::Ids Tracer::iterate(const Node& node) {
   const SourceOperator& op = *node.op;
-  const SourceGraph& body = body_of(op);
+  const SourceGraph& body = *body_of(op);
   const auto carried = attribute<int64_t>(op, "carried");
   const auto scanned = attribute<int64_t>(op, "scanned");
   const size_t first_carried = scanned > 0 ? 0 : 1;  // of the body's outputs
   const size_t stacked = body.outputs.size() - first_carried - carried;
-  const size_t first_rows = 3 + carried + scanned;
+  const size_t first_scanned = kIterateHeader + carried;
+  const size_t first_rows = first_scanned + scanned;
   const std::vector<Var> inputs = vars(node.inputs);
   const bool has_rows = inputs.size() > first_rows;
 
-  const std::vector<Size> trips = contents_.sizes(inputs[0]);
-  if (trips.size() != 1) fail(ErrorCode::InvalidModel, "the trip count has {} elements", trips.size());
-  const Size trip = contents_.sizes(inputs[2])[0];
-  const bool goes_on = is_true(inputs[1]) && builder_.symbols().less(trip, trips[0]);
+  const bool goes_on = is_true(inputs[1]) && is_true(inputs[3]);
 
   std::vector<Var> sequences(stacked);
   for (size_t i = 0; has_rows && i < stacked; ++i) {
@@ -280,7 +291,7 @@ Tracer::Ids Tracer::iterate(const Node& node) {
         ops::host_call(builder_, "AppendRow", {}, earlier ? std::vector{row, earlier} : std::vector{row}, {type})[0];
   }
 
-  Ids state(node.inputs.begin() + 3, node.inputs.begin() + 3 + carried);
+  Ids state(node.inputs.begin() + kIterateHeader, node.inputs.begin() + first_scanned);
   if (!goes_on) {
     for (size_t i = 0; i < stacked; ++i) {
       const int64_t axis = entry(op, "scan_output_axes", i);
@@ -293,15 +304,16 @@ Tracer::Ids Tracer::iterate(const Node& node) {
     return state;
   }
 
-  const Var number = ops::size_scalar(builder_, trip);
-  const int next_number = add({ops::size_scalar(builder_, trip + 1), "trip"});
-  for (int64_t i = 0; i < scanned; ++i) state.push_back(add({ops::gather(inputs[3 + carried + i], number)}));
+  const Var number = inputs[2];
+  const int next_number = add({number + 1.0, "trip"});
+  const int trips_remain = add({ops::binary(BinaryOp::Less, values_[next_number].var, inputs[0]), "trips_remain"});
+  for (int64_t i = 0; i < scanned; ++i) state.push_back(add({ops::gather(inputs[first_scanned + i], number)}));
   if (scanned == 0) {
     const Ids header =
         add_all({as_declared(number, body, 0), as_declared(ops::scalar(builder_, DType::Bool, 1), body, 1)});
     state.insert(state.begin(), header.begin(), header.end());
   }
-  const Ids results = inline_graph(body, state, captures_of(node));
+  const Ids results = inline_graph(body_of(op), state, captures_of(node));
 
   // What changes from trip to trip must not reach the next region as a constant or as a fixed size.
   auto varying = [&](int id) {
@@ -311,12 +323,13 @@ Tracer::Ids Tracer::iterate(const Node& node) {
     copy.varies = true;
     return add(std::move(copy));
   };
-  Node rest{node.op,
-            {node.inputs[0], scanned > 0 ? node.inputs[1] : varying(results[0]), varying(next_number)},
-            node.outputs,
-            node.captures};
+  Node rest{
+      node.op,
+      {node.inputs[0], scanned > 0 ? node.inputs[1] : varying(results[0]), varying(next_number), varying(trips_remain)},
+      node.outputs,
+      node.captures};
   for (int64_t i = 0; i < carried; ++i) rest.inputs.push_back(varying(results[first_carried + i]));
-  rest.inputs.insert(rest.inputs.end(), node.inputs.begin() + 3 + carried, node.inputs.begin() + first_rows);
+  rest.inputs.insert(rest.inputs.end(), node.inputs.begin() + first_scanned, node.inputs.begin() + first_rows);
   for (size_t i = 0; i < stacked; ++i) {
     rest.inputs.push_back(has_rows ? add({sequences[i], "rows"}) : kAbsent);
     rest.inputs.push_back(varying(results[first_carried + carried + i]));

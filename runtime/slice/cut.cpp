@@ -4,6 +4,7 @@
 #include <boost/pending/disjoint_sets.hpp>
 
 #include "messages/fail.hpp"
+#include "runtime/ir/ops.hpp"
 #include "runtime/slice/reads.hpp"
 #include "runtime/slice/region.hpp"
 
@@ -35,6 +36,15 @@ frontend::SourceType declared_type(Var x) {
   return declared;
 }
 
+/// Kernels may keep a sequence in a form of their own (hal/cpu/host/shared_list.hpp), which must not leave the model.
+Var for_the_caller(Var x) {
+  if (x.type().kind != ValueKind::Sequence && x.type().kind != ValueKind::Optional) return x;
+  const auto* call = x.made_by<HostCall>();
+  if (call && (call->name == "SequenceConstruct" || call->name == "SplitToSequence" || call->name == "ZipMap"))
+    return x;
+  return ops::host_call(*x.builder, "ListSequence", {}, {x}, {x.type()})[0];
+}
+
 /// One connected group of nodes that were set aside, numbered anew so that equal groups get equal keys.
 struct Group {
   frontend::SourceGraph graph;
@@ -44,7 +54,11 @@ struct Group {
 
 class Cutter {
  public:
-  Cutter(const Tracer& tracer, int inputs) : values_(tracer.values()), inputs_(inputs) {}
+  Cutter(const Tracer& tracer, int inputs) : values_(tracer.values()), inputs_(inputs) {
+    for (const Tracer::Traced& value : values_) {
+      if (value.slot >= 0) slots_.emplace(value.var.id, value.slot);
+    }
+  }
 
   int add_output(Var x) {
     cut_.outputs.push_back(x);
@@ -79,9 +93,7 @@ class Cutter {
       source.type = {ValueKind::Sequence, value.var.dtype()};
     group.graph.inputs.push_back(entry->second);
     const auto known = slots_.find(value.var.id);
-    group.continuation.inputs.push_back(value.slot >= 0         ? value.slot
-                                        : known != slots_.end() ? known->second
-                                                                : add_output(value.var));
+    group.continuation.inputs.push_back(known != slots_.end() ? known->second : add_output(value.var));
     return entry->second;
   }
 
@@ -102,7 +114,7 @@ Cut cut(const Tracer& tracer, const Tracer::Ids& outputs, int inputs) {
     if (outputs[output] == kAbsent) fail(ErrorCode::InvalidModel, "nothing makes the graph's output {}", output);
     needed[outputs[output]] = true;
     if (const Var x = values[outputs[output]].var)
-      cutter.result().routing.results.push_back({output, cutter.add_output(x)});
+      cutter.result().routing.results.push_back({output, cutter.add_output(for_the_caller(x))});
   }
 
   // Values that are yet to be made join the nodes that touch them into groups.

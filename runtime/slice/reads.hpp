@@ -24,4 +24,13 @@ void for_each_write(Node& node, Visit visit) {
   }
 }
 
+/// For each value, the last node that reads it, or -1. The graph's outputs are read one past its last node.
+inline std::vector<int> last_reads(const frontend::SourceGraph& graph) {
+  std::vector<int> last(graph.values.size(), -1);
+  const int end = static_cast<int>(graph.nodes.size());
+  for (int index = 0; index < end; ++index) for_each_read(graph.nodes[index], [&](int value) { last[value] = index; });
+  for (const int output : graph.outputs) last[output] = end;
+  return last;
+}
+
 }  // namespace jumar

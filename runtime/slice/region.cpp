@@ -23,7 +23,7 @@ struct KeyHooks {
   }
   static void write(auto& writer, const std::shared_ptr<const frontend::SourceFunction>& function) {
     writer(function ? function->key : Digest());
-    writer(function ? function->body : nullptr);
+    writer(function && function->key == Digest() ? function->body : nullptr);
   }
   void write(auto& writer, const std::shared_ptr<const SourceGraph>& body) const {
     if (body && !bodies.contains(body.get())) bodies.emplace(body.get(), digest_graph(*body, bodies));

@@ -10,13 +10,12 @@
 #include "messages/archive.hpp"
 #include "messages/fail.hpp"
 #include "runtime/onnx/function.hpp"
+#include "runtime/slice/lifetimes.hpp"
 #include "runtime/slice/reads.hpp"
-#include "runtime/slice/region.hpp"
 
 namespace jumar {
 namespace {
 
-using frontend::kAbsent;
 using frontend::SourceGraph;
 using frontend::SourceNode;
 
@@ -38,99 +37,6 @@ uint64_t body_bytes(const SourceNode& node) {
   for (const auto& [name, body] : node.op->bodies) bytes += weight_bytes(*body);
   return bytes;
 }
-
-bool is_collective(const SourceNode& node) { return node.op->domain == "jumar" && node.op->definition; }
-
-/// Where each value is made and last read. Place p lies just before node p.
-class Lifetimes {
- public:
-  /// `is_constant` marks the values that each stage can make for itself.
-  Lifetimes(const SourceGraph& graph, std::vector<bool> is_constant)
-      : graph_(graph),
-        is_constant_(std::move(is_constant)),
-        made_(graph.values.size(), -1),
-        last_(graph.values.size(), -1) {
-    for (size_t value = 0; value < graph.values.size(); ++value)
-      is_constant_[value] = is_constant_[value] || graph.values[value].constant;
-    for (int index = 0; index < end(); ++index) {
-      const SourceNode& node = graph.nodes[index];
-      bool constant = !is_collective(node);
-      for_each_read(node, [&](int value) { constant &= is_constant_[value]; });
-      for_each_write(node, [&](int value) { constant &= is_constant_[value]; });
-      for_each_write(node, [&](int value) {
-        made_[value] = index;
-        is_constant_[value] = constant;
-      });
-      constant_nodes_.push_back(constant);
-      for_each_read(node, [&](int value) { last_[value] = index; });
-    }
-    for (const int output : graph.outputs) last_[output] = end();
-  }
-
-  int end() const { return static_cast<int>(graph_.nodes.size()); }
-  bool is_constant_node(int index) const { return constant_nodes_[index]; }
-
-  std::vector<int> crossing(int place) const {
-    std::vector<int> values;
-    for (int value = 0; value < std::ssize(made_); ++value) {
-      if (!is_constant_[value] && made_[value] < place && place <= last_[value]) values.push_back(value);
-    }
-    return values;
-  }
-
-  /// The bytes that cross each place.
-  std::vector<double> traffic(const std::vector<double>& bytes) const {
-    std::vector<double> change(end() + 2);
-    for (size_t value = 0; value < made_.size(); ++value) {
-      if (is_constant_[value] || last_[value] <= made_[value]) continue;
-      change[made_[value] + 1] += bytes[value];
-      change[last_[value] + 1] -= bytes[value];
-    }
-    std::partial_sum(change.begin(), change.end(), change.begin());
-    return change;
-  }
-
-  /// The nodes between two places, with the constant nodes that they need.
-  SourcePtr stage(int from, int to, const std::vector<int>& inputs, const std::vector<int>& outputs) const {
-    std::vector<bool> needed(graph_.values.size());
-    for (const int output : outputs) needed[output] = true;
-    auto stage = std::make_shared<SourceGraph>();
-    for (int index = end(); index-- > 0;) {
-      const SourceNode& node = graph_.nodes[index];
-      bool wanted = !constant_nodes_[index] && from <= index && index < to;
-      for_each_write(node, [&](int value) { wanted |= constant_nodes_[index] && needed[value]; });
-      if (!wanted) continue;
-      for_each_read(node, [&](int value) { needed[value] = true; });
-      stage->nodes.push_back(node);
-    }
-    std::ranges::reverse(stage->nodes);
-
-    std::vector<int> renamed(graph_.values.size(), kAbsent);
-    const auto rename = [&](int& value) {
-      if (renamed[value] == kAbsent) {
-        renamed[value] = static_cast<int>(stage->values.size());
-        stage->values.push_back(graph_.values[value]);
-        // Only a model's inputs are held to their declared types.
-        if (made_[value] >= 0) stage->values.back().type = {};
-      }
-      value = renamed[value];
-    };
-    std::ranges::for_each(stage->inputs = inputs, rename);
-    for (SourceNode& node : stage->nodes) {
-      for_each_read(node, rename);
-      for_each_write(node, rename);
-    }
-    std::ranges::for_each(stage->outputs = outputs, rename);
-    return stage;
-  }
-
- private:
-  const SourceGraph& graph_;
-  std::vector<bool> is_constant_;
-  std::vector<bool> constant_nodes_;
-  std::vector<int> made_;
-  std::vector<int> last_;
-};
 
 struct Measures {
   std::vector<bool> is_constant;  // by value
@@ -289,37 +195,6 @@ std::vector<SourcePtr> balance_stages(const Region& region, std::span<const Valu
                                      stage + 1 == stages ? model.outputs : lifetimes.crossing(to)));
   }
   return result;
-}
-
-bool has_collectives(const SourceGraph& graph) { return std::ranges::any_of(graph.nodes, is_collective); }
-
-CollectiveStages split_at_collectives(const SourcePtr& model) {
-  const Lifetimes lifetimes(*model, std::vector<bool>(model->values.size()));
-  CollectiveStages split;
-  std::vector<int> inputs = model->inputs;
-  int from = 0;
-  for (int place = 0; place < lifetimes.end(); ++place) {
-    const SourceNode& node = model->nodes[place];
-    if (!is_collective(node)) continue;
-    if (node.inputs.size() > 1 || node.outputs.size() != 1 || node.outputs[0] == kAbsent ||
-        std::ranges::count(node.inputs, kAbsent) > 0) {
-      fail(ErrorCode::InvalidModel, "node '{}': a collective has at most one input, and one output", node.op->name);
-    }
-    std::vector<int> outputs = lifetimes.crossing(place);
-    if (!node.inputs.empty() && std::ranges::count(outputs, node.inputs[0]) == 0) outputs.push_back(node.inputs[0]);
-    split.stages.push_back(lifetimes.stage(from, place, inputs, outputs));
-    const auto operand = node.inputs.empty() ? -1 : std::ranges::find(outputs, node.inputs[0]) - outputs.begin();
-    auto alone = std::make_shared<SourceGraph>(SourceGraph{{{"result"}, {"operand"}},
-                                                           {{node.op, std::vector(node.inputs.size(), 1), {0}}},
-                                                           std::vector(node.inputs.size(), 1),
-                                                           {0}});
-    split.collectives.push_back({region_of(std::move(alone)), static_cast<int>(operand)});
-    inputs = std::move(outputs);
-    inputs.push_back(node.outputs[0]);
-    from = place + 1;
-  }
-  split.stages.push_back(from == 0 ? model : lifetimes.stage(from, lifetimes.end(), inputs, model->outputs));
-  return split;
 }
 
 }  // namespace jumar

@@ -67,7 +67,7 @@ TracedSlice trace(const Region& region, std::span<const Value> inputs, const Pas
     }
     ids.push_back(tracer.add({x, declared.name, i}));
   }
-  const Tracer::Ids outputs = tracer.inline_graph(source, ids);
+  const Tracer::Ids outputs = tracer.inline_graph(region.graph, ids);
   Cut parted = cut(tracer, outputs, static_cast<int>(inputs.size()));
   slice.routing = std::move(parted.routing);
   slice.graph = builder.finish(parted.outputs);

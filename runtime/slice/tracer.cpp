@@ -6,6 +6,7 @@
 
 #include "messages/fail.hpp"
 #include "messages/polynomial.hpp"
+#include "runtime/slice/region.hpp"
 
 namespace jumar {
 namespace {
@@ -14,6 +15,11 @@ using frontend::kAbsent;
 
 /// Sizes can double in length with each node. Past this, a cut starts again from plain symbols.
 constexpr int64_t kMaxSizeWeight = 256;
+
+/// A slice looks past this many waiting nodes for others that it can take.
+constexpr size_t kLookAhead = 256;
+/// It looks further if it has done work in proportion, so that all slices together take linear time.
+constexpr size_t kCopiesPerVisit = 8;
 
 /// An error that already names its node.
 struct NodeError : Error {
@@ -39,20 +45,34 @@ std::vector<Var> Tracer::vars(std::span<const int> ids) const {
   return result;
 }
 
-Tracer::Ids Tracer::inline_graph(const frontend::SourceGraph& graph, const Ids& inputs, const Ids& captures) {
-  Ids ids(graph.values.size(), kAbsent);
-  for (size_t i = 0; i < std::min(inputs.size(), graph.inputs.size()); ++i) ids[graph.inputs[i]] = inputs[i];
-  for (size_t i = 0; i < graph.captures.size(); ++i) ids[graph.captures[i]] = captures.at(i);
+Tracer::Ids Tracer::inline_graph(const GraphPtr& graph, const Ids& inputs, const Ids& captures) {
+  ValueIds ids;
+  for (size_t i = 0; i < std::min(inputs.size(), graph->inputs.size()); ++i) ids[graph->inputs[i]] = inputs[i];
+  for (size_t i = 0; i < graph->captures.size(); ++i) ids[graph->captures[i]] = captures.at(i);
+  return inline_nodes(graph, 0, std::move(ids), nullptr);
+}
+
+bool Tracer::is_stalled(size_t remaining) const {
+  return deferred_.size() >= kLookAhead && remaining > std::max(kLookAhead, kCopiesPerVisit * visits_);
+}
+
+Tracer::Ids Tracer::inline_nodes(const GraphPtr& graph, size_t first, ValueIds ids, const SharedGraph& shared) {
   auto resolve = [&](Ids values) {
     for (int& value : values) {
       if (value == kAbsent) continue;
-      const frontend::SourceValue& source = graph.values[value];
-      if (ids[value] == kAbsent && source.constant) ids[value] = add({builder_.constant(source.constant), source.name});
-      value = ids[value];
+      const frontend::SourceValue& source = graph->values[value];
+      int& id = ids.try_emplace(value, kAbsent).first->second;
+      if (id == kAbsent && source.constant) id = add({builder_.constant(source.constant), source.name});
+      value = id;
     }
     return values;
   };
-  for (const Node& source : graph.nodes) {
+  for (size_t index = first; index < graph->nodes.size(); ++index) {
+    const Node& source = graph->nodes[index];
+    if (is_stalled(graph->nodes.size() - index)) {
+      return defer(make_remainder(shared ? shared : share(region_of(graph)), index, ids),
+                   fmt::format("node '{}' lies far behind others that wait for data", source.op->name));
+    }
     Node node{source.op, resolve(source.inputs), source.outputs};
     for (const auto& [body, values] : source.captures) node.captures[body] = resolve(values);
     const Ids outputs = visit(node);
@@ -62,15 +82,20 @@ Tracer::Ids Tracer::inline_graph(const frontend::SourceGraph& graph, const Ids& 
         throw NodeError({ErrorCode::InvalidModel, fmt::format("{}: it has no output {}", describe(node), i)});
       }
       ids[source.outputs[i]] = outputs[i];
-      if (values_[outputs[i]].name.empty()) values_[outputs[i]].name = graph.values[source.outputs[i]].name;
+      if (values_[outputs[i]].name.empty()) values_[outputs[i]].name = graph->values[source.outputs[i]].name;
     }
   }
-  return resolve(graph.outputs);
+  return resolve(graph->outputs);
 }
 
 Tracer::Ids Tracer::visit(const Node& node) {
-  if (auto reason = obstacle(node.inputs)) return defer(node, std::move(*reason));
   const frontend::SourceOperator& op = *node.op;
+  if (is_remainder(op)) {
+    auto [first, ids] = resumption_of(node);
+    return inline_nodes(op.function->body, first, std::move(ids), op.function);
+  }
+  if (auto reason = obstacle(node.inputs)) return defer(node, std::move(*reason));
+  ++visits_;
   // A function's nodes do their work in the name of the node that called it.
   if (function_depth_ == 0) {
     std::vector<Origin>& origins = *builder_.origin_table();
@@ -103,7 +128,7 @@ Tracer::Ids Tracer::lower_operator(const Node& node) {
   }
   ++function_depth_;
   try {
-    Ids outputs = inline_graph(*std::get<1>(lowered), node.inputs);
+    Ids outputs = inline_graph(std::get<1>(lowered), node.inputs);
     --function_depth_;
     return outputs;
   } catch (const NodeError& error) {

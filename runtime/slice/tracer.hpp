@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "runtime/slice/contents.hpp"
+#include "runtime/slice/remainder.hpp"
 
 namespace jumar {
 
@@ -11,6 +12,7 @@ namespace jumar {
 class Tracer {
  public:
   using Ids = std::vector<int>;
+  using GraphPtr = std::shared_ptr<const frontend::SourceGraph>;
 
   struct Traced {
     Var var;  // null if a node that was set aside makes it
@@ -28,7 +30,7 @@ class Tracer {
 
   int add(Traced value);
   /// Lowers `graph`, and returns its outputs.
-  Ids inline_graph(const frontend::SourceGraph& graph, const Ids& inputs, const Ids& captures = {});
+  Ids inline_graph(const GraphPtr& graph, const Ids& inputs, const Ids& captures = {});
 
   SliceContents& contents() { return contents_; }
   const std::deque<Traced>& values() const { return values_; }
@@ -38,6 +40,10 @@ class Tracer {
   using Node = frontend::SourceNode;
   struct Iteration;
 
+  /// Lowers `graph` from the node `first` on. `shared` is its shared form, if it has one yet.
+  Ids inline_nodes(const GraphPtr& graph, size_t first, ValueIds ids, const SharedGraph& shared);
+  /// Whether to set aside a graph's `remaining` nodes as one, rather than look through them.
+  bool is_stalled(size_t remaining) const;
   /// Returns the node's outputs. `node.outputs` says only which are wanted.
   Ids visit(const Node& node);
   Ids lower_operator(const Node& node);
@@ -62,6 +68,7 @@ class Tracer {
   SliceContents contents_;
   bool in_body_;
   int function_depth_ = 0;
+  size_t visits_ = 0;
   std::deque<Traced> values_;
   std::vector<Deferred> deferred_;
 };

@@ -120,6 +120,57 @@ def test_a_sequence_does_not_share_its_callers_arrays():
     assert [item.tolist() for item in result] == [[1, 2], [1, 2]]
 
 
+@pytest.mark.parametrize("dtype", ["int64", "float32", "str"])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("ordered", [0, 1])
+def test_unique_and_compress_along_each_axis(dtype, axis, ordered):
+    x = np.moveaxis(RANDOM.choice([-300, 0, 7], (200, 2, 2)), 0, axis).astype(dtype)
+    keep = RANDOM.random(200) < 0.5
+    y, firsts, places, counts, kept = run(
+        f"""g (x, keep) => (y, firsts, places, counts, kept) {{
+            y, firsts, places, counts = Unique<axis = {axis}, sorted = {ordered}>(x)
+            kept = Compress<axis = {axis}>(x, keep) }}""",
+        x=x,
+        keep=keep,
+    )
+    slices = np.moveaxis(x, axis, 0).tolist()
+    distinct = [item for i, item in enumerate(slices) if slices.index(item) == i]
+    distinct = sorted(distinct) if ordered else distinct
+    assert np.moveaxis(y, axis, 0).tolist() == distinct
+    assert firsts.tolist() == [slices.index(item) for item in distinct]
+    assert places.tolist() == [distinct.index(item) for item in slices]
+    assert counts.tolist() == [slices.count(item) for item in distinct]
+    assert kept.tolist() == np.compress(keep, x, axis).tolist()
+
+
+def test_suppression_among_many_boxes_with_tied_and_negative_scores():
+    low = RANDOM.integers(0, 100, (1500, 2))
+    high = low + RANDOM.integers(1, 20, low.shape)
+    scores = RANDOM.integers(-20, 20, 1500)
+    chosen = []
+    for i in np.argsort(-scores, kind="stable")[: np.sum(scores > -15)]:
+        shared = (np.minimum(high[i], high[chosen]) - np.maximum(low[i], low[chosen])).clip(0).prod(-1)
+        if not np.any(4 * shared > (high - low)[i].prod() + (high - low)[chosen].prod(-1) - shared):
+            chosen.append(i)
+    (y,) = run(
+        """g (b, s) => (y) <int64 most = {9999}, float overlap = {0.25}, float least = {-15}> {
+            y = NonMaxSuppression(b, s, most, overlap, least) }""",
+        b=np.float32([np.hstack([low, high])]),
+        s=np.float32([[scores]]),
+    )
+    assert y[:, 2].tolist() == chosen
+
+
+@pytest.mark.parametrize("node", ["GridSample(x, grid)", 'RoiAlign<mode = "max", output_height = 2>(x, region, first)'])
+def test_sampling_treats_each_of_many_channels_alike(node):
+    graph = session(
+        f"g (x, grid) => (y) <float[1, 4] region = {{0, 1, 4, 3}}, int64[1] first = {{0}}> {{ y = {node} }}"
+    )
+    x, grid = (RANDOM.standard_normal(shape, np.float32) for shape in [(1, 19, 5, 6), (1, 30, 20, 2)])
+    alone = [graph.run(None, {"x": x[:, [channel]], "grid": grid})[0] for channel in range(19)]
+    np.testing.assert_allclose(graph.run(None, {"x": x, "grid": grid})[0], np.hstack(alone), atol=1e-6)
+
+
 def test_maps():
     dense, sparse, words, zipped = run(
         """g (map(int64, float) m, map(string, float) w) => (a, b, c, d) {

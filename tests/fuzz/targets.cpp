@@ -59,22 +59,23 @@ const Model& cached_model() {
   return model;
 }
 
+Region cached_region() { return root_region(cached_model().state().graph, {true}); }
 std::vector<Value> cached_inputs() { return {Tensor::zeros(DType::F32, {3, 2})}; }
 
 void parse_cache_entry(const std::string& bytes) {
   const Tensor file = Tensor::copy_of(DType::U8, {std::ssize(bytes)}, std::as_bytes(std::span(bytes)));
   ConstantStore constants;
-  actors::decode_entry(file.storage(), bytes.size(), {}, cached_inputs(), cached_model(), constants);
+  actors::decode_entry(file.storage(), bytes.size(), {}, cached_inputs(), cached_region(), cached_model(), constants);
 }
 
 Seeds cache_entries() {
   const hal::Profile profile = hal::load_profile("host", 1);
   const jumar::Target target{&profile};
   ConstantStore constants;
-  const Region region = root_region(cached_model().state().graph, {true});
+  const Region region = cached_region();
   PreparedSlice prepared = prepare_slice(region, cached_inputs(), {}, target, constants);
   const CompiledSlice slice = finish_slice(std::move(prepared), {}, {}, target, constants);
-  const actors::EncodedEntry entry = actors::encode_entry({}, slice, cached_model());
+  const actors::EncodedEntry entry = actors::encode_entry({}, slice, region, cached_model());
   std::string bytes = entry.head;
   bytes.resize(entry.size);
   for (const auto& [offset, tensor] : entry.weights) {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "hal/cpu/host/results.hpp"
 #include "hal/cpu/plain/elements.hpp"
-#include "hal/cpu/plain/operands.hpp"
 
 // The kernels that a HostCall names. Its lowering has checked ranks, types and attributes; a kernel checks what depends
 // on data.
@@ -21,6 +21,7 @@ HostKernels sequence_kernels();
 HostKernels string_kernels();
 HostKernels lookup_kernels();
 HostKernels selection_kernels();
+HostKernels suppression_kernels();
 HostKernels sampling_kernels();
 HostKernels image_kernels();
 HostKernels signal_kernels();

@@ -50,6 +50,16 @@ KernelBody max_pool_indices(const Kernel& kernel) {
   };
 }
 
+template <class T>
+void add_run(const T* __restrict from, T* __restrict to, int64_t step, int64_t count) {
+  constexpr int kVector = 4;  // the compiler vectorises only loops of a known length
+  int64_t i = 0;
+  for (; step == 1 && i + kVector <= count; i += kVector) {
+    for (int k = 0; k < kVector; ++k) to[i + k] += from[i + k];
+  }
+  for (; i < count; ++i) to[i * step] += from[i];
+}
+
 /// (columns[N, C * taps, positions...]) -> [N, C, ...], where each column is added to the pixels of its window.
 KernelBody columns_to_image(const Kernel& kernel) {
   const Dims positions = spatial_dims(evaluate(kernel.inputs[0].shape));
@@ -67,7 +77,7 @@ KernelBody columns_to_image(const Kernel& kernel) {
           T* image = data_of<T>(y) + plane * out.inner;
           std::fill_n(image, out.inner, T{});
           runs.for_each([&](int64_t tap, int64_t position, int64_t element, int64_t count) {
-            for (int64_t i = 0; i < count; ++i) image[element + i * runs.step()] += source[tap * length + position + i];
+            add_run(source + tap * length + position, image + element, runs.step(), count);
           });
         }
       });
@@ -89,7 +99,7 @@ void decode_image(const Operands& io) {
   const bool gray = format == "Grayscale";
   const bool blue_first = format == "BGR";
 
-  const Tensor result(DType::U8, {height, width, gray ? 1 : 3});
+  const Tensor result = result_tensor(DType::U8, {height, width, gray ? 1 : 3});
   uint8_t* out = data_of<uint8_t>(result);
   for (const uint32_t pixel : std::span(picture ? pixGetData(picture.get()) : nullptr, height * width)) {
     const uint8_t red = pixel >> L_RED_SHIFT;

@@ -1,5 +1,5 @@
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <numeric>
-#include <unordered_map>
 
 #include "hal/cpu/host/host.hpp"
 
@@ -32,8 +32,8 @@ class Vocabulary {
 
  private:
   Tensor keys_;
-  std::unordered_map<std::string_view, int64_t> texts_;
-  std::unordered_map<uint64_t, int64_t> numbers_;
+  boost::unordered_flat_map<std::string_view, int64_t> texts_;
+  boost::unordered_flat_map<uint64_t, int64_t> numbers_;
 };
 
 KernelBody lookup(const Kernel& kernel) {
@@ -84,7 +84,7 @@ class Ngrams {
   int64_t edge(int64_t node, int64_t token) const { return node * (tokens_.size() + 1) + token; }
 
   Vocabulary tokens_;
-  std::unordered_map<int64_t, int64_t> edges_;
+  boost::unordered_flat_map<int64_t, int64_t> edges_;
   Dims columns_;  // of the n-gram that ends at each node, or -1
 };
 
@@ -94,19 +94,21 @@ KernelBody count_ngrams(const Kernel& kernel) {
     const Tensor x = io.input(0);
     const Tensor counts = io.output(0);
     const int64_t length = x.shape()[1];
+    const int64_t width = counts.shape()[1];
     const int64_t shortest = io.integer("min_gram_length");
     const int64_t longest = io.integer("max_gram_length");
     const int64_t steps = std::min(io.integer("max_skip_count"), length) + 1;
-    std::ranges::fill(counts.values<float>(), 0.0F);
-    io.for_ranges(x.shape()[0], 20.0 * length * steps, [&](int64_t begin, int64_t end) {
+    io.for_ranges(x.shape()[0], 20.0 * length * steps + width, [&](int64_t begin, int64_t end) {
       Dims row(length);
       for (int64_t n = begin; n < end; ++n) {
+        float* row_counts = data_of<float>(counts) + n * width;
+        std::fill_n(row_counts, width, 0.0F);
         for (int64_t i = 0; i < length; ++i) row[i] = ngrams.tokens().find(x, n * length + i);
         for (int64_t step = 1; step <= steps; ++step) {
           // A single token skips nothing, so it counts once.
           const int64_t least = step == 1 ? shortest : std::max<int64_t>(shortest, 2);
           for (int64_t i = 0; i < length; ++i) {
-            ngrams.count(row, i, step, least, longest, data_of<float>(counts) + n * counts.shape()[1]);
+            ngrams.count(row, i, step, least, longest, row_counts);
           }
         }
       }
@@ -166,9 +168,12 @@ void cast_map(const Operands& io) {
 void zip_map(const Operands& io) {
   const Tensor scores = io.input(0);
   const Tensor keys = io.attribute<Tensor>("keys").clone();
+  const std::span all = scores.values<float>();
   Value maps(ValueKind::Sequence, {});
   for (int64_t row = 0; row < scores.shape()[0]; ++row) {
-    maps.items.push_back({ValueKind::Map, {keys, take(scores, 0, {&row, 1}).reshaped(keys.shape())}});
+    maps.items.push_back({ValueKind::Map,
+                          {keys, Tensor::copy_of(DType::F32, keys.shape(),
+                                                 std::as_bytes(all.subspan(row * keys.size(), keys.size())))}});
   }
   io.set_output(0, std::move(maps));
 }

@@ -1,4 +1,4 @@
-
+#include <limits>
 #include <random>
 
 #include "hal/cpu/host/host.hpp"
@@ -6,31 +6,31 @@
 namespace jumar::hal::cpu {
 namespace {
 
-/// Each block has a generator of its own, so the numbers do not depend on how many threads draw them.
-constexpr int64_t kBlock = 1 << 15;
+/// Number `index` of the SplitMix64 series that starts at `state`. Threads may draw any parts of it.
+uint64_t split_mix(uint64_t state, uint64_t index) {
+  uint64_t bits = state + (index + 1) * 0x9E3779B97F4A7C15U;
+  bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
+  bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
+  return bits ^ bits >> 31;
+}
 
-/// () -> F32 or F64 numbers: standard normal if `normal`, else uniform in [0, 1). Every run draws new ones. With a
-/// `seed`, the series of runs is the same in every process, so this kernel alone keeps state: a count of its runs.
+/// () -> F32 or F64 numbers, uniform in [0, 1). Every run draws new ones. With a `seed`, the series of runs is the same
+/// in every process, so this kernel alone keeps state: a count of its runs.
 KernelBody random_numbers(const Kernel& kernel) {
   const auto* given = std::get_if<int64_t>(find_attribute(kernel, "seed"));
   std::random_device entropy;
   const uint64_t seed = given ? *given : uint64_t{entropy()} << 32 | entropy();
   return [seed, runs = std::make_shared<std::atomic<uint64_t>>()](const Operands& io) {
     const Tensor y = io.output(0);
-    const bool normal = io.integer("normal");
-    const int64_t blocks = (y.size() + kBlock - 1) / kBlock;
-    const uint64_t first_block = runs->fetch_add(1) * blocks;
-    io.for_ranges(blocks, 10.0 * kBlock, [&](int64_t begin, int64_t end) {
-      for (int64_t block = begin; block < end; ++block) {
-        std::mt19937_64 generator(seed + (first_block + block) * 0x9E3779B97F4A7C15U);
-        with_real_type(y.dtype(), [&]<class T>(T) {
-          auto draw = [&](auto distribution) {
-            std::generate_n(data_of<T>(y) + block * kBlock, std::min(kBlock, y.size() - block * kBlock),
-                            [&] { return distribution(generator); });
-          };
-          normal ? draw(std::normal_distribution<T>()) : draw(std::uniform_real_distribution<T>());
-        });
-      }
+    const uint64_t state = split_mix(split_mix(seed, 0), runs->fetch_add(1));
+    io.for_ranges(y.size(), 3, [&](int64_t begin, int64_t end) {
+      with_real_type(y.dtype(), [&]<class T>(T) {
+        constexpr int kDigits = std::numeric_limits<T>::digits;
+        constexpr T kUnit = T{1} / static_cast<T>(int64_t{1} << kDigits);
+        T* numbers = data_of<T>(y);
+        for (int64_t i = begin; i < end; ++i)
+          numbers[i] = static_cast<T>(split_mix(state, i) >> (64 - kDigits)) * kUnit;
+      });
     });
   };
 }

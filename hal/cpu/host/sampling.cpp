@@ -40,9 +40,16 @@ class Stencils {
   void add(Tap tap) { taps_.push_back(tap); }
   /// Adds to the open stencil every combination of one tap from each axis.
   void add(std::span<const AxisTaps> axes, std::span<const int64_t> sizes, Tap prefix) {
+    const auto longer = [](Tap front, int64_t size, Tap tap) {
+      return Tap{front.offset * size + tap.offset, front.weight * tap.weight};
+    };
     for (const Tap& tap : axes[0]) {
-      const Tap longer{prefix.offset * sizes[0] + tap.offset, prefix.weight * tap.weight};
-      axes.size() == 1 ? add(longer) : add(axes.subspan(1), sizes.subspan(1), longer);
+      const Tap front = longer(prefix, sizes[0], tap);
+      if (axes.size() == 2) {
+        for (const Tap& last : axes[1]) add(longer(front, sizes[1], last));
+      } else {
+        axes.size() == 1 ? add(front) : add(axes.subspan(1), sizes.subspan(1), front);
+      }
     }
   }
   void close() { ends_.push_back(taps_.size()); }
@@ -51,24 +58,41 @@ class Stencils {
   void apply(const Tensor& x, int64_t from, int64_t from_step, const Tensor& y, int64_t to, int64_t to_step,
              int64_t planes, bool largest = false) const {
     with_real_type(x.dtype(), [&]<class T>(T) {
-      for (int64_t plane = 0; plane < planes; ++plane) {
-        const T* image = data_of<T>(x) + from + plane * from_step;
-        T* out = data_of<T>(y) + to + plane * to_step;
-        largest ? fold(image, out, -std::numeric_limits<double>::infinity(),
-                       [](double a, double b) { return std::max(a, b); })
-                : fold(image, out, 0.0, std::plus<>());
-      }
+      const auto fold_all = [&](T identity, auto combine) {
+        const T* image = data_of<T>(x) + from;
+        T* out = data_of<T>(y) + to;
+        int64_t plane = 0;
+        for (; plane + kPlanes <= planes; plane += kPlanes) {
+          fold<kPlanes>(image + plane * from_step, from_step, out + plane * to_step, to_step, identity, combine);
+        }
+        for (; plane < planes; ++plane) {
+          fold<1>(image + plane * from_step, from_step, out + plane * to_step, to_step, identity, combine);
+        }
+      };
+      largest ? fold_all(-std::numeric_limits<T>::infinity(), [](T a, T b) { return std::max(a, b); })
+              : fold_all(0, std::plus<>());
     });
   }
 
  private:
-  template <class T, class Combine>
-  void fold(const T* image, T* out, double identity, Combine combine) const {
+  /// Planes that share one pass over the taps.
+  static constexpr int kPlanes = 8;
+
+  template <int kCount, class T, class Combine>
+  void fold(const T* image, int64_t image_step, T* out, int64_t out_step, T identity, Combine combine) const {
     size_t i = 0;
     for (const size_t end : ends_) {
-      double total = i == end ? 0 : identity;
-      for (; i < end; ++i) total = combine(total, taps_[i].weight * image[taps_[i].offset]);
-      *out++ = static_cast<T>(total);
+      std::array<T, kCount> totals;
+      totals.fill(i == end ? 0 : identity);
+      for (; i < end; ++i) {
+        const auto weight = static_cast<T>(taps_[i].weight);
+        const T* pixel = image + taps_[i].offset;
+#pragma GCC unroll 8
+        for (int k = 0; k < kCount; ++k) totals[k] = combine(totals[k], weight * pixel[k * image_step]);
+      }
+#pragma GCC unroll 8
+      for (int k = 0; k < kCount; ++k) out[k * out_step] = totals[k];
+      ++out;
     }
   }
 
@@ -92,11 +116,11 @@ struct Sampler {
     if (place < -margin || place > size - 1 + margin) place = padded(place, size);
     if (size == 0 || !(place > -2 && place < size + 1)) return result;
 
-    const double whole = std::floor(place);
+    const int64_t whole = static_cast<int64_t>(place) - (place < static_cast<int64_t>(place));  // std::floor is a call
     const double t = place - whole;
-    auto add = [&](double index, double weight) {
-      if (index < 0 || index >= size) index = padded(index, size);
-      if (index >= 0 && index < size) result.add(static_cast<int64_t>(index), weight);
+    auto add = [&](int64_t index, double weight) {
+      if (index < 0 || index >= size) index = static_cast<int64_t>(padded(index, size));
+      if (index >= 0 && index < size) result.add(index, weight);
     };
     if (interpolation == Interpolation::Nearest) {
       add(whole, 1);

@@ -1,6 +1,5 @@
-
-
 #include "hal/cpu/host/host.hpp"
+#include "hal/cpu/host/shared_list.hpp"
 
 namespace jumar::hal::cpu {
 namespace {
@@ -9,8 +8,9 @@ namespace {
 Value kept(const Value& value) {
   if (value.kind == ValueKind::Tensor)
     return value.tensor.storage().use_count() == 0 ? value.tensor.clone() : value.tensor;
+  if (SharedList::is_in(value)) return value;
   Value copy(value.kind, {});
-  copy.items.reserve(value.items.size() + 1);
+  copy.items.reserve(value.items.size());
   for (const Value& item : value.items) copy.items.push_back(kept(item));
   return copy;
 }
@@ -23,6 +23,17 @@ std::vector<Value> kept_inputs(const Operands& io) {
   std::vector<Value> values;
   for (size_t i = 0; i < io.input_count(); ++i) values.push_back(kept_input(io, i));
   return values;
+}
+
+/// `value` as the caller knows it, with all of a sequence's elements in its `items`.
+Value listed(Value value) {
+  if (value.kind == ValueKind::Optional && !value.items.empty()) value.items[0] = listed(std::move(value.items[0]));
+  if (value.kind == ValueKind::Sequence && SharedList::is_in(value)) return {value.kind, SharedList(value).elements()};
+  return value;
+}
+
+int64_t length_of(const Value& sequence) {
+  return SharedList::is_in(sequence) ? SharedList(sequence).size() : std::ssize(sequence.items);
 }
 
 /// The position in input `index`, or else the last, among `places` in a sequence of `length`.
@@ -43,26 +54,28 @@ void optional_value(const Operands& io) {
   io.set_output(0, io.output_type(0).boxed() ? kept(value) : value);
 }
 
+void share(const Operands& io) { io.set_output(0, SharedList(kept_input(io, 0)).as_value()); }
+
+void list(const Operands& io) { io.set_output(0, listed(kept_input(io, 0))); }
+
 void insert(const Operands& io) {
-  Value sequence = kept_input(io, 0);
-  const int64_t length = std::ssize(sequence.items);
-  sequence.items.insert(sequence.items.begin() + position_of(io, 2, length, length + 1), kept_input(io, 1));
-  io.set_output(0, std::move(sequence));
+  const SharedList sequence(kept_input(io, 0));
+  const int64_t position = position_of(io, 2, sequence.size(), sequence.size() + 1);
+  io.set_output(0, sequence.inserted(position, kept_input(io, 1)).as_value());
 }
 
 void erase(const Operands& io) {
-  Value sequence = kept_input(io, 0);
-  const int64_t length = std::ssize(sequence.items);
-  sequence.items.erase(sequence.items.begin() + position_of(io, 1, length, length));
-  io.set_output(0, std::move(sequence));
+  const SharedList sequence(kept_input(io, 0));
+  io.set_output(0, sequence.erased(position_of(io, 1, sequence.size(), sequence.size())).as_value());
 }
 
 void at(const Operands& io) {
-  const std::vector<Value>& items = io.boxed_input(0).items;
-  io.set_output(0, kept(items[position_of(io, 1, std::ssize(items), std::ssize(items))]));
+  const Value& sequence = io.boxed_input(0);
+  const int64_t position = position_of(io, 1, length_of(sequence), length_of(sequence));
+  io.set_output(0, SharedList::is_in(sequence) ? SharedList(sequence).at(position) : kept(sequence.items[position]));
 }
 
-void length(const Operands& io) { *data_of<int64_t>(io.output(0)) = std::ssize(io.boxed_input(0).items); }
+void length(const Operands& io) { *data_of<int64_t>(io.output(0)) = length_of(io.boxed_input(0)); }
 
 int checked_axis(int64_t axis, int rank) {
   if (axis < -rank || axis >= rank) fail(ErrorCode::InvalidArgument, "axis {} is out of range for rank {}", axis, rank);
@@ -98,7 +111,7 @@ Tensor join(const std::vector<Value>& items, int64_t given_axis, bool new_axis) 
 }
 
 void concat(const Operands& io) {
-  io.set_output(0, join(io.boxed_input(0).items, io.integer("axis"), io.integer("new_axis")));
+  io.set_output(0, join(listed(io.boxed_input(0)).items, io.integer("axis"), io.integer("new_axis")));
 }
 
 /// (row, earlier rows if any) -> a loop's rows so far, in blocks. Neighbours of equal length merge, so that a long
@@ -171,16 +184,10 @@ void split(const Operands& io) {
 }  // namespace
 
 HostKernels sequence_kernels() {
-  return {{"SequenceConstruct", construct},
-          {"SequenceInsert", insert},
-          {"SequenceErase", erase},
-          {"SequenceAt", at},
-          {"SequenceLength", length},
-          {"ConcatFromSequence", concat},
-          {"SplitToSequence", split},
-          {"Optional", optional},
-          {"OptionalValue", optional_value},
-          {"AppendRow", append_row},
+  return {{"SequenceConstruct", construct}, {"ShareSequence", share},          {"ListSequence", list},
+          {"SequenceInsert", insert},       {"SequenceErase", erase},          {"SequenceAt", at},
+          {"SequenceLength", length},       {"ConcatFromSequence", concat},    {"SplitToSequence", split},
+          {"Optional", optional},           {"OptionalValue", optional_value}, {"AppendRow", append_row},
           {"JoinRows", join_rows}};
 }
 

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 #include <re2/re2.h>
-#include <utf8proc.h>
 
 #include <charconv>
 #include <cmath>
@@ -8,15 +7,17 @@
 
 #include "hal/cpu/host/host.hpp"
 #include "messages/numeric.hpp"
+#include "messages/utf8.hpp"
 
 namespace jumar::hal::cpu {
 namespace {
 
-constexpr std::string_view kWhitespace = " \t\n\v\f\r";
+bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 
 std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kWhitespace)));
-  return text.substr(0, text.find_last_not_of(kWhitespace) + 1);
+  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  return text;
 }
 
 /// The shortest text that reads back as the same value.
@@ -85,57 +86,54 @@ void equal_strings(const Operands& io) {
 void concat_strings(const Operands& io) {
   const Tensor a = io.input(0);
   const Tensor b = io.input(1);
-  std::vector<std::string> joined(a.size());
-  for (int64_t i = 0; i < a.size(); ++i) joined[i].append(a.string_at(i)).append(b.string_at(i));
-  io.set_output(0, Tensor::of_strings(a.shape(), joined));
+  TextWriter joined;
+  for (int64_t i = 0; i < a.size(); ++i) {
+    joined.append(a.string_at(i));
+    joined.extend(b.string_at(i));
+  }
+  io.set_output(0, joined.finish(a.shape()));
 }
 
-/// As Python's str.split: an empty delimiter stands for runs of whitespace, and a negative limit for none.
-std::vector<std::string_view> split_text(std::string_view text, std::string_view delimiter, int64_t limit) {
-  std::vector<std::string_view> parts;
-  while (true) {
+/// Appends the parts of `text`, and returns how many. An empty delimiter stands for runs of whitespace, which no part
+/// begins or ends with. A negative limit stands for none.
+int64_t split_text(std::string_view text, std::string_view delimiter, int64_t limit,
+                   std::vector<std::string_view>& parts) {
+  for (int64_t count = 0;; ++count) {
     if (delimiter.empty()) {
       text = trimmed(text);
-      if (text.empty()) return parts;
+      if (text.empty()) return count;
     }
-    const size_t end = std::ssize(parts) == limit ? text.npos
-                       : delimiter.empty()        ? text.find_first_of(kWhitespace)
-                                                  : text.find(delimiter);
+    const size_t end = count == limit      ? text.npos
+                       : delimiter.empty() ? std::ranges::find_if(text, is_space) - text.begin()
+                                           : text.find(delimiter);
     parts.push_back(text.substr(0, end));
-    if (end == text.npos) return parts;
+    if (end == text.npos) return count + 1;
     text.remove_prefix(end + delimiter.size());
   }
 }
 
 void split_strings(const Operands& io) {
   const Tensor x = io.input(0);
-  int64_t* counts = data_of<int64_t>(io.output(1));
-  std::vector<std::vector<std::string_view>> rows;
-  int64_t width = 0;
-  for (int64_t i = 0; i < x.size(); ++i) {
-    rows.push_back(split_text(x.string_at(i), io.attribute<std::string>("delimiter"), io.integer("maxsplit")));
-    counts[i] = std::ssize(rows.back());
-    width = std::max(width, counts[i]);
-  }
+  const std::span counts = io.output(1).values<int64_t>();
+  const auto& delimiter = io.attribute<std::string>("delimiter");
+  const int64_t limit = io.integer("maxsplit");
+  std::vector<std::string_view> parts;
+  for (int64_t i = 0; i < x.size(); ++i) counts[i] = split_text(x.string_at(i), delimiter, limit, parts);
   Dims shape = x.shape();
-  shape.push_back(width);
-  std::vector<std::string> padded(element_count(shape));
-  for (int64_t i = 0; i < x.size(); ++i) std::ranges::copy(rows[i], padded.begin() + i * width);
-  io.set_output(0, Tensor::of_strings(shape, padded));
+  shape.push_back(counts.empty() ? 0 : std::ranges::max(counts));
+  byte_count(DType::I64, element_count(shape));  // throws past the limit on a tensor
+  TextWriter padded;
+  auto part = parts.begin();
+  for (const int64_t count : counts) {
+    for (int64_t i = 0; i < shape.back(); ++i) padded.append(i < count ? *part++ : "");
+  }
+  io.set_output(0, padded.finish(shape));
 }
 
 std::string change_case(std::string_view text, utf8proc_int32_t (*change)(utf8proc_int32_t)) {
-  std::string result;
-  while (!text.empty()) {
-    utf8proc_int32_t code_point = 0;
-    const auto* start = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
-    const auto length = utf8proc_iterate(start, std::ssize(text), &code_point);
-    if (length < 0) fail(ErrorCode::InvalidArgument, "a string is not valid UTF-8");
-    text.remove_prefix(length);
-    utf8proc_uint8_t encoded[4];
-    result.append(encoded, encoded + utf8proc_encode_char(change(code_point), encoded));
-  }
-  return result;
+  std::vector<int32_t> code_points = to_code_points(text);
+  std::ranges::transform(code_points, code_points.begin(), change);
+  return to_utf8(code_points);
 }
 
 KernelBody normalize_strings(const Kernel& kernel) {
@@ -148,17 +146,17 @@ KernelBody normalize_strings(const Kernel& kernel) {
   return [folded, stopwords = std::move(stopwords)](const Operands& io) {
     const Tensor x = io.input(0);
     const auto& action = io.attribute<std::string>("case_change_action");
-    std::vector<std::string> words;
+    TextWriter words;
     for (int64_t i = 0; i < x.size(); ++i) {
       const std::string_view word = x.string_at(i);
       if (!stopwords.empty() && stopwords.contains(folded(word))) continue;
-      words.push_back(action == "NONE" ? std::string(word)
-                                       : change_case(word, action == "LOWER" ? utf8proc_tolower : utf8proc_toupper));
+      words.append(action == "NONE" ? std::string(word)
+                                    : change_case(word, action == "LOWER" ? utf8proc_tolower : utf8proc_toupper));
     }
-    if (words.empty()) words.emplace_back();
+    if (words.count() == 0) words.append("");
     Dims shape = x.shape();
-    shape.back() = std::ssize(words);
-    io.set_output(0, Tensor::of_strings(shape, words));
+    shape.back() = words.count();
+    io.set_output(0, words.finish(shape));
   };
 }
 
@@ -177,9 +175,9 @@ KernelBody match_regex(const Kernel& kernel) {
 Tensor cast_any(const Tensor& x, DType dtype) {
   if (x.dtype() == dtype) return x.clone();
   if (dtype == DType::String) {
-    std::vector<std::string> texts;
-    for (int64_t i = 0; i < x.size(); ++i) texts.push_back(format_element(x, i));
-    return Tensor::of_strings(x.shape(), texts);
+    TextWriter texts;
+    for (int64_t i = 0; i < x.size(); ++i) texts.append(format_element(x, i));
+    return texts.finish(x.shape());
   }
   if (x.dtype() != DType::String) return converted(x, dtype);
   Tensor numbers = Tensor::zeros(dtype, x.shape());

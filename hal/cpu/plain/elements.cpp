@@ -85,35 +85,4 @@ AxisSplit::AxisSplit(const Dims& shape, int axis)
       length(shape[axis]),
       inner(element_count(std::span(shape).subspan(axis + 1))) {}
 
-TensorWriter::TensorWriter(DType dtype, Dims shape) : result_(dtype, std::move(shape)) {
-  if (dtype != DType::String) clear_last_byte(result_);
-}
-
-void TensorWriter::append(const Tensor& from, int64_t first, int64_t count) {
-  JUMAR_ASSERT(from.dtype() == result_.dtype() && written_ + count <= result_.size());
-  if (from.dtype() == DType::String) {
-    for (int64_t i = 0; i < count; ++i) strings_.emplace_back(from.string_at(first + i));
-  } else {
-    copy_elements(from, first, result_, written_, count);
-  }
-  written_ += count;
-}
-
-Tensor TensorWriter::finish() const {
-  JUMAR_ASSERT(written_ == result_.size());
-  return result_.dtype() == DType::String ? Tensor::of_strings(result_.shape(), strings_) : result_;
-}
-
-Tensor take(const Tensor& x, int axis, std::span<const int64_t> indices) {
-  const AxisSplit split(x.shape(), axis);
-  Dims shape = x.shape();
-  shape[axis] = std::ssize(indices);
-  TensorWriter writer(x.dtype(), shape);
-  if (element_count(shape) == 0) return writer.finish();
-  for (int64_t outer = 0; outer < split.outer; ++outer) {
-    for (const int64_t index : indices) writer.append(x, (outer * split.length + index) * split.inner, split.inner);
-  }
-  return writer.finish();
-}
-
 }  // namespace jumar::hal::cpu

@@ -46,20 +46,4 @@ struct AxisSplit {
   int64_t inner;
 };
 
-/// Fills a new tensor of any type, strings too, from front to back.
-class TensorWriter {
- public:
-  TensorWriter(DType dtype, Dims shape);
-  void append(const Tensor& from, int64_t first, int64_t count);
-  Tensor finish() const;
-
- private:
-  Tensor result_;
-  std::vector<std::string> strings_;
-  int64_t written_ = 0;
-};
-
-/// The slices of `x` at `indices` along `axis`.
-Tensor take(const Tensor& x, int axis, std::span<const int64_t> indices);
-
 }  // namespace jumar::hal::cpu

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "runtime/onnx/ops/families.hpp"
+#include "runtime/onnx/ops/heads.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
 
 // Attention and RotaryEmbedding.
@@ -13,18 +14,9 @@ using namespace ops;
 /// `x` as [batch, heads, length, size], from that form or from [batch, length, heads * size].
 Var with_heads(Context& node, Var x, const char* head_count) {
   require(x.rank() == 3 || x.rank() == 4, "an input needs rank 3 or 4");
-  if (x.rank() == 4) {
-    node.ignore(head_count);
-    return x;
-  }
-  const int64_t heads = node.integer(head_count);
-  const Size size = divide_evenly(node.symbols(), x.dim(2), heads, "a hidden size");
-  return swap_axes(reshape(x, {x.dim(0), x.dim(1), heads, size}), 1, 2);
-}
-
-Var with_rank_of(Var input, Var heads) {
-  if (input.rank() == 4) return heads;
-  return reshape(swap_axes(heads, 1, 2), {heads.dim(0), heads.dim(2), heads.dim(1) * heads.dim(3)});
+  if (x.rank() == 3) return split_heads(x, node.integer(head_count));
+  node.ignore(head_count);
+  return x;
 }
 
 /// What is added to scores of `shape`, or a null Var.
@@ -56,14 +48,6 @@ Var attention_bias(Context& node, const Shape& shape, const Size& past_length, D
   return bias ? conform(bias, shape) : bias;
 }
 
-/// Splits the heads into `groups` that each share one head of keys and values.
-Var grouped(Var x, const Size& groups) {
-  if (!x) return x;
-  if (x.dim(1) == 1) return unsqueeze(x, {1});
-  const Size members = divide_evenly(x.builder->symbols(), x.dim(1), groups, "a head count");
-  return reshape(x, {x.dim(0), groups, members, x.dim(2), x.dim(3)});
-}
-
 struct Attended {
   Var output;
   std::vector<Var> stages;  // by `qk_matmul_output_mode`
@@ -89,8 +73,7 @@ std::vector<Var> attention_operator(Context& node) {
   const DType output_type = q.dtype();
   const DType dtype = node.dtype("softmax_precision", output_type) == DType::F64 ? DType::F64 : output_type;
   const Shape scores_shape = {q.dim(0), q.dim(1), q.dim(2), present_key.dim(2)};
-  const float scale =
-      node.has("scale") ? node.real("scale") : 1 / std::sqrt(static_cast<float>(node.symbols().pin(q.dim(3))));
+  const float scale = node.has("scale") ? node.real("scale") : default_scale(q);
   Var bias = attention_bias(node, scores_shape, past_key ? past_key.dim(2) : 0, dtype);
   Var k = cast(present_key, dtype);
   Var v = cast(present_value, dtype);
@@ -107,7 +90,7 @@ std::vector<Var> attention_operator(Context& node) {
       in_steps ? attend_in_steps(q, k, v, bias, scale, cap) : Attended{attention(q, k, v, bias, scale)};
   const Var y =
       reshape(cast(result.output, output_type), {scores_shape[0], scores_shape[1], scores_shape[2], v.dim(-1)});
-  return {with_rank_of(node.input(0), y), present_key, present_value,
+  return {node.input(0).rank() == 4 ? y : merge_heads(y), present_key, present_value,
           in_steps ? reshape(cast(result.stages[stage], output_type), scores_shape) : Var()};
 }
 

@@ -19,15 +19,6 @@ struct Geometry {
   AutoPad auto_pad;
 };
 
-/// An attribute with `length` values, each `least` or more, which is also their default.
-Dims per_axis(Context& node, std::string_view name, size_t length, int64_t least) {
-  Dims values = node.integers(name);
-  if (values.empty()) values.assign(length, least);
-  require(values.size() == length, "'{}' needs {} values", name, length);
-  for (const int64_t value : values) require(value >= least, "'{}' needs values of {} or more", name, least);
-  return values;
-}
-
 /// The window with the pads that the node states; `auto_pad` is yet to be applied.
 Geometry stated_geometry(Context& node, Var x, const Shape& kernel) {
   const size_t axes = kernel.size();
@@ -74,8 +65,6 @@ Shape kernel_of(Context& node, Var w) {
   require(agrees, "'kernel_shape' is not the weights' shape");
   return kernel;
 }
-
-Var with_bias(Var y, Var bias) { return bias ? y + along(reshape(bias, {y.dim(1)}), 1, y.rank()) : y; }
 
 Var conv_operator(Context& node) {
   // Thin groups, such as a depthwise convolution's, run faster in floats.
@@ -155,7 +144,7 @@ std::vector<Var> max_pool(Context& node) {
                                  {"dilations", settings.window.dilations},
                                  {"pads", pads},
                                  {"storage_order", storage_order}};
-  return {y, host_call(node.builder(), "MaxPoolIndices", attributes, {x}, {{DType::I64, y.shape()}})[0]};
+  return {y, host_call(node, "MaxPoolIndices", {x}, {DType::I64, y.shape()}, attributes)};
 }
 
 /// The p-norm, where `sum` adds up the powers.
@@ -192,6 +181,16 @@ Var global_lp_pool(Context& node) {
 }
 
 }  // namespace
+
+Dims per_axis(Context& node, std::string_view name, size_t length, int64_t least) {
+  Dims values = node.integers(name);
+  if (values.empty()) values.assign(length, least);
+  require(values.size() == length, "'{}' needs {} values", name, length);
+  for (const int64_t value : values) require(value >= least, "'{}' needs values of {} or more", name, least);
+  return values;
+}
+
+Var with_bias(Var y, Var bias) { return bias ? y + along(reshape(bias, {y.dim(1)}), 1, y.rank()) : y; }
 
 Var convolve(Context& node, Var x, Var w, Var x_zero_point, Var w_zero_point) {
   const Geometry geometry = geometry_of(node, x, kernel_of(node, w));

@@ -104,7 +104,7 @@ Var convert(Context& node, DType dtype) {
   const Var x = node.input(0);
   const Cast mode{node.flag("saturate", true), kRoundings[node.choice("round_mode", {"up", "down", "nearest"})]};
   if ((x.dtype() == DType::String) == (dtype == DType::String)) return cast(x, dtype, mode);
-  return host_call(node.builder(), "CastString", {}, {x}, {{dtype, x.shape()}})[0];
+  return host_call(node, "CastString", {x}, {dtype, x.shape()});
 }
 
 Var cast_operator(Context& node) {

@@ -12,11 +12,25 @@ void add_elementwise(Registry& registry);
 void add_generators(Registry& registry);
 void add_indexing(Registry& registry);
 void add_matrix_products(Registry& registry);
+void add_microsoft_attention(Registry& registry);
+void add_microsoft_fusions(Registry& registry);
+void add_microsoft_quantized(Registry& registry);
+void add_ml_features(Registry& registry);
+void add_ml_models(Registry& registry);
+void add_ml_trees(Registry& registry);
 void add_movement(Registry& registry);
 void add_normalizations(Registry& registry);
+void add_optimizers(Registry& registry);
 void add_quantization(Registry& registry);
+void add_random(Registry& registry);
+void add_recurrences(Registry& registry);
 void add_reductions(Registry& registry);
 void add_resizing(Registry& registry);
+void add_sampling(Registry& registry);
+void add_selections(Registry& registry);
+void add_sequences(Registry& registry);
 void add_shapes(Registry& registry);
+void add_signals(Registry& registry);
+void add_text(Registry& registry);
 
 }  // namespace jumar::frontend

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "runtime/onnx/ops/families.hpp"
-#include "runtime/onnx/ops/irregular.hpp"
+#include "runtime/onnx/ops/idioms.hpp"
 
 // Operators whose elements follow from their positions.
 

@@ -6,11 +6,6 @@ namespace jumar::frontend {
 
 using namespace ops;
 
-Var widened(Var x) {
-  if (!is_float(x.dtype())) return cast(x, DType::F64);
-  return bits_of(x.dtype()) < 32 ? cast(x, DType::F32) : x;
-}
-
 Var less(Var a, Var b) { return binary(BinaryOp::Less, a, b); }
 Var equal(Var a, Var b) { return binary(BinaryOp::Equal, a, b); }
 Var clamp(Var x, double low, double high) { return binary(BinaryOp::Min, binary(BinaryOp::Max, x, low), high); }
@@ -92,6 +87,55 @@ std::optional<Dims> moved_axes(Context& node, size_t index, int since) {
   Dims axes;
   for (const Size& axis : *list) axes.push_back(node.symbols().pin(axis));
   return axes;
+}
+
+Var host_call(Context& node, std::string name, const std::vector<Var>& inputs, Type output, Attributes attributes) {
+  return ops::host_call(node.builder(), std::move(name), std::move(attributes), inputs, {std::move(output)})[0];
+}
+
+Type unsized(DType dtype) { return {.dtype = dtype, .sized = false}; }
+
+Var with_rank(Var x, int rank, std::string_view what) {
+  if (x) require(x.rank() == rank, "{} must have rank {}, not {}", what, rank, x.rank());
+  return x;
+}
+
+Var with_dtype(Var x, DType dtype, std::string_view what) {
+  if (x) require(x.dtype() == dtype, "{} must be {}, not {}", what, name_of(dtype), name_of(x.dtype()));
+  return x;
+}
+
+Var with_shape(Var x, const Shape& shape, std::string_view what) {
+  if (!x) return x;
+  Symbols& symbols = x.builder->symbols();
+  bool fits = x.rank() == shape.size();
+  for (int axis = 0; fits && axis < x.rank(); ++axis) fits = symbols.equal(x.dim(axis), shape[axis]);
+  if (!fits) {
+    fail(ErrorCode::InvalidModel, "{} must have the shape {}, not {}", what, hinted(symbols, shape),
+         hinted(symbols, x.shape()));
+  }
+  return reshape(x, shape);
+}
+
+DType working_type(Var x) {
+  require(is_float(x.dtype()), "{} must hold floats", x.type().describe());
+  return x.dtype() == DType::F64 ? DType::F64 : DType::F32;
+}
+
+Var resized(Var x, int64_t axis, const Size& size) {
+  Shape after(x.rank());
+  after[normalize_axis(axis, x.rank())] = size - x.dim(axis);
+  return pad(x, Shape(x.rank()), after, scalar_like(x, 0));
+}
+
+Var plus(Var x, Var addend) { return addend ? x + addend : x; }
+
+Var integers(Builder& builder, const Dims& values) {
+  return builder.constant(Tensor::of({std::ssize(values)}, values));
+}
+
+void refuse_if(bool used, std::string_view what) {
+  if (used) fail(ErrorCode::Unsupported, "{} is not supported", what);
 }
 
 }  // namespace jumar::frontend

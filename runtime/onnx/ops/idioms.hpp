@@ -7,8 +7,8 @@
 
 namespace jumar::frontend {
 
-/// `x` in a float type fit for several steps of arithmetic: narrow floats become F32, and integers F64.
-Var widened(Var x);
+using ops::widened;
+
 Var less(Var a, Var b);
 Var equal(Var a, Var b);
 Var clamp(Var x, double low, double high);
@@ -36,5 +36,26 @@ Var repeated(Var x, const Shape& counts, Repeat how);
 std::optional<Shape> moved_list(Context& node, std::string_view name, size_t index, int since);
 /// The same for axes, which are pinned.
 std::optional<Dims> moved_axes(Context& node, size_t index, int since);
+
+/// A HostCall with one output.
+Var host_call(Context& node, std::string name, const std::vector<Var>& inputs, Type output, Attributes attributes = {});
+/// Of a tensor whose shape depends on data.
+Type unsized(DType dtype);
+
+/// Each of these returns `x`, or throws with `what` as its name. A null `x` passes.
+Var with_rank(Var x, int rank, std::string_view what);
+Var with_dtype(Var x, DType dtype, std::string_view what);
+/// The result has exactly `shape`, which guards hold equal to x's own.
+Var with_shape(Var x, const Shape& shape, std::string_view what);
+
+/// F64 for F64, and F32 for the other floats. Throws for any other type.
+DType working_type(Var x);
+/// `x` cut, or padded with zeros, at the end of `axis`.
+Var resized(Var x, int64_t axis, const Size& size);
+/// `x`, or `x + addend` unless that is null.
+Var plus(Var x, Var addend);
+Var integers(Builder& builder, const Dims& values);
+/// Throws ErrorCode::Unsupported if `used`.
+void refuse_if(bool used, std::string_view what);
 
 }  // namespace jumar::frontend

@@ -1,5 +1,5 @@
 #include "runtime/onnx/ops/families.hpp"
-#include "runtime/onnx/ops/irregular.hpp"
+#include "runtime/onnx/ops/idioms.hpp"
 
 // Operators that read or write at indices from a tensor. An index that is out of range fails the request.
 

@@ -1,9 +1,12 @@
-#include <cmath>
 #include <limits>
 
-#include "runtime/onnx/ops/irregular.hpp"
+#include "runtime/onnx/ops/apply.hpp"
+#include "runtime/onnx/ops/families.hpp"
+#include "runtime/onnx/ops/heads.hpp"
+#include "runtime/onnx/ops/idioms.hpp"
+#include "runtime/onnx/ops/microsoft_quantized.hpp"
 
-// The attention operators that ONNX Runtime's tools write. Inside, heads are [batch, heads, sequence, size].
+// The attention operators that ONNX Runtime's tools write.
 
 namespace jumar::frontend {
 namespace {
@@ -16,18 +19,9 @@ int64_t head_count(Context& node, std::string_view name = "num_heads") {
   return heads;
 }
 
-Var split_heads(Var x, int64_t heads) {
-  with_rank(x, 3, "a query, key or value");
-  return ops::swap_axes(ops::reshape(x, {x.dim(0), x.dim(1), heads,
-                                         divide_evenly(x.builder->symbols(), x.dim(2), heads, "the hidden size")}),
-                        1, 2);
-}
-
-Var merge_heads(Var x) { return ops::reshape(ops::swap_axes(x, 1, 2), {x.dim(0), x.dim(2), x.dim(1) * x.dim(3)}); }
-
 float scale_of(Context& node, Var q) {
   const float scale = node.real("scale", 0);
-  return scale != 0 ? scale : 1 / std::sqrt(static_cast<float>(node.symbols().pin(q.dim(-1))));
+  return scale != 0 ? scale : default_scale(q);
 }
 
 Var additive_mask(Var allowed, DType dtype, double penalty) {
@@ -217,15 +211,12 @@ std::vector<Var> group_query_attention(Context& node) {
   if (const int64_t window = node.integer("local_window_size", -1); window >= 0) {
     allowed = ops::binary(BinaryOp::And, allowed, ops::binary(BinaryOp::Less, distance, window));
   }
-  auto in_groups = [&](Var x, const Size& groups) {
-    return ops::reshape(x, {x.dim(0), groups, floor_div(x.dim(1), groups), x.dim(2), x.dim(3)});
-  };
   Var mask = additive_mask(allowed, q.dtype(), kNever);
   if (const Var bias = with_rank(node.optional_input(10), 4, "the attention bias")) {
-    mask = mask + in_groups(resized(bias, 3, total), node.symbols().equal(bias.dim(1), 1) ? 1 : key_heads);
+    mask = mask + grouped(resized(bias, 3, total), node.symbols().equal(bias.dim(1), 1) ? 1 : key_heads);
   }
-  auto filled = [&](Var cache) { return in_groups(ops::slice(cache, 2, 0, total), key_heads); };
-  const Var y = attend_in_groups(node, in_groups(q, key_heads), filled(k), filled(v), mask);
+  auto filled = [&](Var cache) { return grouped(ops::slice(cache, 2, 0, total), key_heads); };
+  const Var y = attend_in_groups(node, grouped(q, key_heads), filled(k), filled(v), mask);
   return {merge_heads(ops::reshape(y, {batch, heads, steps, y.dim(-1)})), k, v};
 }
 

@@ -1,5 +1,7 @@
+#include "runtime/onnx/ops/apply.hpp"
 #include "runtime/onnx/ops/convolutions.hpp"
-#include "runtime/onnx/ops/irregular.hpp"
+#include "runtime/onnx/ops/families.hpp"
+#include "runtime/onnx/ops/idioms.hpp"
 
 // Operators into which ONNX Runtime's tools fuse standard ones. Lowered to their parts, they are fused again here.
 
@@ -113,10 +115,7 @@ Var fused_gemm(Context& node) {
   return node.has("activation") ? apply(node, node.text("activation"), {y}, parameters) : y;
 }
 
-Var convolve_with_bias(Context& node, Var x, Var w) {
-  const Var bias = node.optional_input(2);
-  return plus(convolve(node, x, w), bias ? along(bias, 1, x.rank()) : bias);
-}
+Var convolve_with_bias(Context& node, Var x, Var w) { return with_bias(convolve(node, x, w), node.optional_input(2)); }
 
 Var fused_conv(Context& node) {
   const Var y = plus(convolve_with_bias(node, node.input(0), node.input(1)), node.optional_input(3));

@@ -1,7 +1,10 @@
 #include <bit>
 
 #include "messages/numeric.hpp"
-#include "runtime/onnx/ops/irregular.hpp"
+#include "runtime/onnx/ops/apply.hpp"
+#include "runtime/onnx/ops/families.hpp"
+#include "runtime/onnx/ops/idioms.hpp"
+#include "runtime/onnx/ops/microsoft_quantized.hpp"
 
 // Operators that ONNX Runtime's quantisation tools write.
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/onnx/ops/irregular.hpp"
+#include "runtime/onnx/ops/idioms.hpp"
 
 // What the operators of ai.onnx.ml share.
 

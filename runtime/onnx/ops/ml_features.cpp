@@ -1,5 +1,7 @@
 #include <cmath>
 
+#include "runtime/onnx/ops/apply.hpp"
+#include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/ml.hpp"
 
 namespace jumar::frontend {
@@ -152,7 +154,10 @@ Var zip_map(Context& node) {
 
 Tensor list_attribute(Context& node, std::initializer_list<std::string_view> names) {
   Tensor list(DType::F32, {0});
-  for (const auto& [name, attribute] : node.attributes(names)) {
+  for (const std::string_view name : names) {
+    if (!node.has(name)) continue;
+    const auto& [key, attribute] = *node.op().attributes.find(name);
+    node.ignore(key);
     const Tensor given = tensor_of(attribute, name);
     require(given.size() == 0 || list.size() == 0, "the attribute '{}' and another one give the same list", name);
     if (given.size() > 0) list = given;

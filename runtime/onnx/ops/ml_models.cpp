@@ -1,3 +1,4 @@
+#include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/ml.hpp"
 
 namespace jumar::frontend {

@@ -1,9 +1,12 @@
 #include <algorithm>
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <cmath>
 #include <limits>
-#include <map>
+#include <numeric>
+#include <set>
 
 #include "hal/cpu/host/forest.hpp"
+#include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/ml.hpp"
 
 namespace jumar::frontend {
@@ -134,12 +137,13 @@ Var listed_forest(Context& node, const std::string& prefix, int64_t targets, For
   const size_t count = modes.size();
   const Dims trees = column(node, "nodes_treeids", count);
   const Dims ids = column(node, "nodes_nodeids", count);
-  std::map<std::pair<int64_t, int64_t>, int32_t> places;
+  boost::unordered_flat_map<std::pair<int64_t, int64_t>, int32_t> places;
+  places.reserve(count);
   for (size_t i = 0; i < count; ++i) {
     require(places.emplace(std::pair(trees[i], ids[i]), i).second, "tree {} has node {} twice", trees[i], ids[i]);
   }
   auto place_of = [&](int64_t tree, int64_t id) {
-    const auto found = places.find({tree, id});
+    const auto found = places.find(std::pair(tree, id));
     require(found != places.end(), "tree {} has no node {}", tree, id);
     return found->second;
   };
@@ -148,10 +152,13 @@ Var listed_forest(Context& node, const std::string& prefix, int64_t targets, For
   const Dims vote_trees = column(node, prefix + "_treeids", vote_targets.size());
   const Dims vote_nodes = column(node, prefix + "_nodeids", vote_targets.size());
   const Tensor weights = real_column(node, prefix + "_weights", vote_targets.size());
-  std::vector<std::vector<ForestVote>> votes(count);
-  for (size_t i = 0; i < vote_targets.size(); ++i) {
-    votes[place_of(vote_trees[i], vote_nodes[i])].push_back({weights.number_at(i), vote_targets[i]});
-  }
+  // A counting sort puts each node's votes together, from its start up to the next node's.
+  std::vector<int32_t> voters(vote_targets.size());
+  std::vector<size_t> starts(count + 1);
+  for (size_t i = 0; i < voters.size(); ++i) ++starts[voters[i] = place_of(vote_trees[i], vote_nodes[i])];
+  std::partial_sum(starts.begin(), starts.end(), starts.begin());
+  std::vector<ForestVote> votes(voters.size());
+  for (size_t i = voters.size(); i-- > 0;) votes[--starts[voters[i]]] = {weights.number_at(i), vote_targets[i]};
 
   const Dims features = column(node, "nodes_featureids", count);
   const Dims if_true = column(node, "nodes_truenodeids", count);
@@ -162,7 +169,7 @@ Var listed_forest(Context& node, const std::string& prefix, int64_t targets, For
   std::vector<bool> is_child(count);
   for (int32_t i = 0; i < count; ++i) {
     if (modes[i] == "LEAF") {
-      forest.set_leaf(i, votes[i]);
+      forest.set_leaf(i, std::span(votes).subspan(starts[i], starts[i + 1] - starts[i]));
       continue;
     }
     const int32_t yes = place_of(trees[i], if_true[i]);
@@ -170,9 +177,9 @@ Var listed_forest(Context& node, const std::string& prefix, int64_t targets, For
     is_child[yes] = is_child[no] = true;
     forest.set_branch(i, test_named(modes[i]), features[i], thresholds.number_at(i), yes, no, missing[i] ? yes : no);
   }
-  std::map<int64_t, int32_t> roots;
+  std::set<int64_t> rooted;
   for (int32_t i = 0; i < count; ++i) {
-    if (!is_child[i] && roots.emplace(trees[i], i).second) forest.add_root(i);
+    if (!is_child[i] && rooted.insert(trees[i]).second) forest.add_root(i);
   }
   return forest.scores();
 }

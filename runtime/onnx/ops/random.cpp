@@ -1,24 +1,13 @@
 #include "runtime/onnx/ops/random.hpp"
 
 #include <bit>
+#include <numbers>
 
-#include "runtime/onnx/ops/irregular.hpp"
+#include "runtime/onnx/ops/families.hpp"
+#include "runtime/onnx/ops/idioms.hpp"
 
 namespace jumar::frontend {
 namespace {
-
-Var draw(Context& node, bool normal, DType dtype, const Shape& shape) {
-  require(is_float(dtype), "random numbers must be floats, not {}", name_of(dtype));
-  Attributes attributes = {{"normal", int64_t{normal}}};
-  if (node.has("seed")) {
-    // Dropout's seed is an integer, and the other operators' a float.
-    const Attribute seed = node.attributes({"seed"}).at("seed");
-    const auto* integer = std::get_if<int64_t>(&seed);
-    attributes["seed"] = integer ? *integer : int64_t{std::bit_cast<uint32_t>(node.real("seed"))};
-  }
-  const Type type{dtype == DType::F64 ? dtype : DType::F32, shape};
-  return node.builder().add_verbatim(HostCall{"Random", std::move(attributes)}, {}, {type})[0];
-}
 
 /// From the node's input if it has one, else from its attributes.
 Type output_type(Context& node) {
@@ -26,15 +15,19 @@ Type output_type(Context& node) {
   return {node.dtype("dtype", node.input(0).dtype()), node.input(0).shape()};
 }
 
+/// By the transform of Box and Muller.
 Var normal(Context& node) {
   const Type type = output_type(node);
-  return ops::cast(draw(node, true, type.dtype, type.shape) * node.real("scale", 1) + node.real("mean", 0), type.dtype);
+  const Var pairs = random_uniform(node, type.dtype, {2, type.elements()});
+  const Var radius = ops::unary(UnaryOp::Sqrt, -2.0 * ops::unary(UnaryOp::Log, 1.0 - element_at(pairs, 0, 0)));
+  const Var standard = radius * ops::unary(UnaryOp::Cos, element_at(pairs, 0, 1) * (2 * std::numbers::pi));
+  return ops::reshape(ops::cast(standard * node.real("scale", 1) + node.real("mean", 0), type.dtype), type.shape);
 }
 
 Var uniform(Context& node) {
   const Type type = output_type(node);
   const double low = node.real("low", 0);
-  return ops::cast(draw(node, false, type.dtype, type.shape) * (node.real("high", 1) - low) + low, type.dtype);
+  return ops::cast(random_uniform(node, type.dtype, type.shape) * (node.real("high", 1) - low) + low, type.dtype);
 }
 
 Var bernoulli(Context& node) {
@@ -56,7 +49,18 @@ Var multinomial(Context& node) {
 
 }  // namespace
 
-Var random_uniform(Context& node, DType dtype, const Shape& shape) { return draw(node, false, dtype, shape); }
+Var random_uniform(Context& node, DType dtype, const Shape& shape) {
+  require(is_float(dtype), "random numbers must be floats, not {}", name_of(dtype));
+  Attributes attributes;
+  if (node.has("seed")) {
+    // Dropout's seed is an integer, and the other operators' a float.
+    const Attribute seed = node.attributes({"seed"}).at("seed");
+    const auto* integer = std::get_if<int64_t>(&seed);
+    attributes["seed"] = integer ? *integer : int64_t{std::bit_cast<uint32_t>(node.real("seed"))};
+  }
+  const Type type{dtype == DType::F64 ? dtype : DType::F32, shape};
+  return node.builder().add_verbatim(HostCall{"Random", std::move(attributes)}, {}, {type})[0];
+}
 
 void add_random(Registry& registry) {
   constexpr std::string_view kNote = "Each run draws new numbers. A `seed` makes the series of runs repeatable.";

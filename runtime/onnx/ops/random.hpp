@@ -4,7 +4,7 @@
 
 namespace jumar::frontend {
 
-/// Numbers in [0, 1), new on each run. `dtype` is F32 or F64. It reads the node's `seed` attribute.
+/// Numbers in [0, 1), new on each run: in F64 if that is `dtype`, else in F32. It reads the node's `seed` attribute.
 Var random_uniform(Context& node, DType dtype, const Shape& shape);
 
 }  // namespace jumar::frontend

@@ -1,7 +1,10 @@
 #include <algorithm>
 #include <cctype>
 
-#include "runtime/onnx/ops/irregular.hpp"
+#include "runtime/onnx/ops/apply.hpp"
+#include "runtime/onnx/ops/families.hpp"
+#include "runtime/onnx/ops/idioms.hpp"
+#include "runtime/onnx/ops/microsoft_quantized.hpp"
 
 // RNN, GRU and LSTM. One matrix product projects the inputs of all steps, so that the loop holds only the recurrent
 // product and the gates.

@@ -1,6 +1,8 @@
 #include <algorithm>
 
-#include "runtime/onnx/ops/irregular.hpp"
+#include "runtime/onnx/ops/convolutions.hpp"
+#include "runtime/onnx/ops/families.hpp"
+#include "runtime/onnx/ops/idioms.hpp"
 
 namespace jumar::frontend {
 namespace {
@@ -49,9 +51,7 @@ struct Geometry {
     return values;
   }
   static Dims list(Context& node, std::string_view name, size_t count, int64_t least) {
-    Dims values = node.has(name) ? node.integers(name) : Dims(count, least);
-    require(values.size() == count, "{} must have {} values", name, count);
-    return checked(std::move(values), name, least);
+    return checked(per_axis(node, name, count, least), name, least);
   }
 };
 

@@ -1,6 +1,7 @@
 #include <limits>
 
-#include "runtime/onnx/ops/irregular.hpp"
+#include "runtime/onnx/ops/families.hpp"
+#include "runtime/onnx/ops/idioms.hpp"
 
 // Operators that choose elements by their values, so that the data decides their outputs' shapes.
 

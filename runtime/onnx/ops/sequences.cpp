@@ -1,4 +1,5 @@
-#include "runtime/onnx/ops/irregular.hpp"
+#include "runtime/onnx/ops/families.hpp"
+#include "runtime/onnx/ops/idioms.hpp"
 
 // A sequence whose elements are known while tracing is resolved then, so it costs no kernel and ends no slice.
 
@@ -173,7 +174,7 @@ Var get_element(Context& node) {
 void add_sequences(Registry& registry) {
   registry.add("SequenceConstruct", 11, construct);
   registry.add("SequenceEmpty", 11, empty);
-  registry.add("SequenceInsert", 11, insert, "Tensors are shared, but each call lists them all again.");
+  registry.add("SequenceInsert", 11, insert);
   registry.add("SequenceErase", 11, erase);
   registry.add("SequenceAt", 11, at);
   registry.add("SequenceLength", 11, length);

@@ -1,4 +1,5 @@
-#include "runtime/onnx/ops/irregular.hpp"
+#include "runtime/onnx/ops/families.hpp"
+#include "runtime/onnx/ops/idioms.hpp"
 
 namespace jumar::frontend {
 namespace {

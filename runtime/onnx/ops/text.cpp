@@ -1,6 +1,7 @@
 #include <algorithm>
 
-#include "runtime/onnx/ops/irregular.hpp"
+#include "runtime/onnx/ops/families.hpp"
+#include "runtime/onnx/ops/idioms.hpp"
 
 namespace jumar::frontend {
 namespace {

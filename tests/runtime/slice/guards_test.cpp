@@ -98,6 +98,20 @@ TEST_CASE("work that waits on different data becomes independent regions") {
   CHECK(routing.next[0].reason == "the shape of 'i' depends on data");
 }
 
+TEST_CASE("what a cut hands on does not grow with the nodes behind it") {
+  const auto handed_on = [](int cuts) {
+    std::string chain = "g (float[N] v0, bool[N] keep) => (y) {\n";
+    for (int i = 0; i < cuts; ++i) {
+      chain += "v" + std::to_string(i + 1) + " = Compress(v" + std::to_string(i) + ", keep)\n";
+    }
+    const std::vector<Value> inputs = {wavy({2}), Tensor::zeros(DType::Bool, {2})};
+    const Traced first(graph_text(chain + "y = Neg(v" + std::to_string(cuts) + ") }"), inputs);
+    const Traced second(first.slice.routing.next.at(0).region, inputs);
+    return second.slice.routing.next.at(0).region.graph->nodes.size();
+  };
+  CHECK(handed_on(4000) == handed_on(1000));
+}
+
 TEST_CASE("compiling ahead leaves a node that needs an input's values for later") {
   const Traced traced(
       graph_text("g (float[6] x, int64[2] shape) => (float[?, ?] y) { r = Relu(x)\n y = Reshape(r, shape) }"),

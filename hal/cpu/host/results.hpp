@@ -1,0 +1,46 @@
+#pragma once
+
+#include "hal/cpu/plain/operands.hpp"
+
+// Builds the tensors whose sizes only a run can tell.
+
+namespace jumar::hal::cpu {
+
+/// Uninitialised, and of any type but strings. The heap recycles its bytes, where a large Tensor's own would be paged
+/// in anew on each run.
+Tensor result_tensor(DType dtype, Dims shape);
+
+/// Fills a new tensor of strings from front to back.
+class TextWriter {
+ public:
+  void append(std::string_view text) {
+    text_ += text;
+    offsets_.push_back(std::ssize(text_));
+  }
+  /// Adds to the last string.
+  void extend(std::string_view text) { offsets_.back() = std::ssize(text_ += text); }
+  int64_t count() const { return std::ssize(offsets_) - 1; }
+  Tensor finish(Dims shape) const;
+
+ private:
+  Dims offsets_ = {0};
+  std::string text_;
+};
+
+/// Fills a new tensor of any type from front to back.
+class TensorWriter {
+ public:
+  TensorWriter(DType dtype, Dims shape);
+  void append(const Tensor& from, int64_t first, int64_t count);
+  Tensor finish() const;
+
+ private:
+  Tensor result_;  // has no data if it is to hold strings
+  TextWriter strings_;
+  int64_t written_ = 0;
+};
+
+/// The slices of `x` at `indices` along `axis`.
+Tensor take(const Operands& io, const Tensor& x, int axis, std::span<const int64_t> indices);
+
+}  // namespace jumar::hal::cpu

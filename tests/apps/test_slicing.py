@@ -1,0 +1,92 @@
+"""Models with many cuts, and loops that carry sequences from slice to slice."""
+
+import numpy as np
+import pytest
+from helpers import parse
+
+import jumar
+
+
+def session(graph, **options):
+    return jumar.InferenceSession(parse(graph).SerializeToString(), **options)
+
+
+def filters(count, source, name):
+    """Each of `count` rounds adds 1, forty times, and then drops the first element. A side value outlives them all."""
+    lines = [f"{name}side = ReduceSum<keepdims = 0>({source}) {name}0 = Identity({source})"]
+    for i in range(40 * count):
+        lines.append(f"{name}{i + 1} = Add({name}{i}{'kept' if i % 40 == 0 and i else ''}, one)")
+        if (i + 1) % 40 == 0:
+            last = f"{name}{i + 1}"
+            lines.append(f"{last}min = ReduceMin({last}) {last}on = Greater({last}, {last}min)")
+            lines.append(f"{last}kept = Compress({last}, {last}on)")
+    return " ".join(lines) + f" {name} = Add({name}{40 * count}kept, {name}side)"
+
+
+def filtered(x, count):
+    return x[count:] + 40 * count + x.sum()
+
+
+MANY_CUTS = {
+    "chain": (f"early = Neg(x) {filters(30, 'x', 'y')}", lambda x: filtered(x, 30)),
+    "two chains": (
+        f"early = Neg(x) {filters(16, 'x', 'a')} {filters(16, 'x', 'b')} y = Add(a, b)",
+        lambda x: 2 * filtered(x, 16),
+    ),
+    "branch": (
+        f"""early = Neg(x) inner = If(yes) <then_branch = t () => (a) {{ {filters(16, "x", "a")} }},
+            else_branch = e () => (b) {{ b = Identity(x) }}> {filters(16, "inner", "y")}""",
+        lambda x: filtered(filtered(x, 16), 16),
+    ),
+    "loop": (
+        f"""early = Neg(x) y = Loop(two, yes, x) <body = b (int64 i, bool go, int64[M] v) => (more, a) {{
+            more = Identity(go) {filters(16, "v", "a")} }}>""",
+        lambda x: filtered(filtered(x, 16), 16),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MANY_CUTS)
+def test_a_long_model_with_many_cuts_compiled_and_from_the_cache(name, tmp_path):
+    nodes, expected = MANY_CUTS[name]
+    graph = f"g (int64[N] x) => (y, early) <int64 one = {{1}}, int64 two = {{2}}, bool yes = {{1}}> {{ {nodes} }}"
+    files = []
+    for _ in range(2):
+        model = session(graph, cache_dir=tmp_path)
+        for x in (np.arange(40), np.arange(50)):
+            y, early = model.run(None, {"x": x})
+            assert (y.tolist(), early.tolist()) == (expected(x).tolist(), (-x).tolist())
+        files.append({path.name: path.stat().st_ino for path in tmp_path.iterdir()})
+    assert len(files[0]) > 16 and files[0] == files[1]
+
+
+def test_edits_of_a_carried_sequence_agree_with_a_list():
+    random = np.random.default_rng(0)
+    items, inserts, places, reads = [-1, -2], random.random(600) < 0.7, [], []
+    for trip, insert in enumerate(inserts):
+        places.append(random.choice([0, len(items) - 1, random.integers(-len(items), len(items))]))
+        reads.append(items[places[-1]])
+        items.insert(places[-1], trip) if insert else items.pop(places[-1])
+    first, last, length, read = session(
+        """g (seq(int64) start, bool[N] inserts, int64[N] places) => (first, last, length, read) {
+            trips = Size(places) first = Identity(start)
+            last, read = Loop(trips, "", start) <body = b (int64 i, bool go, seq(int64) old) => (more, new, row) {
+                more = Identity(go) insert = Gather(inserts, i) place = Gather(places, i) row = SequenceAt(old, place)
+                new = If(insert) <then_branch = t () => (longer) { longer = SequenceInsert(old, i, place) },
+                                  else_branch = e () => (shorter) { shorter = SequenceErase(old, place) }> }>
+            length = SequenceLength(last) }"""
+    ).run(None, {"start": [np.array(-1), np.array(-2)], "inserts": inserts, "places": np.array(places)})
+    assert (first, last, length, read.tolist()) == ([-1, -2], items, len(items), reads)
+
+
+@pytest.mark.parametrize("trips", [0, 1, 5])
+def test_a_carried_sequence_leaves_the_model_in_full(trips):
+    held, joined = session(
+        """g (int64 n, string[1] word) => (held, joined) {
+            start = SequenceConstruct(word, word)
+            last = Loop(n, "", start) <body = b (int64 i, bool go, seq(string) old) => (more, new) {
+                more = Identity(go) new = SequenceInsert(old, word) }>
+            held = Optional(last) joined = ConcatFromSequence<axis = 0>(last) }"""
+    ).run(None, {"n": np.array(trips), "word": np.array(["w"])})
+    assert [item.tolist() for item in held] == [["w"]] * (trips + 2)
+    assert joined.tolist() == ["w"] * (trips + 2)
