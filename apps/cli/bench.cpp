@@ -76,7 +76,8 @@ Timings time_requests(const GraphHandle& graph, const std::vector<Inputs>& reque
 class Neighbour {
  public:
   Neighbour(Session& session, const Arguments& arguments) {
-    const GraphHandle graph = session.add("beside", Model::from_file(arguments.beside, load_options(arguments.session)));
+    const GraphHandle graph =
+        session.add("beside", Model::from_file(arguments.beside, load_options(arguments.session)));
     const std::vector requests = {gather_inputs(graph, {})};
     graph.run(requests[0]);
     work_ = std::async(std::launch::async, [this, graph, requests] {

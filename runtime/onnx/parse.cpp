@@ -53,6 +53,13 @@ bool is_list_item(uint32_t attribute_tag) {
          field == onnx::AttributeProto::kStringsFieldNumber;
 }
 
+/// Exporters' notes, such as a stack trace for each node, can be most of a graph.
+bool is_unused(Message message, int field) {
+  if (message == Message::Graph) return field == onnx::GraphProto::kValueInfoFieldNumber;
+  return message == Message::Node &&
+         (field == onnx::NodeProto::kDocStringFieldNumber || field == onnx::NodeProto::kMetadataPropsFieldNumber);
+}
+
 void expect_intact(bool intact) {
   if (!intact) fail(ErrorCode::InvalidModel, "this is not an ONNX model, or it is truncated or damaged");
 }
@@ -92,8 +99,10 @@ std::string without_weights(io::CodedInputStream& input, Message message, int en
     int length = 0;
     expect_intact(input.ReadVarintSizeAsInt(&length) && length <= end - input.CurrentPosition());
     const int field = Wire::GetTagFieldNumber(tag);
-    if (length >= kLargeField && message == Message::Tensor && field == onnx::TensorProto::kRawDataFieldNumber) {
-      reference = reference_to(input.CurrentPosition(), length);
+    const bool is_weight =
+        length >= kLargeField && message == Message::Tensor && field == onnx::TensorProto::kRawDataFieldNumber;
+    if (is_weight) reference = reference_to(input.CurrentPosition(), length);
+    if (is_weight || is_unused(message, field)) {
       expect_intact(input.Skip(length));
       continue;
     }
