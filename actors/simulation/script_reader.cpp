@@ -209,8 +209,7 @@ class ScriptReader {
     const auto read_model = [&](const YAML::Node& source, bool is_file) {
       const std::string text = yaml::scalar(source);
       model = at_node(source, [&] {
-        if (is_file && !text.ends_with(".onnxtxt")) return Model::from_file(folder_ / text, options_);
-        return Model::from_text(is_file ? yaml::read_file(folder_ / text) : text, options_);
+        return is_file ? Model::from_file(folder_ / text, options_) : Model::from_text(text, options_);
       });
     };
     if (node.IsScalar()) {

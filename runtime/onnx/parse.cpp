@@ -4,8 +4,10 @@
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <google/protobuf/wire_format_lite.h>
 #include <onnx/defs/parser.h>
+#include <strings.h>
 
 #include <climits>
+#include <filesystem>
 #include <optional>
 
 #include "messages/fail.hpp"
@@ -122,10 +124,14 @@ std::string without_weights(io::CodedInputStream& input, Message message, int en
   return result;
 }
 
-void parse_stream(io::ZeroCopyInputStream& stream, int64_t size, onnx::ModelProto& model) {
+void expect_under_2_gib(int64_t size) {
   if (size >= INT_MAX) {
     fail(ErrorCode::LimitExceeded, "an ONNX file holds less than 2 GiB; save the weights as external data");
   }
+}
+
+void parse_stream(io::ZeroCopyInputStream& stream, int64_t size, onnx::ModelProto& model) {
+  expect_under_2_gib(size);
   io::CodedInputStream input(&stream);
   const std::string slim = without_weights(input, Message::Model, static_cast<int>(size), 0);
   io::CodedInputStream slim_input(reinterpret_cast<const uint8_t*>(slim.data()), static_cast<int>(slim.size()));
@@ -152,6 +158,12 @@ void check_bracket_depth(std::string_view text) {
 }  // namespace
 
 void parse_model(const DataFile& file, onnx::ModelProto& model) {
+  if (strcasecmp(std::filesystem::path(file.path()).extension().c_str(), ".onnxtxt") == 0) {
+    expect_under_2_gib(file.size());
+    std::string text(file.size(), ' ');
+    file.read(0, std::as_writable_bytes(std::span(text)));
+    return parse_model(std::string_view(text), model);
+  }
   io::FileInputStream stream(file.descriptor(), kReadBlock);
   parse_stream(stream, file.size(), model);
 }
@@ -163,14 +175,18 @@ void parse_model(std::span<const std::byte> bytes, onnx::ModelProto& model) {
 }
 
 void parse_model(std::string_view text, onnx::ModelProto& model) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  // libonnx's parser would stop at a zero byte, and take what came before for the whole.
+  if (text.find('\0') != text.npos) fail(ErrorCode::InvalidModel, "this is not ONNX text in UTF-8: it has a zero byte");
   check_bracket_depth(text);
   std::string problem;
   try {
     const onnx::Common::Status status = onnx::OnnxParser::Parse(model, std::string(text).c_str());
     if (status.IsOK()) return;
     problem = status.ErrorMessage();
-  } catch (const std::logic_error& error) {  // a number that is out of range
-    problem = error.what();
+  } catch (const std::logic_error&) {
+    problem = "a number is malformed, or out of range for its type";
   }
   fail(ErrorCode::InvalidModel, "this is not ONNX text: {}", problem);
 }

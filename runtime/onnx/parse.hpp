@@ -13,7 +13,7 @@ namespace jumar::frontend {
 constexpr std::string_view kInsideModel = "/";
 
 /// These parse a model but for its large `raw_data`, which becomes external data at kInsideModel. Weights are thus
-/// copied once, straight into their tensors.
+/// copied once, straight into their tensors. A file named *.onnxtxt holds text.
 void parse_model(const DataFile& file, onnx::ModelProto& model);
 void parse_model(std::span<const std::byte> bytes, onnx::ModelProto& model);
 

@@ -171,6 +171,27 @@ def test_sampling_treats_each_of_many_channels_alike(node):
     np.testing.assert_allclose(graph.run(None, {"x": x, "grid": grid})[0], np.hstack(alone), atol=1e-6)
 
 
+@pytest.mark.parametrize("keys", [[-2, 3, 0, 3], [-2, 3, 2**62, 3], [-(2**63), 3, 2**63 - 1, 3]])
+def test_integer_keys_are_found_close_together_or_far_apart(keys):
+    x = [-(2**63), -3, -2, 0, 1, 3, 4, 5, 2**62, 2**63 - 1]
+    node = f"ai.onnx.ml.LabelEncoder<keys_int64s = {keys}, values_int64s = [0, 1, 2, 3]>"
+    (y,) = run(f"g (x) => (y) {{ y = {node}(x) }}", x=np.int64(x))
+    assert y.tolist() == [dict(zip(keys, range(4), strict=True)).get(key, -1) for key in x]
+
+
+@pytest.mark.parametrize("name", ["m.onnxtxt", "M.ONNXTXT"])
+def test_a_model_in_text_as_editors_save_it(name, tmp_path):
+    def load(graph, encoding):
+        (tmp_path / name).write_text(f'<ir_version: 10, opset_import: ["": 21]>\r\n{graph}', encoding)
+        return jumar.InferenceSession(tmp_path / name)
+
+    graph = "g () => (y) { y = Constant<value_float = 1e2>() }"
+    assert load(graph, "utf-8-sig").run(None, {}) == [100]
+    for text, encoding, cause in [(graph, "utf-16", "UTF-8"), (graph.replace("e2", "e99"), "utf-8", "out of range")]:
+        with pytest.raises(jumar.Error, match=cause):
+            load(text, encoding)
+
+
 def test_maps():
     dense, sparse, words, zipped = run(
         """g (map(int64, float) m, map(string, float) w) => (a, b, c, d) {

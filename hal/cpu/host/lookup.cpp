@@ -17,50 +17,75 @@ class Vocabulary {
         numbers_[order_key(keys_, i)] = i;
       }
     }
+    if (keys_.dtype() != DType::I64 || size() == 0) return;
+    const auto [lowest, highest] = std::ranges::minmax(keys_.values<int64_t>());
+    const uint64_t spread = static_cast<uint64_t>(highest) - lowest;
+    if (spread > kMaxTableSpread * size()) return;
+    lowest_ = lowest;
+    table_.assign(spread + 2, size());
+    for (int64_t i = 0; i < size(); ++i) table_[keys_.integer_at(i) - lowest] = i;
   }
 
   int64_t size() const { return keys_.size(); }
 
-  /// The index of the key, or size() if there is none.
-  int64_t find(const Tensor& x, int64_t index) const {
-    auto find_in = [&](const auto& table, auto key) {
-      const auto found = table.find(key);
-      return found == table.end() ? size() : found->second;
+  /// For the elements of `x` from `first` on: the index of each one's key, or size() if there is none.
+  void find(const Tensor& x, int64_t first, std::span<int64_t> indices) const {
+    const auto find_in = [&](const auto& map, const auto& key_at) {
+      for (int64_t& index : indices) {
+        const auto found = map.find(key_at(first++));
+        index = found == map.end() ? size() : found->second;
+      }
     };
-    return x.dtype() == DType::String ? find_in(texts_, x.string_at(index)) : find_in(numbers_, order_key(x, index));
+    if (x.dtype() == DType::String) return find_in(texts_, [&](int64_t i) { return x.string_at(i); });
+    if (x.dtype() != DType::I64 || table_.empty()) return find_in(numbers_, [&](int64_t i) { return order_key(x, i); });
+    const uint64_t* key = data_of<uint64_t>(x) + first;
+    const uint64_t last = table_.size() - 1;
+    for (int64_t& index : indices) index = table_[std::min(*key++ - lowest_, last)];
+  }
+
+  Dims find(const Tensor& x) const {
+    Dims indices(x.size());
+    find(x, 0, indices);
+    return indices;
   }
 
  private:
+  /// Integer keys that lie this close together, on average, get a table.
+  static constexpr uint64_t kMaxTableSpread = 8;
+
   Tensor keys_;
   boost::unordered_flat_map<std::string_view, int64_t> texts_;
   boost::unordered_flat_map<uint64_t, int64_t> numbers_;
+  Dims table_;  // by key, from `lowest_` on; its last entry stands for all others
+  uint64_t lowest_ = 0;
 };
 
 KernelBody lookup(const Kernel& kernel) {
   return [vocabulary = Vocabulary(attribute_of<Tensor>(kernel, "keys"))](const Operands& io) {
     const Tensor x = io.input(0);
-    int64_t* indices = data_of<int64_t>(io.output(0));
-    io.for_ranges(x.size(), 20, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) indices[i] = vocabulary.find(x, i);
-    });
+    const std::span indices = io.output(0).values<int64_t>();
+    io.for_ranges(x.size(), 5,
+                  [&](int64_t begin, int64_t end) { vocabulary.find(x, begin, indices.subspan(begin, end - begin)); });
   };
 }
 
-/// The n-grams of a TfIdfVectorizer, as a trie over the indices of their tokens.
+/// The n-grams of a TfIdfVectorizer, as a trie over the indices of their tokens. A first token's node is its index.
 class Ngrams {
  public:
-  explicit Ngrams(const Kernel& kernel) : tokens_(attribute_of<Tensor>(kernel, "pool")) {
-    const auto& pool = attribute_of<Tensor>(kernel, "pool");
+  explicit Ngrams(const Kernel& kernel)
+      : tokens_(attribute_of<Tensor>(kernel, "pool")), columns_(tokens_.size() + 1, -1) {
+    const Dims pool = tokens_.find(attribute_of<Tensor>(kernel, "pool"));
     const auto& starts = attribute_of<Dims>(kernel, "ngram_counts");
     auto column = attribute_of<Dims>(kernel, "ngram_indexes").begin();
     for (int64_t n = 1; n <= std::ssize(starts); ++n) {
-      const int64_t end = n < std::ssize(starts) ? starts[n] : pool.size();
+      const int64_t end = n < std::ssize(starts) ? starts[n] : std::ssize(pool);
       for (int64_t first = starts[n - 1]; first < end; first += n) {
-        int64_t node = 0;
-        for (int64_t i = first; i < first + n; ++i) {
-          node = edges_.try_emplace(edge(node, tokens_.find(pool, i)), std::ssize(edges_) + 1).first->second;
+        int64_t node = pool[first];
+        for (int64_t i = first + 1; i < first + n; ++i) {
+          const auto [next, is_new] = edges_.try_emplace(edge(node, pool[i]), std::ssize(columns_));
+          if (is_new) columns_.push_back(-1);
+          node = next->second;
         }
-        columns_.resize(edges_.size() + 1, -1);
         columns_[node] = *column++;
       }
     }
@@ -71,12 +96,13 @@ class Ngrams {
   /// Counts each n-gram of `shortest` to `longest` tokens that begins at `first` and takes every `step`th token.
   void count(std::span<const int64_t> row, int64_t first, int64_t step, int64_t shortest, int64_t longest,
              float* counts) const {
-    int64_t node = 0;
-    for (int64_t n = 1, i = first; n <= longest && i < std::ssize(row); ++n, i += step) {
+    int64_t node = row[first];
+    for (int64_t n = 1, i = first + step;; ++n, i += step) {
+      if (n >= shortest && columns_[node] >= 0) ++counts[columns_[node]];
+      if (n == longest || i >= std::ssize(row)) return;
       const auto next = edges_.find(edge(node, row[i]));
       if (next == edges_.end()) return;
       node = next->second;
-      if (n >= shortest && columns_[node] >= 0) ++counts[columns_[node]];
     }
   }
 
@@ -103,7 +129,7 @@ KernelBody count_ngrams(const Kernel& kernel) {
       for (int64_t n = begin; n < end; ++n) {
         float* row_counts = data_of<float>(counts) + n * width;
         std::fill_n(row_counts, width, 0.0F);
-        for (int64_t i = 0; i < length; ++i) row[i] = ngrams.tokens().find(x, n * length + i);
+        ngrams.tokens().find(x, n * length, row);
         for (int64_t step = 1; step <= steps; ++step) {
           // A single token skips nothing, so it counts once.
           const int64_t least = step == 1 ? shortest : std::max<int64_t>(shortest, 2);
@@ -140,7 +166,8 @@ KernelBody vectorize_map(const Kernel& kernel) {
     const DType dtype = io.output_type(0).dtype;
     const auto [keys, values] = entries_of(io.boxed_input(0), io.attribute<Tensor>("keys").dtype(), dtype);
     Dims sources(vocabulary.size() + 1, -1);
-    for (int64_t i = 0; i < keys.size(); ++i) sources[vocabulary.find(keys, i)] = i;
+    const Dims places = vocabulary.find(keys);
+    for (int64_t i = 0; i < keys.size(); ++i) sources[places[i]] = i;
     sources.pop_back();
     io.set_output(0, row_of(values, sources, Tensor::zeros(dtype, {})));
   };

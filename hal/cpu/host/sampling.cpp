@@ -217,13 +217,20 @@ void deform_columns(const Operands& io) {
 
   auto sample = [&](int64_t item, int64_t first, int64_t last, Stencils& stencils) {
     std::vector<AxisTaps> axes(rank);
+    Dims place(rank);  // of the window
+    Dims shift(rank);  // of this tap in it
+    for (int64_t axis = rank - 1, tap = item % taps, rest = first; axis >= 0; --axis) {
+      place[axis] = rest % places[axis];
+      shift[axis] = tap % kernel[axis] * dilations[axis] - pads[axis];
+      tap /= kernel[axis];
+      rest /= places[axis];
+    }
     for (int64_t position = first; position < last; ++position) {
-      for (int64_t axis = rank - 1, tap = item % taps, rest = position; axis >= 0; --axis) {
-        const int64_t base = rest % places[axis] * strides[axis] + tap % kernel[axis] * dilations[axis] - pads[axis];
-        axes[axis] = Sampler().taps(base + real_at(offsets, (item * rank + axis) * positions + position), image[axis]);
-        tap /= kernel[axis];
-        rest /= places[axis];
+      for (int64_t axis = 0; axis < rank; ++axis) {
+        const double offset = real_at(offsets, (item * rank + axis) * positions + position);
+        axes[axis] = Sampler().taps(place[axis] * strides[axis] + shift[axis] + offset, image[axis]);
       }
+      for (int64_t axis = rank - 1; axis >= 0 && ++place[axis] == places[axis]; --axis) place[axis] = 0;
       stencils.add(axes, image, {0, mask.size() > 0 ? real_at(mask, item * positions + position) : 1});
       stencils.close();
     }

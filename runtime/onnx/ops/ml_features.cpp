@@ -67,8 +67,8 @@ Var one_hot_encoder(Context& node) {
   const Tensor categories = list_attribute(node, {"cats_int64s", "cats_strings"});
   Var index = find_keys(node, node.input(0), categories);
   if (!node.flag("zeros", true)) index = ops::binary(BinaryOp::WrapIndex, index, categories.size());
-  const Var all = ops::iota(node.builder(), DType::I64, {categories.size()});
-  return ops::cast(ops::binary(BinaryOp::Equal, ops::unsqueeze(index, {-1}), all), DType::F32);
+  const Var all = ops::iota(node.builder(), DType::I32, {categories.size()});
+  return ops::cast(equal(ops::unsqueeze(ops::cast(index, DType::I32), {-1}), all), DType::F32);
 }
 
 Var array_feature_extractor(Context& node) {
