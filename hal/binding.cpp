@@ -9,6 +9,7 @@
 #include "messages/archive.hpp"
 #include "messages/fail.hpp"
 #include "messages/pages.hpp"
+#include "messages/tile_program.hpp"
 
 namespace jumar::hal {
 namespace {
@@ -21,12 +22,25 @@ bool is_task(const Command& command) {
   return command.kind == Command::Kind::Kernel || command.kind == Command::Kind::Copy;
 }
 
+/// Tile programs and host calls are ready in microseconds. The other kernels may generate code, or ask CANN.
+bool is_light(const Device& device, const Plan& plan) {
+  constexpr size_t kMaxCommands = 16;
+  return device.profile().is_host() && plan.commands.size() <= kMaxCommands &&
+         std::ranges::all_of(plan.kernels, [](const Kernel& kernel) {
+           const Op& op = kernel.op;
+           return lowers_to_loops(op) || std::holds_alternative<Fused>(op) || std::holds_alternative<Sizes>(op) ||
+                  std::holds_alternative<HostCall>(op);
+         });
+}
+
 std::vector<Value> load_constants(Device& device, const Plan& plan) {
   std::vector<const PlanBuffer*> buffers;
   for (const PlanBuffer& buffer : plan.buffers) {
     if (buffer.home == PlanBuffer::Home::Constant) buffers.push_back(&buffer);
   }
-  const DeviceMemory::Upload upload = [&](void* to, const void* from, size_t bytes) { device.upload(to, from, bytes); };
+  const DeviceMemory::Upload upload = [&](void* to, const void* from, size_t bytes) {
+    device.transfer(to, Side::Device, from, Side::Host, bytes);
+  };
   std::vector<Value> constants(buffers.size());
   // The largest go first, so that the threads finish together.
   std::vector<size_t> order(buffers.size());
@@ -53,7 +67,12 @@ ResidentPlan::ResidentPlan(std::shared_ptr<Device> device_to_use, std::shared_pt
     : device(std::move(device_to_use)),
       plan(std::move(plan_to_load)),
       constants(load_constants(*device, *plan)),
-      steps(plan->streams) {
+      output_sides(plan->outputs.size()),
+      steps(plan->streams),
+      binds_quickly(is_light(*device, *plan)) {
+  for (const PlanBuffer& buffer : plan->buffers) {
+    if (buffer.home == PlanBuffer::Home::Output) output_sides[buffer.index] = buffer.side;
+  }
   const std::vector<Command>& commands = plan->commands;
   std::vector<int> next_task(plan->streams + 1);
   for (const Command& command : commands) {
@@ -110,8 +129,10 @@ Binding::Binding(std::shared_ptr<const ResidentPlan> resident, std::span<const i
     Task& task = tasks_.emplace_back(Task{.command = &command, .operands = layout_.operands(index)});
     if (command.kind == Command::Kind::Copy) {
       task.bytes = command.bytes.evaluate(symbols);
-      const Cost cost = copy_cost(device.profile(), plan.buffers[command.inputs[0].buffer].side,
-                                  plan.buffers[command.outputs[0].buffer].side, static_cast<int64_t>(task.bytes));
+      const Side from = plan.buffers[command.inputs[0].buffer].side;
+      const Side to = plan.buffers[command.outputs[0].buffer].side;
+      traffic_.add(from, to, task.bytes);
+      const Cost cost = copy_cost(device.profile(), from, to, static_cast<int64_t>(task.bytes));
       task.modelled = std::chrono::ceil<Duration>(std::chrono::duration<double, std::micro>(cost.us));
       continue;
     }

@@ -3,7 +3,7 @@
 #include <mutex>
 #include <vector>
 
-#include "hal/device.hpp"
+#include "hal/device_tensor.hpp"
 #include "hal/layout.hpp"
 
 namespace jumar::hal {
@@ -36,9 +36,11 @@ struct ResidentPlan {
   std::shared_ptr<Device> device;
   std::shared_ptr<const Plan> plan;
   std::vector<Value> constants;  // for each constant buffer, on its side
+  std::vector<Side> output_sides;
   std::vector<std::vector<Step>> steps;
   std::vector<int> task_commands;  // grouped by stream
   int records = 0;
+  bool binds_quickly = false;  // so that an actor may do it in its turn
 };
 
 /// A plan fitted to sizes: kernels prepared and offsets packed. Launches may share it at once.
@@ -55,6 +57,8 @@ class Binding {
   const Dims& output_shape(int output) const { return output_shapes_[output]; }
   /// The working memory of one launch on `side`, kernels' scratch included.
   size_t arena_bytes(Side side) const { return layout_.arena_bytes(side); }
+  /// Of one launch.
+  const Traffic& traffic() const { return traffic_; }
   /// Such as "node 'conv1' (Conv) with float32[1,3,8,8], float32[4,3,3,3] on stream 0".
   std::string describe(const Task& task) const;
 
@@ -65,6 +69,7 @@ class Binding {
   std::vector<std::shared_ptr<const PreparedKernel>> kernels_;
   std::vector<Task> tasks_;
   std::vector<Dims> output_shapes_;
+  Traffic traffic_;
 };
 
 /// A resident plan and its most recent bindings. Thread-safe. Destroying it unloads the plan, once no launch uses it.
@@ -76,7 +81,8 @@ class LoadedPlan {
   const Plan& plan() const { return *resident_->plan; }
   /// The binding for `symbols` if there is one. It is quick, and allocates nothing.
   std::shared_ptr<const Binding> find(std::span<const int64_t> symbols);
-  /// The same, or a new one: a slow job. Throws Unsupported where the device refuses a size.
+  bool binds_quickly() const { return resident_->binds_quickly; }
+  /// The same, or a new one: a slow job, unless it binds_quickly(). Throws Unsupported where the device refuses a size.
   std::shared_ptr<const Binding> bind(std::span<const int64_t> symbols);
   /// Forgets all bindings but the latest.
   void trim();

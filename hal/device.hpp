@@ -99,6 +99,9 @@ class Device : public std::enable_shared_from_this<Device> {
   MemoryUse memory_use() const;
   /// Gives back idle memory, and the kernels that no binding uses.
   virtual void trim();
+  /// After a fault: nothing in its own memory may be trusted any more.
+  void retire() { retired_ = true; }
+  bool is_retired() const { return retired_; }
 
   // For LoadedPlan and Launch.
 
@@ -113,8 +116,8 @@ class Device : public std::enable_shared_from_this<Device> {
   void give_back(std::shared_ptr<Event> event);
   /// False where the device reads weights in the host's memory.
   virtual bool keeps_memory_apart() const = 0;
-  /// Copies to the device's side, and blocks meanwhile.
-  virtual void upload(void* to, const void* from, size_t bytes) = 0;
+  /// Copies to, from or within the device's side, and blocks meanwhile. It is not ordered with any stream.
+  virtual void transfer(void* to, Side to_side, const void* from, Side from_side, size_t bytes) = 0;
 
  protected:
   Device(Profile profile, DeviceOptions options, Executor& executor, std::shared_ptr<DeviceMemory> memory);
@@ -125,6 +128,7 @@ class Device : public std::enable_shared_from_this<Device> {
   Executor& executor_;
   std::shared_ptr<DeviceMemory> memory_;
   std::unique_ptr<KernelCache> kernels_;
+  std::atomic<bool> retired_ = false;
   std::mutex events_mutex_;
   std::vector<std::shared_ptr<Event>> idle_events_;
 };

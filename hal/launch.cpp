@@ -10,15 +10,11 @@ namespace {
 /// Smaller outputs come from malloc, which is as quick as a pool. Larger ones would be paged in anew each time.
 constexpr size_t kPooledOutputBytes = size_t{64} << 10;
 
-Tensor make_output(Device& device, DType dtype, const Dims& shape) {
+Tensor make_output(Device& device, Side side, DType dtype, const Dims& shape) {
+  if (side == Side::Device) return allocate_tensor(device, dtype, shape);
   const size_t bytes = byte_count(dtype, element_count(shape));
   return bytes < kPooledOutputBytes ? Tensor(dtype, shape)
                                     : Tensor(dtype, shape, device.memory().buffer(bytes, Side::Host));
-}
-
-void* address_of(const Type& type, const Value& value) {
-  if (type.boxed()) return const_cast<Value*>(&value);
-  return value.tensor.data();
 }
 
 }  // namespace
@@ -49,25 +45,38 @@ void Launch::acquire(std::span<const Value> inputs, std::span<const Value> into)
   }
   boxes_.resize(layout.boxes());
   bases_[Layout::kBoxes] = boxes_.data();
-  for (int i = 0; i < std::ssize(inputs); ++i) bases_[Layout::input_base(i)] = address_of(plan.inputs[i], inputs[i]);
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    bases_[Layout::input_base(i)] =
+        plan.inputs[i].boxed() ? const_cast<Value*>(&inputs[i]) : address_of(inputs[i].tensor);
+  }
 
   outputs_.resize(plan.outputs.size());
   for (int i = 0; i < std::ssize(outputs_); ++i) {
     const Type& type = plan.outputs[i];
+    void*& base = bases_[layout.output_base(i)] = type.boxed() ? &outputs_[i] : nullptr;
+    if (type.boxed() || i >= std::ssize(into) || into[i].tensor.dtype() == DType::Undefined) continue;
+    const Tensor& given = into[i].tensor;
     const Dims& shape = binding_->output_shape(i);
-    if (!type.boxed() && i < std::ssize(into) && into[i].tensor.dtype() != DType::Undefined) {
-      const Tensor& given = into[i].tensor;
-      if (given.dtype() != type.dtype || given.shape() != shape || !given.has_data()) {
-        jumar::fail(ErrorCode::InvalidArgument, "an output is {}, but the buffer given for it is {}",
-                    Tensor(type.dtype, shape, nullptr).describe(), given.describe());
-      }
-      outputs_[i] = into[i];
-    } else if (!type.boxed()) {
-      outputs_[i].tensor = make_output(device, type.dtype, shape);
+    base = address_of(given);
+    if (given.dtype() != type.dtype || given.shape() != shape || (base == nullptr && given.size() > 0) ||
+        side_of(given) != binding_->resident().output_sides[i]) {
+      jumar::fail(ErrorCode::InvalidArgument, "an output is {}, but the buffer given for it is {}",
+                  Tensor(type.dtype, shape, nullptr).describe(), given.describe());
     }
-    bases_[layout.output_base(i)] = address_of(type, outputs_[i]);
   }
+  allocate_outputs(Side::Host);
+  if (takeover_ == Device::Takeover::None) allocate_outputs(Side::Device);
   while (!replayed() && std::ssize(events_) < plan.events) events_.push_back(device.borrow_event());
+}
+
+void Launch::allocate_outputs(Side side) {
+  Device& device = *binding_->resident().device;
+  for (int i = 0; i < std::ssize(outputs_); ++i) {
+    void*& base = bases_[binding_->layout().output_base(i)];
+    if (base != nullptr || binding_->resident().output_sides[i] != side) continue;
+    outputs_[i].tensor = make_output(device, side, binding_->plan().outputs[i].dtype, binding_->output_shape(i));
+    base = address_of(outputs_[i].tensor);
+  }
 }
 
 void Launch::end() {

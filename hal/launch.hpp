@@ -17,8 +17,8 @@ namespace jumar::hal {
 class Launch {
  public:
   /// `inputs` stay alive and in place until end(), each on the side that the plan reads it from. An element of `into`
-  /// that has a tensor receives that output; its type and shape must fit. Throws ResourceExhausted past the memory
-  /// budget or the device's events, and then holds nothing.
+  /// that has a tensor receives that output, in place of outputs(); it must fit, and its bytes must stay until end().
+  /// Throws ResourceExhausted past the memory budget or the device's events, and then holds nothing.
   void begin(std::shared_ptr<const Binding> binding, std::span<const Value> inputs, std::span<const Value> into = {});
   /// Gives back the memory and events. No stream may still hold work of this launch.
   void end();
@@ -46,8 +46,9 @@ class Launch {
   void add_queued(int change) { queued_.fetch_add(change, std::memory_order_acq_rel); }
   /// For end() to name.
   void note_submitted(const Task& task) { last_submitted_.store(&task, std::memory_order_relaxed); }
-  /// For a back end that took the arena over.
+  /// For a back end that took the device's side over: its arena, and the outputs there that the caller did not bring.
   void place_device_arena(void* data) { bases_[Layout::arena_base(Side::Device)] = data; }
+  void allocate_outputs(Side side);
   bool replayed() const { return takeover_ == Device::Takeover::Replay; }
   /// What the back end keeps until end().
   std::shared_ptr<void>& attachment() { return attachment_; }

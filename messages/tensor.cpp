@@ -151,6 +151,7 @@ bool Tensor::operator==(const Tensor& other) const {
 
 void Tensor::expect(DType dtype) const {
   if (dtype != dtype_) fail(ErrorCode::InvalidArgument, "{} does not hold {}", describe(), name_of(dtype));
+  if (!has_data()) fail(ErrorCode::InvalidArgument, "this {} has no data that the host can read", describe());
 }
 
 }  // namespace jumar

@@ -17,7 +17,7 @@ namespace {
 
 enum class Scope : uint8_t { Slice, LoopBody };
 
-Plan plan_graph(Graph graph, const Planning& planning, const Target& target, Scope scope);
+Plan plan_graph(Graph graph, const Planning& planning, const Target& target, Scope scope, Boundary& boundary);
 
 /// A loop's body runs in order, on one side.
 BodyPlanner body_planner(const Planning& outer, const Target& target, const std::vector<Origin>& origins,
@@ -27,7 +27,8 @@ BodyPlanner body_planner(const Planning& outer, const Target& target, const std:
     PlanReport report;
     const Planning planning{outer.context, outer.options, engines, outer.rules, outer.answers, report};
     const Target one_stream{.profile = target.profile, .max_streams = 1};
-    auto body = std::make_shared<Plan>(plan_graph(std::move(graph), planning, one_stream, Scope::LoopBody));
+    Boundary plain;
+    auto body = std::make_shared<Plan>(plan_graph(std::move(graph), planning, one_stream, Scope::LoopBody, plain));
     adopt_used_origins(*body, origins);
     std::vector<int> body_engines;
     for (const PlanReport::Task& task : report.tasks) body_engines.push_back(task.engine);
@@ -37,12 +38,12 @@ BodyPlanner body_planner(const Planning& outer, const Target& target, const std:
   };
 }
 
-Plan plan_graph(Graph graph, const Planning& planning, const Target& target, Scope scope) {
+Plan plan_graph(Graph graph, const Planning& planning, const Target& target, Scope scope, Boundary& boundary) {
   BodyEngines bodies;
   const BodyPlanner plan_body = body_planner(planning, target, *graph.origins, bodies);
   PlacedGraph placed = form_layers(place(std::move(graph), planning, plan_body), planning);
   PartitionedGraph partitioned = optimise(partition(std::move(placed), planning), planning);
-  TaskGraph tasks = make_tasks(partitioned, planning.engines, planning.rules);
+  TaskGraph tasks = make_tasks(partitioned, planning.engines, planning.rules, boundary);
   if (scope == Scope::Slice) {
     estimate_costs(tasks, planning);
     planning.report.policy = assign_streams(tasks.tasks, planning.engines, planning.options, target).name();
@@ -68,6 +69,7 @@ PreparedSlice prepare_slice(const Region& region, std::span<const Value> inputs,
   if (const auto dtype = precision_of(options); dtype && !narrows_in_kernels(options, *target.profile)) {
     graph = convert_precision(graph, *dtype, NodeRules(options, *graph.origins), context);
   }
+  slice.boundary = fit_to_boundary(slice.traced, target.boundary, !target.profile->is_host(), context);
   return slice;
 }
 
@@ -92,9 +94,9 @@ CompiledSlice finish_slice(PreparedSlice slice, SupportAnswers answers, const Co
   const std::shared_ptr<std::vector<Origin>> origins = slice.traced.graph.origins;
   const Engines engines(target);
   const NodeRules rules(options, *origins);
-  CompiledSlice compiled{.routing = std::move(slice.traced.routing)};
+  CompiledSlice compiled{.routing = std::move(slice.traced.routing), .boundary = std::move(slice.boundary)};
   const Planning planning{context, options, engines, rules, answers, compiled.report};
-  compiled.plan = plan_graph(std::move(slice.traced.graph), planning, target, Scope::Slice);
+  compiled.plan = plan_graph(std::move(slice.traced.graph), planning, target, Scope::Slice, compiled.boundary);
   compiled.plan.origins = *origins;
   compiled.signature = {std::move(slice.traced.inputs), slice.symbols.guards(), slice.symbols.names()};
   return compiled;

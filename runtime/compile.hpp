@@ -15,12 +15,14 @@ struct CompiledSlice {
   Routing routing;
   PlanReport report;
   bool independent_rows = false;  // runtime/batch/rows.hpp; worked out only for graphs that merge requests
+  Boundary boundary;
 };
 
 /// A slice in simplified primitives, at the precision that it will run in.
 struct PreparedSlice {
   Symbols symbols;
   TracedSlice traced;
+  Boundary boundary;
 };
 
 /// Throws ErrorCode::InvalidArgument for a wrong value, or for a node or engine that does not exist.

@@ -1,4 +1,6 @@
 #include "actors/api/calls.hpp"
+#include "actors/api/wrapped_streams.hpp"
+#include "hal/device_tensor.hpp"
 
 namespace jumar {
 namespace actors {
@@ -12,25 +14,28 @@ hal::Duration bounded(hal::Duration timeout) { return std::clamp<hal::Duration>(
 
 std::vector<Tensor> in_model_order(std::vector<Tensor> buffers, const GraphDefinition& definition) {
   const std::vector<int>& outputs = definition.outputs();
-  if (buffers.size() > outputs.size()) {
-    fail(ErrorCode::InvalidArgument, "{} buffers were given for {} outputs", buffers.size(), outputs.size());
+  const size_t given = buffers.size();
+  if (given > outputs.size()) {
+    fail(ErrorCode::InvalidArgument, "{} buffers were given for {} outputs", given, outputs.size());
   }
-  std::vector<Tensor> ordered(definition.model().outputs().size());
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    if (buffers[i].dtype() == DType::String || !buffers[i].has_data()) {
-      fail(ErrorCode::InvalidArgument, "the buffer for output {} must have memory, and hold no strings", i);
-    }
-    ordered[outputs[i]] = std::move(buffers[i]);
-  }
-  return ordered;
+  buffers.resize(definition.model().outputs().size());
+  for (size_t i = given; i-- > 0;) std::swap(buffers[i], buffers[outputs[i]]);
+  return buffers;
 }
 
-/// A kernel may write an output while others still read the inputs.
-void refuse_overlap(const RequestState& request) {
+/// A kernel may write an output while others still read the inputs, so none may overlap.
+void check_buffers(const RequestState& request, const Model& model) {
   const auto overlap = [](const Tensor& a, const Tensor& b) {
-    return a.data() && b.data() && a.data() < b.data() + b.byte_size() && b.data() < a.data() + a.byte_size();
+    const auto* first = static_cast<const std::byte*>(hal::address_of(a));
+    const auto* second = static_cast<const std::byte*>(hal::address_of(b));
+    return first && second && first < second + b.byte_size() && second < first + a.byte_size() &&
+           hal::side_of(a) == hal::side_of(b);
   };
   for (const Tensor& buffer : request.into) {
+    if (buffer.dtype() == DType::String || (buffer.size() > 0 && hal::address_of(buffer) == nullptr)) {
+      fail(ErrorCode::InvalidArgument, "the buffer for the output '{}' must have memory, and hold no strings",
+           model.outputs()[&buffer - request.into.data()].name);
+    }
     const auto as_input = [&](const Value& input) { return overlap(buffer, input.tensor); };
     const auto as_buffer = [&](const Tensor& other) { return &other != &buffer && overlap(buffer, other); };
     if (std::ranges::any_of(request.inputs, as_input) || std::ranges::any_of(request.into, as_buffer)) {
@@ -67,7 +72,7 @@ std::shared_ptr<const GraphLink> admit(const RequestPtr& request, Inputs inputs,
     request->root = definition.arrange(std::move(inputs), request->goal == fb::Goal::Run, request->inputs);
     if (request->goal != fb::Goal::Run) add_variable_shapes(*request, *link);
     if (!options.into.empty()) request->into = in_model_order(std::move(options.into), definition);
-    refuse_overlap(*request);
+    if (request->goal == fb::Goal::Run) check_buffers(*request, definition.model());
     if (options.timeout && options.timeout->count() <= 0) {
       request->stop(ErrorCode::DeadlineExceeded);
     } else if (options.timeout) {
@@ -81,16 +86,32 @@ std::shared_ptr<const GraphLink> admit(const RequestPtr& request, Inputs inputs,
   return link;
 }
 
-void reach_goal(const std::shared_ptr<GraphPort>& port, fb::Goal goal, const Inputs& inputs, const Gear* gear) {
+void start(const RequestPtr& request, std::shared_ptr<const GraphLink> link) {
+  if (request->stream == 0) return request->start(std::move(link));
+  try {
+    const std::weak_ptr<RequestState> weak = request;
+    request->port->stage->wrapped_streams()->put(
+        request->stream, [&] { request->start(link); },
+        [weak] {
+          if (const RequestPtr waiting = weak.lock()) waiting->stop(ErrorCode::DeviceFault);
+        });
+  } catch (...) {
+    request->error = current_error();
+    request->start(std::move(link));
+  }
+}
+
+void reach_goal(const std::shared_ptr<GraphPort>& port, fb::Goal goal, const Inputs& inputs,
+                const std::vector<Tensor>& into, const Gear* gear) {
   const int devices = static_cast<int>(inspect(*port).devices.size());
   for (int device = 0; device < devices; ++device) {
     const RequestPtr request = make_request(port, goal);
     if (gear) request->gear = *gear;
-    run_request(request, inputs, {.device = device});
+    run_request(request, inputs, {.into = into, .device = device});
   }
 }
 
-void reach_goal_as_declared(const std::shared_ptr<GraphPort>& port, fb::Goal goal) {
+void reach_goal_as_declared(const std::shared_ptr<GraphPort>& port, fb::Goal goal, const std::vector<Tensor>& into) {
   const auto definition = port->link()->definition;
   const auto reach = [&](const Gear* gear) {
     Inputs inputs;
@@ -98,7 +119,7 @@ void reach_goal_as_declared(const std::shared_ptr<GraphPort>& port, fb::Goal goa
       const ValueInfo& info = definition->model().inputs()[input];
       if (!info.has_default) inputs.add(info.name, definition->placeholder(input, gear));
     }
-    reach_goal(port, goal, inputs, gear);
+    reach_goal(port, goal, inputs, into, gear);
   };
   if (definition->options().gears.empty()) reach(nullptr);
   for (const Gear& gear : definition->options().gears) reach(&gear);
@@ -113,7 +134,7 @@ std::vector<std::string> names_of(const std::vector<ValueInfo>& values, const st
 }  // namespace
 
 RequestPtr make_request(const std::shared_ptr<GraphPort>& port, fb::Goal goal) {
-  auto request = std::make_shared<RequestState>();
+  auto request = std::allocate_shared<RequestState>(RecyclingAllocator<RequestState>(port->requests));
   request->port = port;
   request->goal = goal;
   return request;
@@ -122,7 +143,7 @@ RequestPtr make_request(const std::shared_ptr<GraphPort>& port, fb::Goal goal) {
 void run_request(const RequestPtr& request, Inputs inputs, RunOptions options) {
   if (auto link = admit(request, std::move(inputs), options)) {
     const auto period = options.interrupted ? std::optional<hal::Duration>(kInterruptPeriod) : std::nullopt;
-    bool done = request->wait(period, [&] { request->start(std::move(link)); });
+    bool done = request->wait(period, [&] { start(request, std::move(link)); });
     try {
       while (!done && !options.interrupted()) done = request->wait(period);
     } catch (...) {
@@ -178,16 +199,19 @@ Request GraphHandle::submit(Inputs inputs, Callback callback, RunOptions options
     return Request(request);
   }
   request->counted = true;
-  if (auto link = actors::admit(request, std::move(inputs), options)) request->start(std::move(link));
+  if (auto link = actors::admit(request, std::move(inputs), options)) actors::start(request, std::move(link));
   return Request(request);
 }
 
-void GraphHandle::build(Inputs inputs) const { actors::reach_goal(port_, fb::Goal::Compile, inputs, nullptr); }
-void GraphHandle::compile() const { actors::reach_goal_as_declared(port_, fb::Goal::Compile); }
+void GraphHandle::build(const Inputs& inputs, const std::vector<Tensor>& into) const {
+  actors::reach_goal(port_, fb::Goal::Compile, inputs, into, nullptr);
+}
 
-void GraphHandle::load(std::optional<Inputs> inputs) const {
-  inputs ? actors::reach_goal(port_, fb::Goal::Load, *inputs, nullptr)
-         : actors::reach_goal_as_declared(port_, fb::Goal::Load);
+void GraphHandle::compile() const { actors::reach_goal_as_declared(port_, fb::Goal::Compile, {}); }
+
+void GraphHandle::load(const std::optional<Inputs>& inputs, const std::vector<Tensor>& into) const {
+  inputs ? actors::reach_goal(port_, fb::Goal::Load, *inputs, into, nullptr)
+         : actors::reach_goal_as_declared(port_, fb::Goal::Load, into);
 }
 
 void Request::cancel() const { state_->stop(ErrorCode::Cancelled); }

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "actors/api/calls.hpp"
+#include "actors/graph/operands.hpp"
 #include "hal/recorder.hpp"
 #include "messages/size_symbols.hpp"
 #include "runtime/explain.hpp"
@@ -68,6 +69,10 @@ VariantSummary summarize(const GraphSnapshot::Plan& variant, const DeviceTable& 
   for (const Routing::Result& result : variant.is_root ? slice.routing.results : std::vector<Routing::Result>()) {
     summary.outputs[result.slot - summary.inputs.size()].insert(0, model.outputs()[result.output].name + ": ");
   }
+  for (int output = 0; output < std::ssize(summary.outputs); ++output) {
+    if (const int input = slice.boundary.output(output).grows_from; input >= 0)
+      summary.aliases.emplace_back(input, output);
+  }
   summary.stream_nodes.resize(slice.plan.streams);
   std::set<std::pair<int, int>> listed;
   for (const Command& command : slice.plan.commands) {
@@ -79,8 +84,9 @@ VariantSummary summarize(const GraphSnapshot::Plan& variant, const DeviceTable& 
   return summary;
 }
 
-/// Whether the variables' values pass all that `signature` asks of them alone.
-bool accepts(const Signature& signature, const std::map<std::string, Value>& by_input) {
+/// Whether the variables' values pass all that `slice` asks of them alone.
+bool accepts(const CompiledSlice& slice, const std::map<std::string, Value>& by_input) {
+  const Signature& signature = slice.signature;
   std::vector<int64_t> bound(signature.symbols.size());
   std::set<int> known;
   for (const Signature::Input& input : signature.inputs) {
@@ -91,6 +97,8 @@ bool accepts(const Signature& signature, const std::map<std::string, Value>& by_
     if (input.type.kind != ValueKind::Tensor) continue;
     if (tensor.dtype() != input.type.dtype || tensor.rank() != input.type.rank()) return false;
     if (input.pinned && *input.pinned != tensor) return false;
+    const Placement planned = slice.boundary.input(&input - signature.inputs.data());
+    if (!planned.movable && planned.leading_axis != placement_of(tensor).leading_axis) return false;
     for (int axis = 0; axis < tensor.rank(); ++axis) {
       const std::optional<int> symbol = input.type.shape[axis].as_symbol();
       if (symbol && known.insert(*symbol).second) bound[*symbol] = tensor.shape()[axis];
@@ -110,7 +118,7 @@ bool is_stale(GraphPort& port, const GraphSnapshot& snapshot) {
     if (value) by_input[link->definition->model().inputs()[variable.input].name] = *value;
   }
   return std::ranges::none_of(snapshot.plans, [&](const GraphSnapshot::Plan& plan) {
-    return plan.is_root && accepts(plan.visited.slice->signature, by_input);
+    return plan.is_root && accepts(*plan.visited.slice, by_input);
   });
 }
 

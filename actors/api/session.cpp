@@ -1,6 +1,8 @@
 #include "actors/api/calls.hpp"
 #include "actors/api/session_port.hpp"
+#include "actors/api/wrapped_streams.hpp"
 #include "actors/session/session_actor.hpp"
+#include "hal/device_tensor.hpp"
 #include "runtime/onnx/model_state.hpp"
 
 namespace jumar {
@@ -30,18 +32,30 @@ void prepare_or_remove(actors::SessionPort& session, const actors::Added& added,
   }
 }
 
-bool compiles_ahead(const GraphOptions& options) { return !options.slicing || !options.gears.empty(); }
+bool compiles_ahead(const GraphHandle& graph) { return graph.port()->link()->definition->compiles_ahead(); }
 
-/// The inputs that the graph's first slice has plans for, gears apart.
-std::vector<Inputs> served_inputs(const GraphHandle& graph) {
+/// What a plan of a graph's first slice was compiled for.
+struct Served {
+  Inputs inputs;
+  std::vector<Tensor> into;
+};
+
+/// Gears apart. Buffers are for the outputs of `successor` that have the same names.
+std::vector<Served> served_requests(const GraphHandle& graph, const GraphHandle& successor) {
   const std::vector<std::string> names = graph.inputs();
-  std::vector<Inputs> served;
-  for (const actors::GraphSnapshot::Plan& plan : actors::inspect(*graph.port()).plans) {
+  const actors::GraphSnapshot snapshot = actors::inspect(*graph.port());
+  const std::vector<ValueInfo>& outputs = snapshot.definition->model().outputs();
+  std::vector<Served> served;
+  for (const actors::GraphSnapshot::Plan& plan : snapshot.plans) {
     if (!plan.is_root || !plan.visited.gear.empty()) continue;
-    Inputs& inputs = served.emplace_back();
+    auto& [inputs, into] = served.emplace_back();
     for (size_t i = 0; i < plan.example.size(); ++i) {
       const std::string& name = plan.visited.slice->signature.inputs[i].name;
       if (std::ranges::count(names, name) > 0) inputs.add(name, plan.example[i]);
+    }
+    for (const std::string& name : successor.outputs()) {
+      const Side side = plan.asked.output(std::ranges::find(outputs, name, &ValueInfo::name) - outputs.begin()).side;
+      into.push_back(side == Side::Device ? hal::hold(DType::U8, {}, {.side = side}) : Tensor());
     }
   }
   return served;
@@ -74,7 +88,7 @@ GraphHandle Session::add(const std::string& id, const Model& model, std::optiona
   if (!options) options = port_->options().graph;
   const actors::Added added = add_graph(*port_, id, model, *options, false);
   GraphHandle graph(added.port);
-  if (added.is_new && compiles_ahead(*options)) prepare_or_remove(*port_, added, [&] { graph.compile(); });
+  if (added.is_new && compiles_ahead(graph)) prepare_or_remove(*port_, added, [&] { graph.compile(); });
   return graph;
 }
 
@@ -98,9 +112,9 @@ void Session::replace(const std::string& id, const Model& model, std::optional<G
   const actors::Added added = add_graph(*port_, id, model, *options, true);
   prepare_or_remove(*port_, added, [&] {
     const GraphHandle next(added.port);
-    const std::vector<Inputs> served = served_inputs(old);
-    if (compiles_ahead(*options) || (served.empty() && has_fixed_inputs(model))) next.load();
-    for (const Inputs& inputs : served) next.load(inputs);
+    const std::vector<Served> served = served_requests(old, next);
+    if (compiles_ahead(next) || (served.empty() && has_fixed_inputs(model))) next.load();
+    for (const auto& [inputs, into] : served) next.load(inputs, into);
     port_->ask(Message::of<fb::ReplaceGraph>(id, added.number));
   });
 }
@@ -109,38 +123,17 @@ void Session::remove(const std::string& id) {
   port_->ask(Message::of<fb::RemoveGraph>(graph(id).port()->link()->number));
 }
 
-void Session::set_variable(const std::string& name, Value value) {
-  port_->ask(Message::of<fb::SetVariable>(name).with(std::make_shared<Value>(actors::detach(value))));
-}
-
-Value Session::variable(const std::string& name) const {
-  const auto value = std::any_cast<std::optional<Value>>(port_->ask(Message::of<fb::GetVariable>(name)));
-  if (!value) fail(ErrorCode::NotFound, "the session has no variable '{}'", name);
-  return actors::detach(*value);
-}
-
 HostStream Session::create_stream() { return {port_->stage().next_id()}; }
 HostEvent Session::create_event() { return {port_->stage().next_id()}; }
 
+HostStream Session::wrap_stream(void* stream) { return {port_->stage().wrapped_streams()->wrap_stream(stream)}; }
+HostEvent Session::wrap_event(void* event) { return {port_->stage().wrapped_streams()->wrap_event(event)}; }
 void Session::record(HostStream stream, HostEvent event) {
-  port_->tell(Message::of<fb::Synchronize>(stream.id, event.id, true));
+  port_->stage().wrapped_streams()->record(stream.id, event.id);
 }
-
-void Session::wait(HostStream stream, HostEvent event) {
-  port_->tell(Message::of<fb::Synchronize>(stream.id, event.id, false));
-}
-
-void Session::synchronize(HostStream stream) { port_->ask(Message::of<fb::Synchronize>(stream.id, 0, false)); }
-void Session::synchronize(HostEvent event) { port_->ask(Message::of<fb::Synchronize>(0, event.id, false)); }
-
-Tensor Session::allocate(DType dtype, Dims shape, int device) {
-  const actors::DeviceTable devices = port_->devices();
-  if (device < 0 || device >= std::ssize(devices) || bits_of(dtype) == 0) {
-    fail(ErrorCode::InvalidArgument, "cannot allocate {} on device {} of {}", name_of(dtype), device, devices.size());
-  }
-  hal::Buffer buffer = devices[device]->current()->allocate(byte_count(dtype, element_count(shape)), Side::Host);
-  return {dtype, std::move(shape), std::move(buffer)};
-}
+void Session::wait(HostStream stream, HostEvent event) { port_->stage().wrapped_streams()->wait(stream.id, event.id); }
+void Session::synchronize(HostStream stream) { port_->stage().wrapped_streams()->synchronize(stream.id, 0); }
+void Session::synchronize(HostEvent event) { port_->stage().wrapped_streams()->synchronize(0, event.id); }
 
 void Session::trim() {
   for (const auto& port : std::any_cast<std::vector<actors::PortPtr>>(port_->ask(Message::of<fb::ListGraphs>()))) {

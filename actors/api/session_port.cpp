@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "actors/api/wrapped_streams.hpp"
 #include "actors/cluster/caf_link.hpp"
 #include "actors/cluster/endpoint.hpp"
 #include "actors/device/device_actor.hpp"
@@ -27,8 +28,6 @@ SessionOptions checked(SessionOptions options) {
   }
   return options;
 }
-
-[[noreturn]] void fail_ended() { fail(ErrorCode::NotFound, "the session has ended"); }
 
 }  // namespace
 
@@ -61,6 +60,7 @@ SessionPort::SessionPort(SessionOptions options, Surroundings surroundings, std:
     return distributes(options, devices, model);
   };
   session_ = stage_->spawn("session", make_session_actor(devices_, workshop, {node_, spreads}));
+  stage_->wrapped_streams() = std::make_shared<WrappedStreams>(*stage_, session_);
   if (node_) stage_->ask(node_, Message::of<fb::Start>().with(std::make_shared<Address>(session_)));
 }
 
@@ -79,14 +79,8 @@ void SessionPort::require_devices() const {
 
 DeviceTable SessionPort::devices() const {
   const std::lock_guard lock(mutex_);
-  if (devices_.empty()) fail_ended();
+  if (devices_.empty()) fail(ErrorCode::NotFound, "the session has ended");
   return devices_;
-}
-
-void SessionPort::tell(Message&& message) const {
-  const Stage::Visit visit(*stage_);
-  if (!visit) fail_ended();
-  send(nullptr, session_, std::move(message));
 }
 
 void SessionPort::finalize() {
@@ -94,8 +88,9 @@ void SessionPort::finalize() {
   const DeviceTable devices = std::exchange(devices_, {});
   lock.unlock();
   if (devices.empty()) return;
-  tell(Message::of<fb::Shutdown>());
+  send(nullptr, session_, Message::of<fb::Shutdown>());
   stage_->close();
+  stage_->wrapped_streams()->close();
   if (!options_.trace.empty() && !(std::ofstream(options_.trace) << devices.front()->options().recorder->trace())) {
     stage_->log(LogLevel::Warning, "cannot write the trace to '" + options_.trace + "'");
   }

@@ -20,7 +20,6 @@ class SessionPort {
   /// Throws once the session has ended.
   DeviceTable devices() const;
   std::any ask(Message&& message) const { return stage_->ask(session_, std::move(message)); }
-  void tell(Message&& message) const;
   /// Waits until each node has been tried once.
   std::vector<DeviceStatus> remote_devices() const;
   /// Throws if the session has only other nodes' devices, and can reach none.

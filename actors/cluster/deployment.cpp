@@ -8,7 +8,6 @@ namespace jumar::actors {
 namespace {
 
 constexpr size_t kMaxStages = 16;
-constexpr size_t kExampleBytes = 64 << 10;
 /// Clients bound their own requests by credits.
 constexpr int kHostedQueue = 1 << 16;
 
@@ -42,7 +41,7 @@ Deployment::Deployment(Context& context, const Errand& first)
       region_(first.region),
       weight_bytes_(weight_bytes(*region_.graph)),
       has_collectives_(jumar::has_collectives(*region_.graph)) {
-  for (const Value& input : first.inputs) example_.push_back(detach(input, kExampleBytes));
+  for (const Value& input : first.inputs) example_.push_back(detach(input, kMaxDecidingBytes));
 }
 
 void Deployment::arrange(bool idle) {

@@ -205,6 +205,7 @@ EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Region& 
   writer(slice.routing);
   writer(slice.report);
   writer(slice.independent_rows);
+  writer(slice.boundary);
   for (const Digest& kept : writer.hooks.kept) writer(kept);
   const Header header{key, writer.bytes.size(), digest_text(writer.bytes), writer.hooks.kept.size()};
   entry.head = std::string(reinterpret_cast<const char*>(&header), sizeof header) + writer.bytes;
@@ -238,6 +239,7 @@ std::shared_ptr<const CompiledSlice> decode_entry(const std::shared_ptr<void>& f
   reader(slice->routing);
   reader(slice->report);
   reader(slice->independent_rows);
+  reader(slice->boundary);
   if (reader.rest.size() != kept.size() * sizeof(Digest)) fail_damaged();
   return slice;
 }

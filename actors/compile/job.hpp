@@ -20,6 +20,7 @@ struct CompileJob {
   std::optional<Gear> gear;
   std::shared_ptr<DeviceSlot> device;
   int max_streams = 0;
+  Boundary boundary;
   bool is_root = false;
   bool fresh = false;                   // the cache may hold the very plan that the device refused
   std::atomic<bool> abandoned = false;  // its graph has stopped

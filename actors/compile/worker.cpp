@@ -36,6 +36,7 @@ struct Compilation {
     if (job.gear) draft->options.batch_label = job.gear->label;
     draft->target = job.device->target();
     draft->target.max_streams = job.max_streams;
+    draft->target.boundary = job.boundary;
     const Region region = job.gear ? job.definition->gear_region(*job.gear) : job.region;
     if (workshop->cache)
       draft->cache_key = combine(combine(region.key, {merges()}), digest_of(draft->options, draft->target));

@@ -5,12 +5,33 @@
 #include <caf/event_based_actor.hpp>
 
 #include "actors/core/caf_scheduler.hpp"
+#include "actors/core/recycler.hpp"
 
 // It never crosses the wire as a CAF value.
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(jumar::actors::Message)
 
 namespace jumar::actors {
 namespace {
+
+/// CAF's mailbox element for one Message, in memory that its receiver recycles.
+class Letter final : public caf::mailbox_element, caf::detail::tuple_vals_impl<caf::type_erased_tuple, Message> {
+ public:
+  Letter(Recycler& recycler, Message&& message) : tuple_vals_impl(std::move(message)), recycler_(recycler) {}
+
+  caf::type_erased_tuple& content() override { return *this; }
+  const caf::type_erased_tuple& content() const override { return *this; }
+  caf::message move_content_to_message() override { return copy_content_to_message(); }
+  caf::message copy_content_to_message() const override { return caf::make_message(std::get<0>(data())); }
+
+  void request_deletion(bool /*decremented*/) const noexcept override {
+    Recycler& recycler = recycler_;
+    this->~Letter();
+    recycler.free(const_cast<Letter*>(this));
+  }
+
+ private:
+  Recycler& recycler_;
+};
 
 /// The CAF actor around each Actor.
 class Shell final : public caf::event_based_actor {
@@ -29,12 +50,19 @@ class Shell final : public caf::event_based_actor {
     }};
   }
 
+  /// CAF empties the mailbox before it destroys the actor, so no letter outlives the recycler.
+  void post(Message&& message) {
+    auto* letter = new (letters_.allocate(sizeof(Letter))) Letter(letters_, std::move(message));
+    enqueue(caf::mailbox_element_ptr(letter), nullptr);
+  }
+
   void on_exit() override {
     actor_.reset();
     living_.remove();
   }
 
  private:
+  Recycler letters_;
   std::unique_ptr<Actor> actor_;
   Countdown& living_;
 };
@@ -45,7 +73,7 @@ class ShellMailbox final : public Mailbox {
       : Mailbox(std::move(name), std::move(tap)), shell_(std::move(shell)) {}
 
   void deliver(Message&& message) override {
-    shell_->enqueue(caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(message)), nullptr);
+    static_cast<Shell*>(caf::actor_cast<caf::abstract_actor*>(shell_))->post(std::move(message));
   }
 
  private:

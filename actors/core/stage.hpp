@@ -10,6 +10,7 @@
 namespace jumar::actors {
 
 class Link;
+class WrappedStreams;
 
 /// What a host, a test or a scenario lends to a session. The executor and the system must outlive it.
 struct Surroundings {
@@ -44,6 +45,8 @@ class Stage : public std::enable_shared_from_this<Stage> {
   ActorSystem& system() { return system_; }
   /// To other nodes; null for a session that has none. close() ends it.
   std::shared_ptr<Link>& link() { return link_; }
+  /// Set once, when the session's actor exists.
+  std::shared_ptr<WrappedStreams>& wrapped_streams() { return wrapped_streams_; }
   Address spawn(std::string name, std::unique_ptr<Actor> actor);
   /// Counts from 1, for requests, graphs and all else that messages name.
   uint64_t next_id() { return ids_.fetch_add(1, std::memory_order_relaxed) + 1; }
@@ -71,6 +74,7 @@ class Stage : public std::enable_shared_from_this<Stage> {
   hal::Executor& executor_;
   ActorSystem system_;
   std::shared_ptr<Link> link_;
+  std::shared_ptr<WrappedStreams> wrapped_streams_;
   std::atomic<uint64_t> ids_ = 0;
   std::atomic<int> visitors_ = 0;
   std::atomic<bool> stopped_ = false;  // whether every actor has

@@ -133,6 +133,7 @@ class DeviceActor final : public Actor {
   void reset(const fb::DeviceFault& fault) {
     if (fault.epoch() != epoch_) return;
     ++epoch_;
+    slot_->current()->retire();
     retire(std::exchange(idle_, {}));
     recall();
     hal::Executor& executor = stage().executor();

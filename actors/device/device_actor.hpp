@@ -6,8 +6,11 @@
 
 namespace jumar::actors {
 
+struct Variant;
+
 /// The cargo of Load and Loaded. A plan stays loaded as long as a graph holds `loaded`.
 struct PlanLoad {
+  std::weak_ptr<Variant> variant;  // the graph's
   std::shared_ptr<const Plan> plan;
   std::shared_ptr<hal::LoadedPlan> loaded;
   std::shared_ptr<const hal::Binding> binding;

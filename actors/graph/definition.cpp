@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "hal/device_tensor.hpp"
 #include "messages/fail.hpp"
 #include "runtime/onnx/model_state.hpp"
 
@@ -11,9 +12,7 @@ namespace {
 
 constexpr size_t kMaxGears = 100;
 constexpr size_t kMaxOtherRoots = 16;
-// Neither is 1, which a plan may specialise for.
 constexpr int64_t kGuessedBatch = 2;
-constexpr int64_t kGuessedSize = 64;
 
 /// -1 for an empty name.
 int index_of(const std::vector<ValueInfo>& values, const std::string& name, const char* what) {
@@ -65,6 +64,11 @@ Value detach(const Value& value, size_t max_bytes) {
     return copy;
   }
   const Tensor& tensor = value.tensor;
+  if (hal::is_opaque(tensor)) {
+    hal::Holding hollow = *hal::holding_of(tensor);
+    hollow.bytes.reset();
+    return hal::hold(tensor.dtype(), tensor.shape(), std::move(hollow));
+  }
   if (is_absent(value) || !tensor.has_data()) return value;
   if (tensor.dtype() == DType::String || tensor.byte_size() <= max_bytes) return tensor.clone();
   return Tensor(tensor.dtype(), tensor.shape(), nullptr);
@@ -78,7 +82,9 @@ GraphDefinition::GraphDefinition(std::string id, Model model, GraphOptions optio
   check_limits(options_);
   for (const VariableBinding& binding : options_.variables) {
     const Variable variable{binding.name, index_of(model_.inputs(), binding.input, "input"),
-                            index_of(model_.outputs(), binding.output, "output")};
+                            index_of(model_.outputs(), binding.output, "output"), binding.capacity};
+    if (variable.capacity < 0)
+      fail(ErrorCode::InvalidArgument, "the variable '{}' has a negative capacity", variable.name);
     if (variable.name.empty() || (variable.input < 0 && variable.output < 0)) {
       fail(ErrorCode::InvalidArgument, "a variable needs a name, and an input or an output");
     }
@@ -95,8 +101,14 @@ GraphDefinition::GraphDefinition(std::string id, Model model, GraphOptions optio
     input_numbers_.emplace(info.name, input);
     if (!info.has_default) required_.push_back(input);
   }
+  written_variables_.resize(model_.outputs().size());
+  for (Variable& variable : variables_) {
+    if (variable.output < 0) continue;
+    written_variables_[variable.output] = &variable;
+    variable.may_grow = variable.input >= 0 && std::ranges::count(variables_, variable.output, &Variable::output) == 1;
+  }
   for (int output = 0; output < std::ssize(model_.outputs()); ++output) {
-    if (std::ranges::count(variables_, output, &Variable::output) == 0) outputs_.push_back(output);
+    if (written_variables_[output] == nullptr) outputs_.push_back(output);
   }
   usual_root_ = root_for(usually_given_);
   for (const Gear& gear : options_.gears) {
@@ -132,7 +144,10 @@ std::vector<Value> GraphDefinition::in_model_order(Inputs inputs) const {
     fail(ErrorCode::InvalidArgument, "{} inputs were given; the graph takes {}", count,
          list_names(model_.inputs(), inputs_));
   }
-  if (!by_name && count == model_.inputs().size()) return std::move(inputs.values);
+  const bool complete = count == model_.inputs().size() && count == inputs_.size();
+  if (complete && (!by_name || std::ranges::equal(inputs.names, model_.inputs(), {}, {}, &ValueInfo::name))) {
+    return std::move(inputs.values);
+  }
   const std::vector<int>& order = count == required_.size() ? required_ : inputs_;
   std::vector<Value> values(model_.inputs().size());
   for (size_t i = 0; i < count; ++i) {
@@ -170,7 +185,7 @@ std::shared_ptr<const Root> GraphDefinition::arrange(Inputs inputs, bool need_da
 void GraphDefinition::check(int input, const Value& value, bool need_data) const {
   const frontend::SourceGraph& graph = *model_.state().graph;
   check_input(graph.values[graph.inputs[input]], value);
-  if (need_data && !has_data(value)) {
+  if (need_data && !has_data(value) && hal::address_of(value.tensor) == nullptr) {
     fail(ErrorCode::InvalidArgument, "the input '{}' has a shape but no data", model_.inputs()[input].name);
   }
 }

@@ -12,6 +12,9 @@
 
 namespace jumar::actors {
 
+/// For an open size of a graph that is compiled ahead. It is not 1, which a plan may specialise for.
+constexpr int64_t kGuessedSize = 64;
+
 /// A model's first region, for one choice of which inputs requests bring.
 struct Root {
   Region region;
@@ -27,6 +30,8 @@ class GraphDefinition {
     std::string name;
     int input = -1;  // in the model's
     int output = -1;
+    int64_t capacity = 0;
+    bool may_grow = false;  // in place: it is read and written, and no other variable gets the same bytes
   };
 
   /// Throws for an option that does not fit the model.
@@ -36,12 +41,15 @@ class GraphDefinition {
   const Model& model() const { return model_; }
   const GraphOptions& options() const { return options_; }
   const std::vector<Variable>& variables() const { return variables_; }
+  /// For an output of the model; null for one that callers see.
+  const Variable* variable_written_by(int output) const { return written_variables_[output]; }
   /// The model's inputs and outputs that callers see.
   const std::vector<int>& inputs() const { return inputs_; }
   const std::vector<int>& outputs() const { return outputs_; }
   /// Every rank must meet its collectives in one order, and meet each once.
   bool has_collectives() const { return has_collectives_; }
   bool orders_requests() const { return has_collectives_ || !variables_.empty(); }
+  bool compiles_ahead() const { return !options_.slicing || !options_.gears.empty(); }
   bool same_model(const GraphDefinition& other) const;
 
   /// Checks `inputs`, and puts them in `values` in the order of the root that it returns, with gaps for variables.
@@ -68,6 +76,7 @@ class GraphDefinition {
   GraphOptions options_;
   bool has_collectives_;
   std::vector<Variable> variables_;
+  std::vector<const Variable*> written_variables_;
   std::vector<int> inputs_;
   std::vector<int> outputs_;
   std::vector<int> required_;  // those of inputs_ without a default
@@ -83,7 +92,8 @@ inline bool is_absent(const Value& value) {
   return value.kind == ValueKind::Tensor && value.tensor.dtype() == DType::Undefined;
 }
 
-/// A copy that shares no bytes with `value`. Tensors of more than `max_bytes` keep only their type and shape.
+/// A copy that shares no bytes with `value`. Tensors of more than `max_bytes` keep only their type and shape, and those
+/// that the host cannot read also where they lay.
 Value detach(const Value& value, size_t max_bytes = SIZE_MAX);
 
 }  // namespace jumar::actors

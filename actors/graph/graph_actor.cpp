@@ -1,6 +1,5 @@
 #include "actors/graph/graph_actor.hpp"
 
-#include <cstring>
 #include <numeric>
 
 #include "actors/cluster/errand.hpp"
@@ -12,27 +11,9 @@ constexpr size_t kMaxSpareSteps = 64;
 
 uint64_t bytes_of(std::span<const Value> values) {
   uint64_t bytes = 0;
-  for (const Value& value : values) bytes += value.tensor.data() ? value.tensor.byte_size() : bytes_of(value.items);
+  for (const Value& value : values)
+    bytes += value.kind == ValueKind::Tensor ? value.tensor.byte_size() : bytes_of(value.items);
   return bytes;
-}
-
-/// Copies the outputs that no kernel could write in place.
-void fill_buffers(RequestState& request, const Model& model) {
-  for (size_t i = 0; i < request.into.size(); ++i) {
-    const Tensor& buffer = request.into[i];
-    Value& output = request.outputs[i];
-    if (buffer.dtype() == DType::Undefined) continue;
-    if (output.kind != ValueKind::Tensor || output.tensor.dtype() != buffer.dtype() ||
-        output.tensor.shape() != buffer.shape()) {
-      fail(ErrorCode::InvalidArgument, "the buffer for the output '{}' is {}, but the output is {}",
-           model.outputs()[i].name, buffer.describe(),
-           output.kind == ValueKind::Tensor ? output.tensor.describe() : "not a tensor");
-    }
-    if (buffer.size() > 0 && output.tensor.data() != buffer.data()) {
-      std::memcpy(buffer.data(), output.tensor.data(), buffer.byte_size());
-    }
-    output.tensor = buffer;
-  }
 }
 
 }  // namespace
@@ -56,6 +37,7 @@ void GraphActor::receive(const Message& message) {
       }
       break;
     case fb::Body::Dispatched: came_back(*message.cargo<Errand>()); break;
+    case fb::Body::Resume: resume(message); break;
     case fb::Body::SliceCompiled: compiled(message); break;
     case fb::Body::Loaded: loaded(message); break;
     case fb::Body::Leased: leased(message); break;
@@ -120,9 +102,10 @@ void GraphActor::accept(RequestPtr pointer) {
 
   if (request.goal == fb::Goal::Run) counters_.input_bytes += bytes_of(request.inputs);
   if (node_ && request.goal != fb::Goal::Compile && !request.keep_trail) return send_out(request);
-  request.outputs.resize(definition_->model().outputs().size());
   Step& step = add_step(request, request.root->region, true);
   step.inputs.swap(request.inputs);
+  request.outputs.swap(request.inputs);  // the room that an earlier request's inputs left behind
+  request.outputs.resize(definition_->model().outputs().size());
   step.outputs.resize(request.outputs.size());
   std::iota(step.outputs.begin(), step.outputs.end(), 0);
 }
@@ -137,8 +120,17 @@ Step& GraphActor::add_step(RequestState& request, const Region& region, bool is_
   step.request = &request;
   step.sibling = std::exchange(request.steps, &step);
   step.slice = &table_.slice_of(region, is_root);
+  step.is_first = is_root;
+  step.guessed = false;
   ++step.slice->steps;
   return step;
+}
+
+Step& GraphActor::add_step_after(const Step& step, const Continuation& continuation) {
+  Step& next = add_step(*step.request, continuation.region, false);
+  next.outputs.clear();
+  for (const int output : continuation.outputs) next.outputs.push_back(step.outputs[output]);
+  return next;
 }
 
 void GraphActor::move(Step& step, Steps& list) {
@@ -182,7 +174,12 @@ void GraphActor::abort(RequestState& request, const Error& error) {
 }
 
 void GraphActor::end_if_idle(RequestState& request) {
-  if (request.steps) return;
+  if (request.steps || request.chores > 0) return;
+  try {
+    if (!request.error && !fill_buffers(request)) return;
+  } catch (...) {
+    request.error = current_error();
+  }
   requests_.back()->position = request.position;
   requests_.back().swap(requests_[request.position]);
   RequestPtr owner = std::move(requests_.back());
@@ -190,11 +187,6 @@ void GraphActor::end_if_idle(RequestState& request) {
   request.position = SIZE_MAX;
   if (!request.members.empty()) return split(request);
   ++ended_;
-  try {
-    if (!request.error) fill_buffers(request, definition_->model());
-  } catch (...) {
-    request.error = current_error();
-  }
   if (request.goal == fb::Goal::Run) count(request);
   if (!request.takes_turns()) return request.end();
   Message done = Message::of<fb::Done>(request.id, request.error);
@@ -223,7 +215,8 @@ GraphSnapshot GraphActor::snapshot() const {
     for (const auto& variant : slice->variants) {
       const Visited visited{variant->compiled, variant->compiled->report.hints, variant->device_kind, variant->gear};
       const bool loaded = std::ranges::any_of(variant->residences, [](const auto& home) { return !!home.plan; });
-      snapshot.plans.push_back({visited, slice->number, slice->is_root, loaded, variant->hits, variant->example});
+      snapshot.plans.push_back(
+          {visited, slice->number, slice->is_root, loaded, variant->hits, variant->example, variant->asked});
     }
   }
   return snapshot;

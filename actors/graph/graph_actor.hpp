@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/graph/device_client.hpp"
-#include "actors/graph/slice_table.hpp"
+#include "actors/graph/operands.hpp"
 #include "actors/graph/snapshot.hpp"
 
 namespace jumar::actors {
@@ -17,12 +17,16 @@ class GraphActor final : public Actor {
   GraphActor(uint64_t number, std::shared_ptr<const GraphDefinition> definition, Address session,
              const DeviceTable& devices, Address node);
 
+  /// What follows a slow job, given its error.
+  using Sequel = std::function<void(const std::optional<Error>&)>;
+
  private:
   // graph_actor.cpp: requests and steps.
   void receive(const Message& message) override;
   void settle();
   void accept(RequestPtr request);
   Step& add_step(RequestState& request, const Region& region, bool is_root);
+  Step& add_step_after(const Step& step, const Continuation& continuation);
   void move(Step& step, Steps& list);
   void restart(Step& step);
   void retire(Step& step);
@@ -34,6 +38,15 @@ class GraphActor final : public Actor {
   void drain(const Message& message);
   void stop();
 
+  // graph_copies.cpp: copies that no plan makes.
+  /// The request does not end before `then` is called.
+  void offload(RequestState& request, std::function<void(hal::Traffic&)> work, Sequel then);
+  void resume(const Message& message);
+  void count(const hal::Traffic& traffic);
+  void move_inputs(Step& step, std::vector<Move> moves);
+  /// Puts the outputs in the caller's buffers. False if that goes on in a slow job.
+  bool fill_buffers(RequestState& request);
+
   // graph_errands.cpp: requests that run on the cluster.
   void send_out(RequestState& request);
   void came_back(Errand& errand);
@@ -41,6 +54,7 @@ class GraphActor final : public Actor {
   // graph_plans.cpp: from a step's inputs to a loaded plan.
   void route(Step& step);
   void choose_device(Step& step);
+  void reach_goal(Step& step);
   void compile(Step& step);
   void compiled(const Message& message);
   Variant::Residence& residence(const Step& step);
@@ -78,7 +92,7 @@ class GraphActor final : public Actor {
   Steps unrouted_;
   Steps loading_;  // for their variant's weights
   Steps granted_;  // have a credit, and are next
-  Steps asking_;   // have a credit, and wait for a binding or streams
+  Steps asking_;   // have a credit, and wait for a binding, their inputs' copies or streams
   Steps running_;
   Steps merged_;  // run as part of another
   Steps spare_;
@@ -87,7 +101,7 @@ class GraphActor final : public Actor {
   /// First slices wait while later ones lack credits, so that values between slices do not pile up.
   int later_waiting_ = 0;
   std::vector<Credits*> held_back_;
-  std::vector<Value> into_;  // scratch
+  std::unordered_map<uint64_t, Slice*> compiling_;  // by job
 
   uint64_t ended_ = 0;
   std::optional<uint64_t> admitted_;  // once draining

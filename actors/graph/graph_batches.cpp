@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "actors/graph/graph_actor.hpp"
 
 // Requests that wait for a credit of the same variant run as one: a carrier request takes a copy of their inputs, and
@@ -11,8 +9,10 @@ namespace {
 int64_t rows_of(const Step& step) { return step.inputs[0].tensor.shape()[0]; }
 
 bool may_merge(const Step& step) {
-  return step.variant->compiled->independent_rows && step.request->goal == fb::Goal::Run && !step.request->runs_alone &&
-         !step.request->keep_trail && rows_of(step) > 0;
+  const Boundary& boundary = step.boundary;
+  return step.variant->compiled->independent_rows && std::ranges::all_of(boundary.inputs, &Placement::is_plain) &&
+         std::ranges::all_of(boundary.outputs, &Placement::is_plain) && step.request->goal == fb::Goal::Run &&
+         !step.request->runs_alone && !step.request->keep_trail && rows_of(step) > 0;
 }
 
 Tensor concatenate(std::span<Step* const> steps, size_t input, int64_t rows) {
@@ -72,6 +72,7 @@ Step& GraphActor::merge_front(Steps& waiting) {
   carrier.id = stage().next_id();
   carrier.position = requests_.size() - 1;
   carrier.runs_alone = true;
+  carrier.root = first.request->root;
   carrier.device = first.device;
   carrier.outputs.resize(first.outputs.size());
   Step& step = add_step(carrier, first.slice->region, true);

@@ -8,20 +8,10 @@ constexpr int kMaxRetries = 2;
 
 int streams_of(const Step& step) { return std::max(1, step.variant->compiled->plan.streams); }
 
-/// Sets `into` to the caller's buffers that the plan can write its outputs to.
-void find_buffers(const Step& step, std::vector<Value>& into) {
-  into.clear();
-  if (step.request->into.empty()) return;
-  const CompiledSlice& compiled = *step.variant->compiled;
-  into.resize(compiled.plan.outputs.size());
-  for (const Routing::Result& result : compiled.routing.results) {
-    const int output = result.slot - static_cast<int>(step.inputs.size());
-    const Type& type = compiled.plan.outputs[output];
-    const Tensor& buffer = step.request->into[step.outputs[result.output]];
-    if (!type.boxed() && buffer.dtype() == type.dtype && buffer.shape() == step.binding->output_shape(output)) {
-      into[output] = buffer;
-    }
-  }
+/// Assigning from a default keeps the room for each shape.
+void forget_buffers(Step& step) {
+  const Tensor none;
+  for (Value& buffer : step.into) buffer.tensor = none;
 }
 
 void note_visit(const Step& step) {
@@ -53,15 +43,15 @@ void GraphActor::return_credit(Step& step) {
 void GraphActor::advance(Step& step) {
   const std::shared_ptr<hal::LoadedPlan>& plan = residence(step).plan;
   if (!plan) return restart(step);  // the device was reset while it waited
-  if (!step.binding) step.binding = plan->find(step.symbols);
+  if (step.guessed) return reach_goal(step);
+  if (!step.binding) step.binding = plan->binds_quickly() ? plan->bind(step.symbols) : plan->find(step.symbols);
   if (!step.binding) {
     ask_load(step);
     return move(step, asking_);
   }
-  if (RequestState& request = *step.request; request.goal == fb::Goal::Load) {
-    retire(step);
-    return end_if_idle(request);
-  }
+  if (step.request->goal == fb::Goal::Load) return reach_goal(step);
+  if (std::vector<Move> moves = moves_for(step, *definition_); !moves.empty())
+    return move_inputs(step, std::move(moves));
   DeviceClient& device = devices_[step.device];
   if (auto lane = device.take_lane(streams_of(step))) return launch(step, std::move(lane));
   tell(device.slot->actor, Message::of<fb::Lease>(step.device, device.epoch, step.id, streams_of(step)));
@@ -92,11 +82,10 @@ void GraphActor::launch(Step& step, std::shared_ptr<const Lane> lane) {
   if (!step.flight) step.flight = std::make_shared<Flight>();
   Flight& flight = *step.flight;
   try {
-    find_buffers(step, into_);
-    flight.launch.begin(step.binding, step.inputs, into_);
-    into_.clear();
+    find_buffers(step, *definition_);
+    flight.launch.begin(step.binding, step.inputs, step.into);
   } catch (...) {
-    into_.clear();
+    forget_buffers(step);
     device.put_lane(self(), std::move(lane));
     const Error error = current_error();
     Credits& credits = step.slice->credits[step.device];
@@ -114,6 +103,7 @@ void GraphActor::launch(Step& step, std::shared_ptr<const Lane> lane) {
   RequestState& request = *step.request;
   move(step, running_);
   ++counters_.launches;
+  count(step.binding->traffic());
   ++step.variant->hits;
   if (!step.variant->gear.empty()) ++counters_.gear_hits;
   if (request.launches++ == 0) counters_.most_in_flight = std::max(counters_.most_in_flight, ++counters_.in_flight);
@@ -150,6 +140,7 @@ void GraphActor::stream_done(Flight& flight) {
   const std::optional<Error> error = flight.launch.error();
   if (!error && !request.error) deliver(step);
   flight.launch.end();
+  forget_buffers(step);
   if (error && !request.error) return device_failed(step, *error, step.epoch);
   retire(step);
   end_if_idle(request);
@@ -157,25 +148,18 @@ void GraphActor::stream_done(Flight& flight) {
 
 void GraphActor::deliver(Step& step) {
   const Routing& routing = step.variant->compiled->routing;
-  const std::span<Value> produced = step.flight->launch.outputs();
-  const auto value_in = [&](size_t slot) -> Value& {
-    return slot < step.inputs.size() ? step.inputs[slot] : produced[slot - step.inputs.size()];
-  };
   for (const Continuation& continuation : routing.next) {
-    Step& next = add_step(*step.request, continuation.region, false);
-    for (const int slot : continuation.inputs) next.inputs.push_back(value_in(slot));
-    next.outputs.clear();
-    for (const int output : continuation.outputs) next.outputs.push_back(step.outputs[output]);
+    Step& next = add_step_after(step, continuation);
+    for (const int slot : continuation.inputs) next.inputs.push_back(value_in(step, slot));
   }
   for (const Routing::Result& result : routing.results) {
-    Value& output = step.request->outputs[step.outputs[result.output]];
-    // Two results may have one slot, so only the last can take the value away.
-    output = &result == &routing.results.back() ? std::move(value_in(result.slot)) : value_in(result.slot);
+    if (wrote_to_caller(step, result)) continue;
+    step.request->outputs[step.outputs[result.output]] = std::move(value_in(step, result.slot));
   }
 }
 
 /// Ends the step's request, unless the device is to blame and the step may run again. That is safe, because a step
-/// never writes its inputs, and variables change only when their request has succeeded.
+/// never writes the bytes of its inputs, and variables change only when their request has succeeded.
 void GraphActor::device_failed(Step& step, const Error& error, int epoch) {
   const int index = step.device;
   DeviceClient& device = devices_[index];

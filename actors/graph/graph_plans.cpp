@@ -2,13 +2,12 @@
 
 #include "actors/device/device_actor.hpp"
 #include "actors/graph/graph_actor.hpp"
+#include "actors/graph/guesses.hpp"
 #include "runtime/slice/remainder.hpp"
 
 namespace jumar::actors {
 namespace {
 
-/// The contents of larger tensors never decide a shape.
-constexpr size_t kMaxExampleBytes = size_t{64} << 10;
 constexpr size_t kMaxMisses = 16;
 constexpr size_t kMaxRefusedSizes = 256;
 
@@ -17,7 +16,7 @@ bool resembles(const Value& example, const Value& value) {
   const Tensor& tensor = example.tensor;
   if (tensor.data() && value.tensor.data()) return tensor == value.tensor;
   return tensor.dtype() == value.tensor.dtype() && tensor.shape() == value.tensor.shape() && !tensor.data() &&
-         (!value.tensor.data() || tensor.size() == 0 || value.tensor.byte_size() > kMaxExampleBytes);
+         (!value.tensor.data() || tensor.size() == 0 || value.tensor.byte_size() > kMaxDecidingBytes);
 }
 
 /// Packing a weight releases its source, but a plan may have found it packed already.
@@ -39,15 +38,16 @@ void release_sources(const Region& region, const CompiledSlice& slice) {
 void GraphActor::route(Step& step) {
   choose_device(step);
   const DeviceClient& device = devices_[step.device];
+  ask_boundary(step, *definition_, hal::own_side(*device.slot->target().profile));
   step.variant = table_.match(step, device.slot->kind, device.max_streams);
+  if (!step.variant && step.guessed && std::ssize(step.slice->variants) >= definition_->options().max_variants) {
+    return reach_goal(step);
+  }
   if (!step.variant) {
     if (!step.slice->job) compile(step);
     return move(step, step.slice->missed);
   }
-  if (RequestState& request = *step.request; request.goal == fb::Goal::Compile) {
-    retire(step);
-    return end_if_idle(request);
-  }
+  if (step.request->goal == fb::Goal::Compile) return reach_goal(step);
   Variant::Residence& home = residence(step);
   if (home.plan) {
     Credits& credits = step.slice->credits[step.device];
@@ -61,7 +61,9 @@ void GraphActor::route(Step& step) {
 void GraphActor::choose_device(Step& step) {
   const auto load = [](const DeviceClient& device) { return std::pair(!device.available, device.steps); };
   const auto least = static_cast<int>(std::ranges::min_element(devices_, {}, load) - devices_.begin());
-  const int device = step.request->device.value_or(least);
+  const int holder = device_of_operands(step).value_or(least);
+  const int device =
+      step.request->device.value_or(holder < std::ssize(devices_) && devices_[holder].available ? holder : least);
   if (device < 0 || device >= std::ssize(devices_)) {
     fail(ErrorCode::InvalidArgument, "there is no device {}; the session has {}", device, devices_.size());
   }
@@ -69,30 +71,54 @@ void GraphActor::choose_device(Step& step) {
   ++devices_[device].steps;
 }
 
+/// For a step that is not to run. Where the graph is compiled whole, steps with guessed inputs take its place.
+void GraphActor::reach_goal(Step& step) {
+  RequestState& request = *step.request;
+  if (step.variant && definition_->compiles_ahead()) {
+    const CompiledSlice& slice = *step.variant->compiled;
+    for (const Continuation& continuation : slice.routing.next) {
+      std::vector<std::vector<Value>> guesses = guess_inputs(slice, step.symbols, step.inputs, continuation);
+      if (guesses.empty()) continue;
+      // A region leads back to itself in a loop, and to have its inputs brought to the host.
+      const bool opaque = std::ranges::any_of(guesses[0], hal::is_opaque, &Value::tensor);
+      if (!request.guessed.insert(combine(continuation.region.key, {opaque})).second) continue;
+      for (std::vector<Value>& guess : guesses) {
+        Step& next = add_step_after(step, continuation);
+        next.inputs = std::move(guess);
+        next.guessed = true;
+      }
+    }
+  }
+  retire(step);
+  end_if_idle(request);
+}
+
 void GraphActor::compile(Step& step) {
   Slice& slice = *step.slice;
   const DeviceClient& device = devices_[step.device];
-  if (!slice.variants.empty() && !step.request->gear) {
+  if (!slice.variants.empty() && !step.gear() && !step.guessed) {
     ++counters_.guard_misses;
     if (counters_.misses.size() == kMaxMisses) counters_.misses.erase(counters_.misses.begin());
     counters_.misses.push_back("slice " + std::to_string(slice.number) + ": " + describe_miss(step));
     log(LogLevel::Info, "guard miss in " + counters_.misses.back());
   }
   std::vector<Value> inputs;
-  for (const Value& input : step.inputs) inputs.push_back(detach(input, kMaxExampleBytes));
+  for (const Value& input : step.inputs) inputs.push_back(detach(input, kMaxDecidingBytes));
   slice.job = std::make_shared<CompileJob>(stage().next_id(), slice.number, self(), definition_, slice.region,
-                                           std::move(inputs), step.request->gear, device.slot, device.max_streams);
+                                           std::move(inputs), step.gear() ? step.request->gear : std::nullopt,
+                                           device.slot, device.max_streams);
+  slice.job->boundary = step.boundary;
   slice.job->is_root = slice.is_root;
+  compiling_[slice.job->id] = &slice;
   slice.job->fresh = std::ranges::any_of(slice.variants, [](const auto& variant) { return !variant->refused.empty(); });
   tell(session_, Message::of<fb::CompileSlice>(slice.job->id, slice.number).with(slice.job));
 }
 
 void GraphActor::compiled(const Message& message) {
   const auto& result = message.body<fb::SliceCompiled>();
-  const auto asked = [&](const std::unique_ptr<Slice>& slice) { return slice->job && slice->job->id == result.job(); };
-  const auto found = std::ranges::find_if(table_.slices(), asked);
-  if (found == table_.slices().end()) return;  // a second attempt, after a worker's crash
-  Slice& slice = **found;
+  const auto asked = compiling_.extract(result.job());
+  if (!asked) return;  // a second attempt, after a worker's crash
+  Slice& slice = *asked.mapped();
   const std::shared_ptr<CompileJob> job = std::move(slice.job);
 
   std::optional<Error> error = error_of(result.failure());
@@ -106,9 +132,11 @@ void GraphActor::compiled(const Message& message) {
     } else {
       ++(result.from_cache() ? counters_.cache_hits : counters_.compiles);
       log(LogLevel::Debug, (result.from_cache() ? "read slice " : "compiled slice ") + std::to_string(slice.number));
-      auto variant =
-          std::make_shared<Variant>(job->id, plan, job->device->kind, job->gear ? job->gear->label : "", job->inputs);
-      const int evictions = table_.insert(slice, std::move(variant));
+      auto variant = std::make_shared<Variant>(job->id, plan, job->device->kind, job->gear ? job->gear->label : "",
+                                               job->inputs, job->boundary);
+      // A plan for sizes that the device refused, or for a later guess, may be the worse one at other sizes.
+      const bool guessed = !slice.missed.empty() && slice.missed.front().guessed;
+      const int evictions = table_.insert(slice, std::move(variant), job->fresh || guessed);
       counters_.evictions += evictions;
       if (evictions > 0) log(LogLevel::Info, "evicted " + std::to_string(evictions) + " of its plans");
     }
@@ -117,9 +145,9 @@ void GraphActor::compiled(const Message& message) {
   while (!slice.missed.empty()) {
     Step& step = slice.missed.front();
     const bool doomed = error && devices_[step.device].slot->kind == job->device->kind &&
-                        step.request->gear.has_value() == job->gear.has_value() &&
+                        (step.gear() != nullptr) == job->gear.has_value() &&
                         std::ranges::equal(job->inputs, step.inputs, resembles);
-    doomed ? abort(*step.request, *error) : restart(step);
+    !doomed ? restart(step) : step.guessed ? reach_goal(step) : abort(*step.request, *error);
   }
 }
 
@@ -133,8 +161,8 @@ Variant::Residence& GraphActor::residence(const Step& step) {
 void GraphActor::ask_load(Step& step) {
   const DeviceClient& device = devices_[step.device];
   const std::shared_ptr<const CompiledSlice>& compiled = step.variant->compiled;
-  const auto job =
-      std::make_shared<PlanLoad>(std::shared_ptr<const Plan>(compiled, &compiled->plan), residence(step).plan);
+  const auto job = std::make_shared<PlanLoad>(step.variant, std::shared_ptr<const Plan>(compiled, &compiled->plan),
+                                              residence(step).plan);
   if (!job->loaded) job->then = [region = step.slice->region, compiled] { release_sources(region, *compiled); };
   tell(device.slot->actor,
        Message::of<fb::Load>(step.device, device.epoch, step.id, step.variant->id, !!job->loaded, step.symbols)
@@ -154,10 +182,7 @@ void GraphActor::loaded(const Message& message) {
   if (!error && !job->loaded) return;  // asked for in an earlier epoch
 
   const Variant::Residence home{std::move(job->loaded), false, result.epoch()};
-  for (const auto& slice : table_.slices()) {
-    const auto variant = std::ranges::find(slice->variants, result.plan(), &Variant::id);
-    if (variant != slice->variants.end()) (*variant)->residences[result.device()] = home;
-  }
+  if (const std::shared_ptr<Variant> variant = job->variant.lock()) variant->residences[result.device()] = home;
   Steps arrived;
   for (auto next = loading_.begin(); next != loading_.end();) {
     Step& step = *next++;
@@ -165,7 +190,6 @@ void GraphActor::loaded(const Message& message) {
   }
   while (!arrived.empty()) {
     Step& step = arrived.front();
-    residence(step) = home;  // the variant may have been evicted meanwhile
     Credits& credits = step.slice->credits[step.device];
     wake(credits);
     error ? device_failed(step, *error, result.epoch()) : move(step, credits.waiting);

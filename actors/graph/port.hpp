@@ -3,6 +3,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "actors/core/recycler.hpp"
 #include "actors/core/stage.hpp"
 #include "actors/graph/definition.hpp"
 
@@ -49,6 +50,7 @@ struct GraphPort {
 
   const std::string id;
   const std::shared_ptr<Stage> stage;
+  const std::shared_ptr<Recycler> requests = std::make_shared<Recycler>();
   std::atomic<int> unfinished = 0;  // of submitted requests, until their callbacks start
   std::atomic<int> max_queued = 0;
   std::atomic<uint64_t> refused = 0;

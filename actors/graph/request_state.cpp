@@ -23,6 +23,7 @@ void RequestState::stop(ErrorCode why) {
 std::optional<Error> RequestState::stopped() const {
   const ErrorCode why = stop_;
   if (why == kNotStopped) return std::nullopt;
+  if (why == ErrorCode::DeviceFault) return Error(why, "the host's work before it on its stream failed");
   return Error(why, why == ErrorCode::Cancelled ? "the request was cancelled" : "the request's deadline passed");
 }
 
@@ -36,6 +37,7 @@ void RequestState::end() {
   }
   inputs.clear();
   into.clear();
+  moved.clear();
   root.reset();
   if (!callback) {
     if (counted) --port->unfinished;

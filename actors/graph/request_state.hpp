@@ -1,6 +1,7 @@
 #pragma once
 
 #include <coroutine>
+#include <unordered_set>
 
 #include "actors/graph/port.hpp"
 
@@ -42,13 +43,16 @@ struct RequestState : std::enable_shared_from_this<RequestState> {
   Outputs outputs;            // the model's, until it ends
   std::optional<Error> error;
   std::vector<Visited> trail;
+  std::map<size_t, Value> moved;  // the copies that the first slice ran on, by their place in `inputs`
 
   // The graph actor's.
   Step* steps = nullptr;
   std::shared_ptr<Errand> errand;  // while the node actor has it
   size_t position = SIZE_MAX;      // among its requests
   int retries = 0;
-  int launches = 0;  // under way
+  int launches = 0;                                // under way
+  int chores = 0;                                  // slow jobs under way, which may use its buffers
+  std::unordered_set<Digest, DigestHash> guessed;  // regions that it has compiled ahead
   bool runs_alone = false;
   std::vector<std::pair<std::shared_ptr<RequestState>, int64_t>> members;  // of a merged request, with their rows
 
@@ -58,7 +62,7 @@ struct RequestState : std::enable_shared_from_this<RequestState> {
   const GraphLink& link() const { return *link_; }
   bool takes_turns() const { return stream != 0 || (goal == fb::Goal::Run && link_->definition->orders_requests()); }
 
-  /// Asks the actors to end it with Cancelled or DeadlineExceeded.
+  /// Asks the actors to end it with Cancelled or DeadlineExceeded, or with DeviceFault where its stream has failed.
   void stop(ErrorCode why);
   /// The first reason given to stop().
   std::optional<Error> stopped() const;

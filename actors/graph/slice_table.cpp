@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "actors/graph/operands.hpp"
+
 namespace jumar::actors {
 
 Slice& SliceTable::slice_of(const Region& region, bool is_root) {
@@ -15,11 +17,11 @@ Slice& SliceTable::slice_of(const Region& region, bool is_root) {
 }
 
 std::shared_ptr<Variant> SliceTable::match(Step& step, int device_kind, int max_streams) {
-  const std::optional<Gear>& gear = step.request->gear;
+  const Gear* gear = step.gear();
   for (const std::shared_ptr<Variant>& variant : step.slice->variants) {
     if (variant->device_kind != device_kind || (gear && variant->gear != gear->label)) continue;
     if (max_streams > 0 && variant->compiled->plan.streams > max_streams) continue;
-    if (!variant->compiled->signature.match(step.inputs, step.symbols)) continue;
+    if (!serves(*variant, step.boundary) || !variant->compiled->signature.match(step.inputs, step.symbols)) continue;
     if (std::ranges::count(variant->refused, step.symbols) > 0) continue;
     variant->last_used = ++clock_;
     return variant;
@@ -27,12 +29,14 @@ std::shared_ptr<Variant> SliceTable::match(Step& step, int device_kind, int max_
   return nullptr;
 }
 
-int SliceTable::insert(Slice& slice, std::shared_ptr<Variant> variant) {
+int SliceTable::insert(Slice& slice, std::shared_ptr<Variant> variant, bool last_resort) {
   const auto is_gear = [](const std::shared_ptr<Variant>& other) { return !other->gear.empty(); };
   const Variant* newest = variant.get();
   variant->last_used = ++clock_;
   variant->residences.resize(devices_);
-  slice.variants.insert(std::ranges::find_if_not(slice.variants, is_gear), std::move(variant));
+  const bool last = last_resort && !is_gear(variant);
+  slice.variants.insert(last ? slice.variants.end() : std::ranges::find_if_not(slice.variants, is_gear),
+                        std::move(variant));
   int evictions = 0;
   const auto gears = std::ranges::count_if(slice.variants, is_gear);
   while (std::ssize(slice.variants) - gears > options_.max_variants && evict(&slice, newest)) ++evictions;
@@ -102,6 +106,7 @@ void SliceTable::clear() {
 std::string describe_miss(const Step& step) {
   const auto& variants = step.slice->variants;
   const Variant& latest = **std::ranges::max_element(variants, {}, &Variant::last_used);
+  if (!serves(latest, step.boundary)) return "an input or an output lies elsewhere than the plan has it";
   std::vector<int64_t> symbols;
   std::string miss;
   if (latest.compiled->signature.match(step.inputs, symbols, &miss)) return "the device cannot run the plan it had";

@@ -22,6 +22,7 @@ struct Variant {
   int device_kind = 0;
   std::string gear;                           // its label, or empty
   std::vector<Value> example;                 // the inputs that it was compiled for, without large data
+  Boundary asked;                             // by the step that it was compiled for
   std::vector<std::vector<int64_t>> refused;  // symbols that its guards accept but the device does not
   std::vector<Residence> residences;          // by device
   uint64_t hits = 0;
@@ -45,7 +46,7 @@ struct Slice {
   Region region;
   int number = 0;
   bool is_root = false;
-  std::vector<std::shared_ptr<Variant>> variants;  // gears first, then the newest
+  std::vector<std::shared_ptr<Variant>> variants;  // in the order in which they are tried
   std::shared_ptr<CompileJob> job;                 // one at a time, which all that miss meanwhile share
   Steps missed;
   std::vector<Credits> credits;  // by device
@@ -61,16 +62,23 @@ struct Step {
   Steps::iterator position;
 
   Slice* slice = nullptr;
+  bool is_first = false;  // of its request
+  bool guessed = false;   // its inputs are, to compile ahead
   std::vector<Value> inputs;
   std::vector<int> outputs;  // for each of the region's, the model's
   int device = -1;
+  Boundary boundary;
   std::shared_ptr<Variant> variant;
   std::vector<int64_t> symbols;
   bool has_credit = false;
   std::shared_ptr<const hal::Binding> binding;
+  std::vector<Value> into;         // by the plan's outputs, during a launch
   std::shared_ptr<Flight> flight;  // kept when the step is reused
   int streams_running = 0;
   int epoch = 0;  // of its launch
+
+  /// The gear that it is to compile, or null.
+  const Gear* gear() const { return is_first && request->gear ? &*request->gear : nullptr; }
 };
 
 /// A graph's slices. It bounds their variants, and lets go of the slices that no variant leads to any more.
@@ -84,8 +92,9 @@ class SliceTable {
 
   /// The variant that serves `step`, whose symbols it sets, or null. `max_streams` is 0 for any number.
   std::shared_ptr<Variant> match(Step& step, int device_kind, int max_streams);
-  /// Returns how many variants it evicted, the least recently used first. Gears stay.
-  int insert(Slice& slice, std::shared_ptr<Variant> variant);
+  /// Returns how many variants it evicted, the least recently used first. Gears stay. One that is a
+  /// `last_resort` serves only what the others do not.
+  int insert(Slice& slice, std::shared_ptr<Variant> variant, bool last_resort);
   /// Call it while no Slice is in use but by its steps.
   void sweep();
   void clear();

@@ -16,6 +16,7 @@ struct GraphSnapshot {
     bool loaded = false;
     uint64_t hits = 0;
     std::vector<Value> example;
+    Boundary asked;
   };
 
   GraphCounters counters;

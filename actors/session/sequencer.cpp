@@ -1,19 +1,9 @@
 #include "actors/session/sequencer.hpp"
 
-#include <algorithm>
-
 namespace jumar::actors {
 namespace {
 
-Turns::Claim variable_claim(const std::string& name, bool writes) { return {"variable " + name, writes}; }
-Turns::Claim stream_claim(uint64_t stream) { return {"stream " + std::to_string(stream)}; }
-
-std::vector<Turns::Claim> claims_of(const fb::Synchronize& point) {
-  std::vector<Turns::Claim> claims;
-  if (point.stream() != 0) claims.push_back(stream_claim(point.stream()));
-  if (point.event() != 0) claims.push_back({"event " + std::to_string(point.event()), point.record()});
-  return claims;
-}
+using Kind = Turns::Kind;
 
 void forward(const Address& session, const RequestPtr& request) {
   send(session, request->link().graph, Message::of<fb::Run>(request->id, request->goal).with(request));
@@ -23,71 +13,87 @@ void forward(const Address& session, const RequestPtr& request) {
 
 void Sequencer::receive(Stage& stage, const Address& session, const Message& message) {
   switch (message.kind()) {
-    case fb::Body::Run: enter(session, message.cargo<RequestState>()); break;
-    case fb::Body::Cancel: cancel(session, message.cargo<RequestState>()); break;
-    case fb::Body::Done: {
+    case fb::Body::Run: {
       const RequestPtr request = message.cargo<RequestState>();
-      if (!request->error) write_variables(*request);
-      if (turns_.contains(request->id)) turns_.leave(request->id);
-      request->end();
+      request->stopped() ? forward(session, request) : enter(request->id, message);
       break;
     }
-    case fb::Body::SetVariable: {
-      const std::string name = message.body<fb::SetVariable>().name()->str();
-      answer_in_turn(stage.next_id(), {variable_claim(name, true)}, message.reply,
-                     [this, name, value = message.cargo<Value>()] {
-                       variables_[name] = std::move(*value);
-                       return std::any();
-                     });
+    case fb::Body::Cancel: cancel(session, message.cargo<RequestState>()); break;
+    case fb::Body::Done: finish(*message.cargo<RequestState>()); break;
+    case fb::Body::Hold:
+      if (const auto& hold = message.body<fb::Hold>(); !closing_) {
+        holds_.insert(hold.fence());
+        turns_.enter(hold.fence(), std::array{Turns::Claim{Kind::Stream, hold.stream()}});
+      }
       break;
-    }
-    case fb::Body::GetVariable: {
-      const std::string name = message.body<fb::GetVariable>().name()->str();
-      answer_in_turn(stage.next_id(), {variable_claim(name, false)}, message.reply, [this, name] {
-        const auto found = variables_.find(name);
-        return std::any(found == variables_.end() ? std::nullopt : std::optional(found->second));
-      });
+    case fb::Body::Reached:
+      if (const uint64_t fence = message.body<fb::Reached>().fence(); holds_.erase(fence) > 0) turns_.leave(fence);
       break;
-    }
+    case fb::Body::Shutdown:
+      closing_ = true;
+      for (const uint64_t fence : std::exchange(holds_, {})) turns_.leave(fence);
+      break;
+    default: enter(stage.next_id(), message);
+  }
+  while (const std::optional<uint64_t> ticket = turns_.next()) {
+    if (const auto entry = waiting_.extract(*ticket)) take_turn(session, *ticket, entry.mapped());
+  }
+}
+
+void Sequencer::enter(uint64_t ticket, const Message& message) {
+  claims_.clear();
+  claim_for(message);
+  turns_.enter(ticket, claims_);
+  waiting_.emplace(ticket, message);
+}
+
+void Sequencer::claim_for(const Message& message) {
+  switch (message.kind()) {
+    case fb::Body::Run: return claim_for(*message.cargo<RequestState>());
+    case fb::Body::SetVariable:
+      return claims_.push_back({Kind::Variable, 0, true, message.body<fb::SetVariable>().name()->string_view()});
+    case fb::Body::GetVariable:
+      return claims_.push_back({Kind::Variable, 0, false, message.body<fb::GetVariable>().name()->string_view()});
     default:
-      answer_in_turn(stage.next_id(), claims_of(message.body<fb::Synchronize>()), message.reply,
-                     [] { return std::any(); });
+      const auto& point = message.body<fb::Synchronize>();
+      if (point.stream() != 0) claims_.push_back({Kind::Stream, point.stream()});
+      if (point.event() != 0) claims_.push_back({Kind::Event, point.event(), point.record()});
   }
-  turns_.run();
 }
 
-void Sequencer::answer_in_turn(uint64_t ticket, std::vector<Turns::Claim> claims, ReplyPtr reply,
-                               std::function<std::any()> action) {
-  turns_.enter(ticket, std::move(claims), [this, ticket, reply = std::move(reply), action = std::move(action)] {
-    std::any answer = action();
-    turns_.leave(ticket);
-    if (reply) reply->give(std::move(answer));
-  });
+void Sequencer::claim_for(const RequestState& request) {
+  const GraphDefinition& definition = *request.link().definition;
+  if (request.stream != 0) claims_.push_back({Kind::Stream, request.stream});
+  if (definition.has_collectives()) claims_.push_back({Kind::Rank, static_cast<uint64_t>(request.device.value_or(0))});
+  for (const GraphDefinition::Variable& variable : definition.variables()) {
+    claims_.push_back({Kind::Variable, 0, variable.output >= 0, variable.name});
+  }
 }
 
-void Sequencer::enter(const Address& session, const RequestPtr& request) {
-  if (request->stopped()) return forward(session, request);
-  std::vector<Turns::Claim> claims;
-  if (request->stream != 0) claims.push_back(stream_claim(request->stream));
-  if (request->link().definition->has_collectives()) {
-    claims.push_back({"rank " + std::to_string(request->device.value_or(0))});
-  }
-  for (const GraphDefinition::Variable& variable : request->link().definition->variables()) {
-    claims.push_back(variable_claim(variable.name, variable.output >= 0));
-  }
-  turns_.enter(request->id, std::move(claims), [this, session, request] {
+/// A request keeps its turn until it is done. All else takes no time.
+void Sequencer::take_turn(const Address& session, uint64_t ticket, const Message& message) {
+  if (message.kind() == fb::Body::Run) {
+    const RequestPtr request = message.cargo<RequestState>();
     try {
-      read_variables(*request);
+      if (!request->error) variables_.read(*request);
     } catch (...) {
       request->error = current_error();
     }
-    forward(session, request);
-  });
+    return forward(session, request);
+  }
+  std::any answer;
+  if (message.kind() == fb::Body::SetVariable) {
+    variables_.set(message.body<fb::SetVariable>().name()->str(), std::move(*message.cargo<Value>()));
+  } else if (message.kind() == fb::Body::GetVariable) {
+    answer = variables_.find(message.body<fb::GetVariable>().name()->str());
+  }
+  turns_.leave(ticket);
+  if (message.reply) message.reply->give(std::move(answer));
 }
 
 /// Every request goes to its graph, which counts it, and ends a stopped one at once.
 void Sequencer::cancel(const Address& session, const RequestPtr& request) {
-  if (turns_.is_waiting(request->id)) {
+  if (waiting_.erase(request->id) > 0) {
     turns_.leave(request->id);
     forward(session, request);
   } else if (turns_.contains(request->id)) {
@@ -95,38 +101,10 @@ void Sequencer::cancel(const Address& session, const RequestPtr& request) {
   }
 }
 
-void Sequencer::read_variables(RequestState& request) const {
-  const GraphDefinition& definition = *request.link().definition;
-  for (const GraphDefinition::Variable& variable : definition.variables()) {
-    if (variable.input < 0) continue;
-    const auto found = variables_.find(variable.name);
-    std::optional<Value> value = found == variables_.end() ? definition.default_of(variable.input) : found->second;
-    if (!value) fail(ErrorCode::NotFound, "the variable '{}' has no value; set it first", variable.name);
-    definition.check(variable.input, *value, true);
-    request.inputs[request.root->position_of(variable.input)] = std::move(*value);
-  }
-}
-
-void Sequencer::write_variables(RequestState& request) {
-  const GraphDefinition& definition = *request.link().definition;
-  if (definition.variables().empty()) return;
-  for (const GraphDefinition::Variable& variable : definition.variables()) {
-    if (variable.output >= 0) variables_[variable.name] = request.outputs[variable.output];
-  }
-  Outputs shown;
-  for (const int output : definition.outputs()) {
-    Value& value = request.outputs[output];
-    const auto shares_bytes = [&](const GraphDefinition::Variable& variable) {
-      return variable.output >= 0 && value.tensor.data() &&
-             variables_[variable.name].tensor.data() == value.tensor.data();
-    };
-    // The caller may write to what it gets.
-    for (const GraphDefinition::Variable& variable : definition.variables()) {
-      if (shares_bytes(variable)) variables_[variable.name] = detach(variables_[variable.name]);
-    }
-    shown.push_back(std::move(value));
-  }
-  request.outputs = std::move(shown);
+void Sequencer::finish(RequestState& request) {
+  if (!request.error) variables_.write(request);
+  if (turns_.contains(request.id)) turns_.leave(request.id);
+  request.end();
 }
 
 }  // namespace jumar::actors

@@ -28,6 +28,8 @@ class SessionActor final : public Actor {
       case fb::Body::Done:
       case fb::Body::SetVariable:
       case fb::Body::GetVariable:
+      case fb::Body::Hold:
+      case fb::Body::Reached:
       case fb::Body::Synchronize: return sequencer_.receive(stage(), self(), message);
       case fb::Body::CompileSlice:
       case fb::Body::WorkerIdle:
@@ -42,7 +44,10 @@ class SessionActor final : public Actor {
       case fb::Body::ReplaceGraph: return replace(message.body<fb::ReplaceGraph>(), message.reply);
       case fb::Body::RemoveGraph: return remove(live(message.body<fb::RemoveGraph>().graph()), message.reply);
       case fb::Body::Drained: graphs_.erase(message.body<fb::Drained>().graph()); break;
-      case fb::Body::Shutdown: shut_down(); break;
+      case fb::Body::Shutdown:
+        shut_down();
+        sequencer_.receive(stage(), self(), message);
+        break;
       default: unexpected(message);
     }
     if (closing_ && graphs_.empty()) stop();

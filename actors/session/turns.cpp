@@ -1,23 +1,19 @@
 #include "actors/session/turns.hpp"
 
-#include <utility>
-
 namespace jumar::actors {
 
-void Turns::enter(uint64_t id, std::vector<Claim> claims, std::function<void()> start) {
-  Ticket& ticket = tickets_[id] = {{}, claims.size(), std::move(start)};
+void Turns::enter(uint64_t id, std::span<const Claim> claims) {
+  Ticket& ticket = tickets_.try_emplace(id, memory_).first->second;
+  ticket.missing = claims.size();
+  ticket.places.reserve(claims.size());
   if (claims.empty()) ready_.push_back(id);
-  for (Claim& claim : claims) {
-    const auto queue = queues_.try_emplace(std::move(claim.resource)).first;
-    std::list<Place>& waiting = queue->second.waiting;
+  for (const Claim& claim : claims) {
+    const auto queue =
+        queues_.try_emplace({claim.kind, claim.number, std::pmr::string(claim.name, memory_)}, memory_).first;
+    Places& waiting = queue->second.waiting;
     ticket.places.emplace_back(queue, waiting.insert(waiting.end(), {id, claim.writes}));
     grant(queue->second);
   }
-}
-
-bool Turns::is_waiting(uint64_t id) const {
-  const auto ticket = tickets_.find(id);
-  return ticket != tickets_.end() && ticket->second.start;
 }
 
 void Turns::leave(uint64_t id) {
@@ -40,12 +36,13 @@ void Turns::grant(Queue& queue) {
   }
 }
 
-void Turns::run() {
+std::optional<uint64_t> Turns::next() {
   while (!ready_.empty()) {
-    const auto ticket = tickets_.find(ready_.front());
+    const uint64_t ticket = ready_.front();
     ready_.pop_front();
-    if (ticket != tickets_.end()) std::exchange(ticket->second.start, nullptr)();
+    if (contains(ticket)) return ticket;
   }
+  return std::nullopt;
 }
 
 }  // namespace jumar::actors

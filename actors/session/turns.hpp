@@ -1,33 +1,39 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <list>
 #include <map>
+#include <memory_resource>
+#include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
 namespace jumar::actors {
 
-/// Gives tickets their turn at named resources in order of arrival. Readers go together, and a writer alone. A ticket
-/// queues for all its resources at once, so none can deadlock.
+/// Gives tickets their turn at resources in order of arrival. Readers go together, and a writer alone. A ticket queues
+/// for all its resources at once, so none can deadlock.
 class Turns {
  public:
+  enum class Kind : uint8_t { Variable, Stream, Event, Rank };
   struct Claim {
-    std::string resource;
+    Kind kind;
+    uint64_t number = 0;
     bool writes = true;
+    std::string_view name;  // of a variable
   };
 
-  /// `claims` name distinct resources. `start` is called from run(), once the ticket holds them all.
-  void enter(uint64_t ticket, std::vector<Claim> claims, std::function<void()> start);
+  explicit Turns(std::pmr::memory_resource* memory)
+      : memory_(memory), queues_(memory), tickets_(memory), ready_(memory) {}
+
+  /// `claims` name distinct resources.
+  void enter(uint64_t ticket, std::span<const Claim> claims);
   bool contains(uint64_t ticket) const { return tickets_.contains(ticket); }
-  /// Whether its `start` is still to be called.
-  bool is_waiting(uint64_t ticket) const;
-  /// A ticket that is still waiting never starts.
+  /// Whether its turn has come or not.
   void leave(uint64_t ticket);
-  /// Starts every ticket whose turn has come. They may enter and leave meanwhile.
-  void run();
+  /// Each ticket once, when it holds all its resources.
+  std::optional<uint64_t> next();
 
  private:
   struct Place {
@@ -35,22 +41,25 @@ class Turns {
     bool writes = false;
     bool granted = false;
   };
+  using Places = std::pmr::list<Place>;
   struct Queue {
-    std::list<Place> holders;
-    std::list<Place> waiting;
+    explicit Queue(std::pmr::memory_resource* memory) : holders(memory), waiting(memory) {}
+    Places holders;
+    Places waiting;
   };
-  using Queues = std::map<std::string, Queue>;
+  using Queues = std::pmr::map<std::tuple<Kind, uint64_t, std::pmr::string>, Queue>;
   struct Ticket {
-    std::vector<std::pair<Queues::iterator, std::list<Place>::iterator>> places;
+    explicit Ticket(std::pmr::memory_resource* memory) : places(memory) {}
+    std::pmr::vector<std::pair<Queues::iterator, Places::iterator>> places;
     size_t missing = 0;
-    std::function<void()> start;
   };
 
   void grant(Queue& queue);
 
+  std::pmr::memory_resource* memory_;
   Queues queues_;
-  std::unordered_map<uint64_t, Ticket> tickets_;
-  std::list<uint64_t> ready_;
+  std::pmr::unordered_map<uint64_t, Ticket> tickets_;
+  std::pmr::list<uint64_t> ready_;
 };
 
 }  // namespace jumar::actors

@@ -118,8 +118,39 @@ class Runner {
     return graph_.explain(std::move(exchange.inputs));
   }
 
+  void set_variable(const std::string& name, nb::handle object) const {
+    refuse_if_forked();
+    const std::vector<VariableBinding> variables = graph_.options().variables;
+    const auto binding = std::ranges::find(variables, name, &VariableBinding::name);
+    if (binding == variables.end()) throw Error(ErrorCode::NotFound, "the option `variables` names no '" + name + "'");
+    Loans loans;
+    const Value value = loans.borrow(object, declaration_of(binding->input));
+    const GilReleased released;
+    session_->set_variable(name, value);
+  }
+
+  nb::object variable(const std::string& name) const {
+    refuse_if_forked();
+    const Value value = [&] {
+      const GilReleased released;
+      return session_->variable(name);
+    }();
+    return Loans().to_python(value);
+  }
+
  private:
   bool forked() const { return getpid() != process_; }
+
+  void refuse_if_forked() const {
+    if (forked()) throw Error(ErrorCode::Unavailable, "a session does not survive a fork; make one in each process");
+  }
+
+  /// An unknown name is left for the library, which lists the right ones.
+  const ValueInfo& declaration_of(const std::string& input) const {
+    static const ValueInfo unknown;
+    const auto declared = inputs_.find(input);
+    return declared == inputs_.end() ? unknown : declared->second;
+  }
 
   size_t output_index(const std::string& name) const {
     const auto found = std::ranges::find(outputs_, name);
@@ -129,18 +160,16 @@ class Runner {
   }
 
   Exchange prepare(nb::handle names, const nb::dict& feeds) const {
-    if (forked()) throw Error(ErrorCode::Unavailable, "a session does not survive a fork; make one in each process");
+    refuse_if_forked();
     if (nb::isinstance<nb::str>(names)) throw nb::type_error("output_names must be a list of names, or None");
     Exchange exchange;
     if (!names.is_none()) {
       for (const nb::handle name : names) exchange.wanted.push_back(output_index(nb::str(name).c_str()));
     }
-    const ValueInfo unknown;  // the library refuses its name, and lists the right ones
     for (const auto [key, object] : feeds) {
       std::string name = nb::str(key).c_str();
-      const auto declared = inputs_.find(name);
-      exchange.inputs.add(std::move(name),
-                          exchange.loans.borrow(object, declared == inputs_.end() ? unknown : declared->second));
+      Value value = exchange.loans.borrow(object, declaration_of(name));
+      exchange.inputs.add(std::move(name), std::move(value));
     }
     return exchange;
   }
@@ -216,6 +245,8 @@ void define_runner(nb::module_& module) {
       .def("run", &Runner::run, "names"_a.none(), "feeds"_a, "timeout"_a.none())
       .def("submit", &Runner::submit, "names"_a.none(), "feeds"_a, "timeout"_a.none(), nb::keep_alive<0, 1>())
       .def("explain", &Runner::explain, "feeds"_a)
+      .def("set_variable", &Runner::set_variable, "name"_a, "value"_a.none())
+      .def("variable", &Runner::variable, "name"_a)
       .def("close", &Runner::close, WithoutGil());
 }
 

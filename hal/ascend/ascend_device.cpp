@@ -108,7 +108,7 @@ class AscendDevice final : public Device {
     return probe(lower_to_aclnn(kernel));
   }
 
-  /// Allocating can block, so a stream's thread gets the arena.
+  /// Allocating can block, so a stream's thread gets the arena and the outputs.
   Takeover take_over(Launch& launch, const std::shared_ptr<const Binding>& binding) override {
     const auto state = std::make_shared<LaunchState>();
     launch.attachment() = state;
@@ -118,9 +118,10 @@ class AscendDevice final : public Device {
 
   bool keeps_memory_apart() const override { return true; }
 
-  void upload(void* to, const void* from, size_t bytes) override {
+  void transfer(void* to, Side to_side, const void* from, Side from_side, size_t bytes) override {
+    context_->throw_if_lost();
     const Context::Scope scope(*context_);
-    context_->cann().aclrtMemcpy(to, bytes, from, bytes, kHostToDevice);
+    context_->cann().aclrtMemcpy(to, bytes, from, bytes, direction_of(from_side, to_side));
   }
 
  private:

@@ -145,7 +145,7 @@ class AscendStream final : public Stream {
     std::call_once(state.started, [&] { attempt(launch, tasks.front(), [&] { start(launch, state); }); });
     if (state.replay) {
       return attempt(launch, tasks.front(), [&] {
-        state.replay->launch(launch, device().stream());
+        state.replay->launch(launch, device());
         unconfirmed_.push_back({&launch, &tasks.front(), &tasks.back(), {}, state.replay.get()});
       });
     }
@@ -171,6 +171,7 @@ class AscendStream final : public Stream {
   void start(Launch& launch, LaunchState& state) {
     context_->throw_if_lost();
     open();
+    launch.allocate_outputs(Side::Device);
     if (state.replay) return;
     const Binding& binding = launch.binding();
     state.arena = binding.resident().device->memory().arena(binding.arena_bytes(Side::Device), Side::Device);

@@ -128,6 +128,22 @@ std::array<void*, 2> Cann::find_operator(const std::string& name) const {
   fail(ErrorCode::Unsupported, "this CANN has no {}", name);
 }
 
+void* Cann::current_context() const {
+  void* context = nullptr;
+  if (aclrtGetCurrentContext.status(&context) == 0) return context;
+  aclGetRecentErrMsg();
+  return nullptr;
+}
+
+ContextScope::ContextScope(const Cann& cann, void* context) : cann_(cann), outer_(cann.current_context()) {
+  cann_.aclrtSetCurrentContext(context);
+  if (outer_ == context) outer_ = nullptr;
+}
+
+ContextScope::~ContextScope() {
+  if (outer_ != nullptr && cann_.aclrtSetCurrentContext.status(outer_) != 0) cann_.aclGetRecentErrMsg();
+}
+
 void Cann::check(int status, std::string_view call) const {
   if (status == 0) return;
   const char* recent = aclGetRecentErrMsg();

@@ -11,9 +11,9 @@
 
 namespace jumar::hal::ascend {
 
-constexpr int kHostToDevice = 1;
-constexpr int kDeviceToHost = 2;
-constexpr int kDeviceToDevice = 3;
+/// An event's flags.
+constexpr uint32_t kEventForStreams = 1;
+constexpr uint32_t kEventForProgress = 2;
 
 struct HcclRootInfo {
   std::array<char, 4108> bytes;
@@ -44,6 +44,8 @@ class Cann {
 
   /// Throws unless `status` is 0, with the calling thread's last error text.
   void check(int status, std::string_view call) const;
+  /// The calling thread's, or null.
+  void* current_context() const;
   /// Both phases of an aclnn operator, from one library. Throws Unsupported.
   std::array<void*, 2> find_operator(const std::string& name) const;
 
@@ -76,11 +78,16 @@ class Cann {
   JUMAR_CANN(aclrtMemcpy, void*, size_t, const void*, size_t, int);
   JUMAR_CANN(aclrtMemcpyAsync, void*, size_t, const void*, size_t, int, void*);
   JUMAR_CANN(aclrtCreateStream, void**);
+  JUMAR_CANN(aclrtDestroyStream, void*);
   JUMAR_CANN(aclrtDestroyStreamForce, void*);
   JUMAR_CANN(aclrtSetStreamFailureMode, void*, uint64_t);
   JUMAR_CANN(aclrtSynchronizeStream, void*);
   JUMAR_CANN(aclrtCreateEventExWithFlag, void**, uint32_t);
+  JUMAR_CANN(aclrtCreateEventWithFlag, void**, uint32_t);
   JUMAR_CANN(aclrtDestroyEvent, void*);
+  JUMAR_CANN(aclrtResetEvent, void*, void*);
+  JUMAR_CANN(aclrtQueryEventStatus, void*, int*);
+  JUMAR_CANN(aclrtSynchronizeEvent, void*);
   JUMAR_CANN(aclrtRecordEvent, void*, void*);
   JUMAR_CANN(aclrtStreamWaitEvent, void*, void*);
   JUMAR_CANN(aclmdlRICaptureBegin, void*, int);
@@ -113,6 +120,18 @@ class Cann {
   JUMAR_CANN(aclCreateIntArray, void*(const int64_t*, uint64_t));
   JUMAR_CANN(aclCreateTensorList, void*(void* const*, uint64_t));
 #undef JUMAR_CANN
+};
+
+/// Makes a context current on this thread, and puts back the one that was.
+class ContextScope {
+ public:
+  ContextScope(const Cann& cann, void* context);
+  ContextScope(const ContextScope&) = delete;
+  ~ContextScope();
+
+ private:
+  const Cann& cann_;
+  void* outer_;
 };
 
 }  // namespace jumar::hal::ascend

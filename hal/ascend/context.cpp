@@ -7,7 +7,6 @@ namespace {
 
 constexpr int kHugePagesFirst = 0;
 constexpr uint64_t kStopOnError = 1;
-constexpr uint32_t kEventForStreams = 1;
 
 }  // namespace
 
@@ -29,19 +28,6 @@ Context::~Context() {
   communicators_.clear();
   destroyer_.post([this] { cann_->aclrtDestroyContext.status(context_); });
   destroyer_.drain();
-}
-
-Context::Scope::Scope(const Context& context) : cann_(context.cann()) {
-  if (cann_.aclrtGetCurrentContext.status(&outer_) != 0) {
-    outer_ = nullptr;
-    cann_.aclGetRecentErrMsg();
-  }
-  cann_.aclrtSetCurrentContext(context.context_);
-  if (outer_ == context.context_) outer_ = nullptr;
-}
-
-Context::Scope::~Scope() {
-  if (outer_ != nullptr && cann_.aclrtSetCurrentContext.status(outer_) != 0) cann_.aclGetRecentErrMsg();
 }
 
 void* Context::allocate(size_t bytes) {

@@ -12,22 +12,17 @@ namespace jumar::hal::ascend {
 /// in the order in which they were dropped. None may outlive its Context.
 using Handle = std::shared_ptr<void>;
 
+/// CANN's aclrtMemcpyKind, where at least one side is the device's.
+constexpr int direction_of(Side from, Side to) { return from == Side::Host ? 1 : to == Side::Host ? 2 : 3; }
+
 /// Jumar's own context on one card. It leaves the default context to CANN's other users.
 class Context final : public Allocator {
  public:
   Context(std::shared_ptr<const Cann> cann, int card);
   ~Context() override;
 
-  /// Makes a context current on this thread, and puts back the one that was.
-  class Scope {
-   public:
-    explicit Scope(const Context& context);
-    Scope(const Scope&) = delete;
-    ~Scope();
-
-   private:
-    const Cann& cann_;
-    void* outer_ = nullptr;
+  struct Scope : ContextScope {
+    explicit Scope(const Context& context) : ContextScope(context.cann(), context.context_) {}
   };
 
   const Cann& cann() const { return *cann_; }

@@ -12,6 +12,12 @@ using Home = PlanBuffer::Home;
 
 constexpr int kThreadLocalCapture = 1;
 constexpr size_t kMaxEntries = 16;
+/// Past this, copying a request's device tensors to the capture's addresses may cost more than its launches do.
+constexpr int64_t kMaxCopiedBytes = 4 << 20;
+
+bool is_callers_on_device(const PlanBuffer& buffer) {
+  return buffer.side == Side::Device && (buffer.home == Home::Input || buffer.home == Home::Output);
+}
 
 bool checks_indices(const Task& task) { return static_cast<const AclKernel&>(*task.kernel).checks_indices(); }
 
@@ -74,10 +80,18 @@ class Replay::CaptureStream final : public Stream {
   Submitter submitter_;
 };
 
-bool Replay::can_capture(const Plan& plan) {
+bool Replay::can_capture(const Binding& binding) {
+  const Plan& plan = binding.plan();
+  int64_t copied = 0;
+  for (const PlanBuffer& buffer : plan.buffers) {
+    if (buffer.kept != 0) return false;
+    if (is_callers_on_device(buffer)) copied += buffer.bytes.evaluate(binding.symbols());
+  }
+  if (copied > kMaxCopiedBytes) return false;
   auto home = [&](const Operand& operand) { return plan.buffers[operand.buffer].home; };
   auto is_fixed = [&](const Operand& operand) {
-    return home(operand) == Home::Arena || home(operand) == Home::Constant;
+    return home(operand) == Home::Arena || home(operand) == Home::Constant ||
+           is_callers_on_device(plan.buffers[operand.buffer]);
   };
   return !plan.commands.empty() && std::ranges::all_of(plan.commands, [&](const Command& command) {
     if (command.kind == Command::Kind::Record || command.kind == Command::Kind::Wait) return true;
@@ -113,9 +127,9 @@ Replay::Replay(Context& context, const std::shared_ptr<const Binding>& binding)
   std::vector<std::shared_ptr<Stream>> streams;
   while (std::ssize(streams) < plan.streams) streams.push_back(std::make_shared<CaptureStream>(*this, records));
   void* origin = static_cast<CaptureStream&>(*streams[0]).raw();
-  const std::vector<Value> no_inputs(plan.inputs.size());
+  allocate_operands(*binding);
   Launch model;
-  model.begin(binding, no_inputs);
+  model.begin(binding, device_inputs_, device_outputs_);
   model.place_device_arena(arena_.data());
 
   cann.aclmdlRICaptureBegin(origin, kThreadLocalCapture);
@@ -139,14 +153,37 @@ Replay::Replay(Context& context, const std::shared_ptr<const Binding>& binding)
   graph_ = context.adopt(graph, cann.aclmdlRIDestroy);
 }
 
+void Replay::allocate_operands(const Binding& binding) {
+  const Plan& plan = binding.plan();
+  device_inputs_.resize(plan.inputs.size());
+  device_outputs_.resize(plan.outputs.size());
+  for (const PlanBuffer& buffer : plan.buffers) {
+    if (!is_callers_on_device(buffer)) continue;
+    const bool is_input = buffer.home == Home::Input;
+    const Type& type = (is_input ? plan.inputs : plan.outputs)[buffer.index];
+    (is_input ? device_inputs_ : device_outputs_)[buffer.index] =
+        allocate_tensor(*binding.resident().device, type.dtype, evaluate(type.shape, binding.symbols()));
+  }
+}
+
 std::byte* Replay::stage(size_t bytes) {
   return static_cast<std::byte*>(pinned_.get()) +
          std::exchange(pinned_used_, pinned_used_ + footprint(bytes, Side::Host));
 }
 
-void Replay::launch(const Launch& launch, void* stream) const {
+void Replay::launch(const Launch& launch, const Submitter& submitter) const {
   for (const Staged& input : inputs_) std::memcpy(input.pinned, launch.address(input.location), input.bytes);
-  context_.cann().aclmdlRIExecuteAsync(graph_.get(), stream);
+  for (int i = 0; i < std::ssize(device_inputs_); ++i) {
+    const Tensor& own = device_inputs_[i].tensor;
+    submitter.copy(address_of(own), Side::Device, launch.address({Layout::input_base(i)}), Side::Device,
+                   own.byte_size());
+  }
+  context_.cann().aclmdlRIExecuteAsync(graph_.get(), submitter.stream());
+  for (int i = 0; i < std::ssize(device_outputs_); ++i) {
+    const Tensor& own = device_outputs_[i].tensor;
+    submitter.copy(launch.address({launch.binding().layout().output_base(i)}), Side::Device, address_of(own),
+                   Side::Device, own.byte_size());
+  }
 }
 
 void Replay::collect(Launch& launch) const {
@@ -175,7 +212,7 @@ void ReplayTable::plan_launch(const std::shared_ptr<const Binding>& binding, Lau
 }
 
 void ReplayTable::capture(const std::shared_ptr<const Binding>& binding, Entry& entry) {
-  if (!Replay::can_capture(binding->plan())) return;
+  if (!Replay::can_capture(*binding)) return;
   try {
     auto replay = std::make_shared<const Replay>(context_, binding);
     const std::lock_guard lock(mutex_);

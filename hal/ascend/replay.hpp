@@ -5,16 +5,17 @@
 namespace jumar::hal::ascend {
 
 /// A binding's whole command list, captured once and then launched as one. It pins its arena, and stages inputs and
-/// outputs in pinned memory, so one request at a time may use it.
+/// outputs at addresses of its own, so one request at a time may use it.
 class Replay {
  public:
-  /// Whether the host's part of `plan` is the same in every request, so that it can be done once, ahead.
-  static bool can_capture(const Plan& plan);
+  /// Whether the host's part is the same in every request, so that it can be done once, ahead; and whether the operands
+  /// that lie on the device are worth staging.
+  static bool can_capture(const Binding& binding);
 
   /// The context is current. Throws where CANN refuses.
   Replay(Context& context, const std::shared_ptr<const Binding>& binding);
 
-  void launch(const Launch& launch, void* stream) const;
+  void launch(const Launch& launch, const Submitter& submitter) const;
   /// Once that stream has been synchronised.
   void collect(Launch& launch) const;
 
@@ -26,11 +27,14 @@ class Replay {
     size_t bytes;
   };
 
+  void allocate_operands(const Binding& binding);
   std::byte* stage(size_t bytes);
 
   Context& context_;
   std::vector<Value> weights_;
   Block arena_;
+  std::vector<Value> device_inputs_;  // empty for those on the host
+  std::vector<Value> device_outputs_;
   Handle pinned_;
   size_t pinned_used_ = 0;
   std::vector<Staged> inputs_;

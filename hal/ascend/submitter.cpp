@@ -45,10 +45,7 @@ TaskKind kind_of(const Plan& plan, const Command& command) {
 }
 
 void Submitter::copy(void* to, Side to_side, const void* from, Side from_side, size_t bytes) const {
-  const int direction = from_side == Side::Host ? kHostToDevice
-                        : to_side == Side::Host ? kDeviceToHost
-                                                : kDeviceToDevice;
-  if (bytes > 0) context_.cann().aclrtMemcpyAsync(to, bytes, from, bytes, direction, stream());
+  if (bytes > 0) context_.cann().aclrtMemcpyAsync(to, bytes, from, bytes, direction_of(from_side, to_side), stream());
 }
 
 void Submitter::run_on_device(const Launch& launch, const Task& task, uint8_t* flag, ExecutorCache* executors) {

@@ -72,8 +72,11 @@ void AccessChecker::visit(const Command& command, size_t stream, const VectorClo
     if (bytes == 0) continue;
     const auto [base, begin] = locations[operand];
     const Use use{&command, stream, clock.at(stream), operand_of(command, operand).buffer};
+    const size_t kept = plan_.buffers[use.buffer].kept.evaluate(symbols_);
     if (operand < command.inputs.size()) {
-      read(shadows_[base], begin, begin + bytes, use, clock);
+      read(shadows_[base], std::max(begin, kept), std::max(begin + bytes, kept), use, clock);
+    } else if (begin < kept) {
+      fail(ErrorCode::Internal, "{} writes to the input that its output extends", name(command));
     } else {
       write(shadows_[base], begin, begin + bytes, use, clock);
     }

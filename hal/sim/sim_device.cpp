@@ -51,7 +51,9 @@ class SimDevice final : public Device {
   }
 
   bool keeps_memory_apart() const override { return options().strict; }
-  void upload(void* to, const void* from, size_t bytes) override { std::memcpy(to, from, bytes); }
+  void transfer(void* to, Side /*to_side*/, const void* from, Side /*from_side*/, size_t bytes) override {
+    std::memmove(to, from, bytes);
+  }
 
  private:
   void strike(Fault::Kind fault, std::string_view what) const {

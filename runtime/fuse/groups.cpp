@@ -4,6 +4,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "runtime/plan/alias.hpp"
+
 namespace jumar::fusion {
 namespace {
 
@@ -101,7 +103,14 @@ GroupGraph::GroupGraph(const Graph& graph)
     sort_unique(group.reads);
     link(index);
   }
-  for (const ValueId output : graph.outputs) readers_[owner[output]].insert(kGraphOutput);
+  for (const ValueId output : graph.outputs) {
+    readers_[owner[output]].insert(kGraphOutput);
+    const Node* node = graph.producer(owner[output]);
+    // Unfused, a Concat onto an input can be done in place, where both are one variable.
+    if (!node || !concat_offsets(graph, *node, false)) continue;
+    const GraphValue& first = graph.values[owner[node->inputs[0]]];
+    if (first.producer < 0 && !first.constant) groups_[writer_[owner[output]]].nests.clear();
+  }
 }
 
 void GroupGraph::link(int group) {

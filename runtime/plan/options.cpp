@@ -76,6 +76,7 @@ Digest digest_of(const CompileOptions& options, const Target& target) {
   writer(*target.profile);
   writer(target.extensions);
   writer(target.threads);
+  writer(target.boundary);
   writer(stream_limit(target));
   return digest_text(writer.bytes);
 }

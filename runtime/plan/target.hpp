@@ -7,7 +7,7 @@
 #include <jumar/compile_options.hpp>
 #include <jumar/engine.hpp>
 
-#include "messages/plan.hpp"
+#include "runtime/plan/boundary.hpp"
 
 namespace jumar {
 
@@ -23,6 +23,7 @@ struct Target {
   Extensions extensions;
   int threads = 1;      // that the plan's host kernels will have
   int max_streams = 0;  // that the device's pool can lend; 0 for the profile's limit
+  Boundary boundary;    // where the request has its inputs, and wants its outputs
 };
 
 /// Whether one engine takes one descriptor.

@@ -23,11 +23,12 @@ struct Location {
 
 class TaskMaker {
  public:
-  TaskMaker(const PartitionedGraph& input, const Engines& engines, const NodeRules& rules)
+  TaskMaker(const PartitionedGraph& input, const Engines& engines, const NodeRules& rules, Boundary& boundary)
       : input_(input),
         graph_(input.graph),
         engines_(engines),
         rules_(rules),
+        boundary_(boundary),
         values_(graph_.values.size()),
         nodes_(graph_.nodes.size()) {}
 
@@ -37,7 +38,8 @@ class TaskMaker {
     for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
       const ValueId input = graph_.inputs[index];
       plan().inputs.push_back(graph_.type(input));
-      location(input, Side::Host) = {{add_buffer(Home::Input, index, Side::Host, graph_.type(input))}};
+      const Side side = boundary_.input(index).side;
+      location(input, side) = {{add_buffer(Home::Input, index, side, graph_.type(input))}};
     }
     find_aliases();
     const std::vector<std::pair<ValueId, Operand>> copied_outputs = direct_outputs();
@@ -58,6 +60,7 @@ class TaskMaker {
     Kind kind = Kind::Kernel;
     std::vector<Size> offsets;  // of a gathered concatenation's parts
     std::vector<bool> direct;   // whether each part's producer writes it there
+    bool appends = false;       // whether the first part is there already
   };
 
   struct ValueState {
@@ -124,14 +127,31 @@ class TaskMaker {
     for (int index = 0; index < std::ssize(graph_.outputs); ++index) {
       const ValueId output = graph_.outputs[index];
       plan().outputs.push_back(graph_.type(output));
-      const Operand to{add_buffer(Home::Output, index, Side::Host, graph_.type(output))};
-      if (can_direct(output, Side::Host)) {
+      const Placement placement = boundary_.output(index);
+      const Operand to{add_buffer(Home::Output, index, placement.side, graph_.type(output))};
+      const bool direct = can_direct(output, placement.side);
+      if (direct) {
         values_[values_[output].base].target = to;
       } else {
         copied.emplace_back(output, to);
       }
+      if (placement.grows_from >= 0 && !(direct && append_in_place(output, placement.grows_from, to.buffer))) {
+        boundary_.outputs[index].grows_from = -1;
+      }
     }
     return copied;
+  }
+
+  /// Whether `output`, in `buffer`, is still a concatenation that starts with the graph's input number `input`.
+  bool append_in_place(ValueId output, int input, int buffer) {
+    const int producer = graph_.values[values_[output].base].producer;
+    const Node& node = graph_.nodes[producer];
+    auto offsets = concat_offsets(graph_, node, engines_.has_device());
+    if (!offsets || !values_[node.inputs[0]].whole || values_[node.inputs[0]].base != graph_.inputs[input])
+      return false;
+    nodes_[producer] = {Kind::Gathered, std::move(*offsets), {}, true};
+    plan().buffers[buffer].kept = graph_.type(node.inputs[0]).bytes();
+    return true;
   }
 
   /// Backwards, so that a concatenation has its own place before its parts get theirs.
@@ -219,7 +239,7 @@ class TaskMaker {
     const Node& node = graph_.nodes[index];
     const Side side = side_of(index);
     Location whole{target_of(node.outputs[0], side)};
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
+    for (size_t i = nodes_[index].appends ? 1 : 0; i < node.inputs.size(); ++i) {
       if (nodes_[index].direct[i]) {
         const Location part = fetch(node.inputs[i], side);
         whole.writers.insert(whole.writers.end(), part.writers.begin(), part.writers.end());
@@ -268,6 +288,7 @@ class TaskMaker {
   const Graph& graph_;
   const Engines& engines_;
   const NodeRules& rules_;
+  Boundary& boundary_;
   std::vector<ValueState> values_;
   std::vector<NodeState> nodes_;
   std::unordered_map<Digest, int, DigestHash> kernels_;
@@ -283,8 +304,9 @@ void Task::wait_for(int task) {
   if (place == after.end() || *place != task) after.insert(place, task);
 }
 
-TaskGraph make_tasks(const PartitionedGraph& graph, const Engines& engines, const NodeRules& rules) {
-  return TaskMaker(graph, engines, rules).make();
+TaskGraph make_tasks(const PartitionedGraph& graph, const Engines& engines, const NodeRules& rules,
+                     Boundary& boundary) {
+  return TaskMaker(graph, engines, rules, boundary).make();
 }
 
 Adjacency successors_of(std::span<const Task> tasks) {

@@ -21,8 +21,6 @@ constexpr int kMaxDepth = 64;
 /// An input with more elements is taken for data, unless a node reads it directly as sizes.
 constexpr int64_t kMaxSymbolsPerInput = 16;
 constexpr int64_t kMaxDirectSymbols = 1024;
-/// A compilation is given no contents of larger inputs, and guards would compare them on every request.
-constexpr int64_t kMaxDecidingBytes = 64 << 10;
 /// A float constant is followed if it is a multiple of one over this.
 constexpr int64_t kFloatDenominator = 256;
 constexpr int64_t kExactInFloat = int64_t{1} << 24;

@@ -11,6 +11,9 @@
 
 namespace jumar {
 
+/// The contents of a larger value decide no shape: guards would compare them on every request.
+constexpr int64_t kMaxDecidingBytes = 64 << 10;
+
 struct Region {
   std::shared_ptr<const frontend::SourceGraph> graph;
   Digest key;  // of its content, weights included

@@ -76,6 +76,12 @@ def test_the_manuals_program_builds_through_find_package(prefix, manual_folder):
     assert (result.stdout, result.stderr) == ("x: float32[batch,8]\nfloat32[2,4] starts with 4\n", "")
 
 
+def test_the_program_with_device_tensors_copies_none(prefix, manual_folder):
+    (manual_folder / "main.cpp").write_text(code_blocks("memory.md", "cpp")[0])
+    compile_with_system_compiler(prefix, manual_folder / "main.cpp", manual_folder / "main", "-ljumar")
+    assert execute(manual_folder / "main", cwd=manual_folder, env={}).returncode == 0
+
+
 def test_a_caf_host_runs_a_graph_and_outlives_the_session(prefix, tmp_path):
     build_with_cmake(prefix, ROOT / "apps/examples", tmp_path, "example_caf_host")
     assert execute(tmp_path / "example_caf_host", env={}).stdout == "49.000000\nnot_found\n"

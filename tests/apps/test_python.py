@@ -227,3 +227,16 @@ def test_the_onnx_backend():
     [product] = jumar.backend.run_node(onnx.helper.make_node("Mul", ["a", "b"], ["c"]), [X, B])
     np.testing.assert_array_equal(product, X * B)
     assert not jumar.backend.supports_device("CUDA")
+
+
+def test_a_variable_keeps_state_between_runs():
+    counter = session(
+        "g (int32[1] x, int32[N] before) => (int32[M] after) { after = Concat<axis = 0>(before, x) }",
+        variables=[{"name": "seen", "input": "before", "output": "after", "capacity": 4}],
+    )
+    counter.set_variable("seen", [1])
+    for number in (2, 3):
+        assert counter.run(None, {"x": [number]}) == []
+    np.testing.assert_array_equal(counter.get_variable("seen"), np.int32([1, 2, 3]), strict=True)
+    with pytest.raises(jumar.Error, match="names no 'sen'"):
+        counter.set_variable("sen", [1])

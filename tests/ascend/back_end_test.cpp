@@ -1,9 +1,8 @@
-#include <dlfcn.h>
-
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "hal/fabric.hpp"
+#include "tests/ascend/runtime.hpp"
 #include "tests/ascend/standin/machine.hpp"
 #include "tests/support/hand_plan.hpp"
 
@@ -38,11 +37,6 @@ struct Card {
   std::shared_ptr<const hal::Binding> binding = bind_on(device, diamond(Side::Device), {1});
   std::vector<std::shared_ptr<hal::Stream>> streams = {device->create_stream(), device->create_stream()};
 };
-
-template <class Signature>
-Signature* runtime_function(const char* name) {
-  return reinterpret_cast<Signature*>(dlsym(dlopen(STANDIN_FOLDER "/libacl_rt.so", RTLD_LAZY), name));
-}
 
 }  // namespace
 
@@ -91,12 +85,12 @@ TEST_CASE("a closed device leaves nothing in CANN, and another user's context st
     Card card;
     void* theirs = nullptr;
     void* current = nullptr;
-    REQUIRE(runtime_function<int(void**, int)>("aclrtCreateContext")(&theirs, 0) == 0);
+    REQUIRE(call_runtime("aclrtCreateContext", &theirs, 0) == 0);
     for (const float x : {2.0F, 3.0F, 4.0F}) card.calls_in_request("", x);
     Card().device->allocate(1, Side::Device);
-    runtime_function<int(void**)>("aclrtGetCurrentContext")(&current);
+    call_runtime("aclrtGetCurrentContext", &current);
     CHECK(current == theirs);
-    runtime_function<int(void*)>("aclrtDestroyContext")(theirs);
+    call_runtime("aclrtDestroyContext", theirs);
   }
   CHECK(standin::living_objects() == before);
 }

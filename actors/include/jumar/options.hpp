@@ -21,18 +21,20 @@ struct Gear {
   std::map<std::string, Dims> shapes;  // by input; inputs whose shape the model fixes may be left out
 };
 
-/// State that the session keeps between requests. Requests neither bring `input` nor get `output`.
+/// State that stays on the device between requests. Requests neither bring `input` nor get `output`.
 struct VariableBinding {
   std::string name;    // graphs that give the same name share the variable
   std::string input;   // the model's input that reads it; may be empty
   std::string output;  // the model's output that replaces it; may be empty
+  /// Where `output` appends to `input`: the length along that axis to make room for at once. Past it, room doubles.
+  int64_t capacity = 0;
 };
 
 struct GraphOptions {
   CompileOptions compile;
   std::vector<Gear> gears;
   std::vector<VariableBinding> variables;
-  /// Off, the graph is compiled when it is added, and not at its first run.
+  /// Off, the graph is compiled whole when it is added, and not slice by slice as runs reach them.
   bool slicing = true;
   /// Requests that each instance runs at once. Each holds its own working memory.
   int max_in_flight = 2;

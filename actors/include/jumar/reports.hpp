@@ -52,6 +52,12 @@ struct GraphCounters {
   uint64_t launches = 0;  // of slices
   uint64_t input_bytes = 0;
   uint64_t output_bytes = 0;
+  /// What requests have copied between the host's memory and a device's own. Weights are not counted.
+  uint64_t bytes_to_device = 0;
+  uint64_t bytes_to_host = 0;
+  /// Of variables and device tensors that had to be copied before a plan could use them: to its device, into its order
+  /// of axes, or to more room.
+  uint64_t moved_bytes = 0;
   int queued = 0;
   int in_flight = 0;
   int most_in_flight = 0;
@@ -67,7 +73,9 @@ struct VariantSummary {
   std::string gear;                  // its batch label, if a gear declared it
   std::vector<std::string> inputs;   // such as "x: float32[batch,3]"
   std::vector<std::string> outputs;  // likewise
-  bool is_static = false;            // whether it serves one set of shapes only
+  /// Indices of an input and of an output that extends its bytes, as a variable that grows in place has.
+  std::vector<std::pair<int, int>> aliases;
+  bool is_static = false;  // whether it serves one set of shapes only
   uint64_t hits = 0;
   uint64_t constant_bytes = 0;
   uint64_t working_bytes = 0;  // at the sizes that it was compiled for

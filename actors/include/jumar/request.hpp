@@ -36,7 +36,7 @@ struct Inputs {
 /// In the order of GraphHandle::outputs().
 using Outputs = std::vector<Value>;
 
-/// An in-order queue for requests to any of a session's graphs. Session::create_stream makes one.
+/// An in-order queue for requests to any of a session's graphs. Session::create_stream and wrap_stream make one.
 struct HostStream {
   uint64_t id = 0;
 };
@@ -49,10 +49,11 @@ struct HostEvent {
 struct RunOptions {
   /// Counted from the call. Past it, the request ends with ErrorCode::DeadlineExceeded.
   std::optional<std::chrono::nanoseconds> timeout;
-  /// The caller's buffers for the first outputs, each of its output's type and shape. Jumar allocates the outputs whose
-  /// entry is missing or a default Tensor.
+  /// The caller's buffers for the first outputs, on the host or a device, each of its output's type and shape. Jumar
+  /// allocates the outputs whose entry is missing or a default Tensor, on the host.
   std::vector<Tensor> into;
-  /// An index in SessionOptions::devices, where a collective's rank needs one. Otherwise the least loaded is taken.
+  /// An index in SessionOptions::devices, where a collective's rank needs one. Otherwise the request goes where its
+  /// device tensors or variables are, or to the least loaded.
   std::optional<int> device;
   /// The request starts once all that was put on this stream before it has ended.
   HostStream stream;

@@ -38,13 +38,13 @@ class JUMAR_API GraphHandle {
   Request submit(Inputs inputs, RunOptions options = {}) const;
   Request submit(Inputs inputs, Callback callback, RunOptions options = {}) const;
 
-  /// Compiles the first slice for `inputs`, whose tensors need no data, and runs nothing. Later slices depend on data,
-  /// so they are compiled when a run reaches them.
-  void build(Inputs inputs) const;
+  /// Compiles the first slice for `inputs`, whose tensors need no data, and runs nothing. Later slices are compiled too
+  /// where slicing is off or the graph has gears. Of `into`, only which buffers are on a device counts.
+  void build(const Inputs& inputs, const std::vector<Tensor>& into = {}) const;
   /// build() for each gear, or else for the declared shapes.
   void compile() const;
   /// Compiles if need be, and puts weights and kernels on the device, so that the first run is as fast as later ones.
-  void load(std::optional<Inputs> inputs = {}) const;
+  void load(const std::optional<Inputs>& inputs = {}, const std::vector<Tensor>& into = {}) const;
 
   GraphSummary summary() const;
   bool is_compiled() const { return summary().compiled; }
@@ -87,13 +87,18 @@ class JUMAR_API Session {
   /// Refuses new requests, waits for those submitted, then unloads the graph with all its instances.
   void remove(const std::string& id);
 
-  /// Both take their turn after the requests already submitted that use the variable.
-  void set_variable(const std::string& name, Value value);
+  /// Both copy, and take their turn after the requests already submitted that use the variable. A tensor is kept on the
+  /// device that it comes from, or else on the first.
+  void set_variable(const std::string& name, const Value& value);
   Value variable(const std::string& name) const;
 
   /// Streams and events hold nothing while idle, so they need no destroying.
   HostStream create_stream();
   HostEvent create_event();
+  /// For an aclrtStream or aclrtEvent of the calling thread's current CANN context, which must outlive the session.
+  /// Requests on such a stream are in order with the host's own work there, both ways.
+  HostStream wrap_stream(void* stream);
+  HostEvent wrap_event(void* event);
   /// Both return at once. A wait holds `stream` back until the latest earlier record of `event` is reached.
   void record(HostStream stream, HostEvent event);
   void wait(HostStream stream, HostEvent event);
@@ -101,6 +106,11 @@ class JUMAR_API Session {
   void synchronize(HostEvent event);
   /// An uninitialised tensor in host memory that the device copies from fastest. It may outlive the session.
   Tensor allocate(DType dtype, Dims shape, int device = 0);
+  /// An uninitialised tensor in the device's own memory, for inputs and RunOptions::into. On an NPU it has no data().
+  Tensor allocate_on_device(DType dtype, Dims shape, int device = 0);
+  /// The same for device memory that the caller keeps alive, laid out as aclrtMalloc's is: aligned to 64 bytes, with 32
+  /// spare bytes past the next multiple of 32.
+  Tensor wrap_device_memory(DType dtype, Dims shape, void* address, int device = 0);
 
   /// Returns idle working memory and bindings to the system. Plans and weights stay.
   void trim();
@@ -113,6 +123,11 @@ class JUMAR_API Session {
  private:
   std::shared_ptr<actors::SessionPort> port_;
 };
+
+/// Where the bytes of a device tensor, or of any other, begin.
+JUMAR_API void* address_of(const Tensor& tensor);
+/// Between tensors of one type and shape, each on the host or a device. It blocks, and waits for no request or stream.
+JUMAR_API void copy_tensor(const Tensor& from, const Tensor& to);
 
 /// Every device that a session could ask for on this machine, with the reason where one is unavailable.
 JUMAR_API std::vector<DeviceStatus> list_devices();

@@ -106,6 +106,14 @@ class InferenceSession:
         plan: dict[str, Any] = json.loads(self._runner.explain(input_feed))
         return plan
 
+    def set_variable(self, name: str, value: Any) -> None:
+        """Copies `value` to the device, for a name in the option `variables`, after the requests already started."""
+        self._runner.set_variable(name, value)
+
+    def get_variable(self, name: str) -> Any:
+        """A copy of the variable, after the requests already started."""
+        return self._runner.variable(name)
+
     def close(self) -> None:
         """Cancels unfinished requests and frees the threads and the memory. Dropping the session does so too."""
         self._runner.close()

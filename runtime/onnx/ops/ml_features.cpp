@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "runtime/ir/outline.hpp"
 #include "runtime/onnx/ops/apply.hpp"
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/ml.hpp"
@@ -140,7 +141,8 @@ Var cast_map(Context& node) {
   const DType dtype = kTargets[node.choice("cast_to", {"TO_FLOAT", "TO_STRING", "TO_INT64"})];
   const int64_t width = node.integer("max_map", 1);
   const bool sparse = node.choice("map_form", {"DENSE", "SPARSE"}) == 1;
-  return host_call(node, "CastMap", {map_input(node)}, sparse ? Type{dtype, {1, width}} : unsized(dtype));
+  return host_call(node, "CastMap", {map_input(node)},
+                   sparse ? Type{dtype, {1, width}} : outlined(dtype, {1, kOpenSize}));
 }
 
 Var zip_map(Context& node) {

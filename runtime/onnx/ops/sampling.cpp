@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "runtime/ir/outline.hpp"
 #include "runtime/onnx/ops/convolutions.hpp"
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
@@ -180,8 +181,10 @@ Var max_unpool(Context& node) {
 
 Var image_decoder(Context& node) {
   node.choice("pixel_format", {"RGB", "BGR", "Grayscale"});
+  const std::string format = node.text("pixel_format", "RGB");
   return host_call(node, "ImageDecoder", {with_dtype(node.input(0), DType::U8, "the encoded image")},
-                   unsized(DType::U8), {{"pixel_format", node.text("pixel_format", "RGB")}});
+                   outlined(DType::U8, {kOpenSize, kOpenSize, format == "Grayscale" ? 1 : 3}),
+                   {{"pixel_format", format}});
 }
 
 }  // namespace

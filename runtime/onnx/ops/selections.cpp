@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "runtime/ir/outline.hpp"
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
 
@@ -14,7 +15,7 @@ Var non_zero(Context& node) {
                         ? ops::unary(UnaryOp::Not, ops::binary(BinaryOp::Equal, x,
                                                                node.builder().constant(Tensor(DType::String, {}))))
                         : ops::cast(x, DType::Bool);
-  return host_call(node, "NonZero", {flags}, unsized(DType::I64));
+  return host_call(node, "NonZero", {flags}, outlined(DType::I64, {x.rank(), kOpenSize}));
 }
 
 /// The input and its axis. Without the attribute, they are the flattened input and 0.
@@ -24,16 +25,23 @@ std::pair<Var, int64_t> input_along_axis(Context& node) {
   return {ops::reshape(x, {x.type().elements()}), 0};
 }
 
+Type open_along(Var x, int64_t axis) {
+  Shape outline = x.shape();
+  outline[axis] = kOpenSize;
+  return outlined(x.dtype(), std::move(outline));
+}
+
 Var compress(Context& node) {
   const auto [x, axis] = input_along_axis(node);
   const Var condition = with_rank(with_dtype(node.input(1), DType::Bool, "the condition"), 1, "the condition");
-  return host_call(node, "Compress", {x, condition}, unsized(x.dtype()), {{"axis", axis}});
+  return host_call(node, "Compress", {x, condition}, open_along(x, axis), {{"axis", axis}});
 }
 
 std::vector<Var> unique(Context& node) {
   const auto [x, axis] = input_along_axis(node);
+  const Type per_value = outlined(DType::I64, {kOpenSize});
   return ops::host_call(node.builder(), "Unique", {{"axis", axis}, {"sorted", node.integer("sorted", 1)}}, {x},
-                        {unsized(x.dtype()), unsized(DType::I64), {DType::I64, {x.dim(axis)}}, unsized(DType::I64)});
+                        {open_along(x, axis), per_value, {DType::I64, {x.dim(axis)}}, per_value});
 }
 
 Var non_max_suppression(Context& node) {
@@ -46,7 +54,7 @@ Var non_max_suppression(Context& node) {
   return host_call(node, "NonMaxSuppression",
                    {boxes, scores, setting(2, DType::I64, 0), setting(3, DType::F32, 0),
                     setting(4, DType::F32, -std::numeric_limits<double>::infinity())},
-                   unsized(DType::I64), {{"center_point_box", node.integer("center_point_box", 0)}});
+                   outlined(DType::I64, {kOpenSize, 3}), {{"center_point_box", node.integer("center_point_box", 0)}});
 }
 
 }  // namespace

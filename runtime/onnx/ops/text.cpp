@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "runtime/ir/outline.hpp"
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
 
@@ -18,9 +19,11 @@ Var string_concat(Context& node) {
 
 std::vector<Var> string_split(Context& node) {
   const Var x = strings_input(node, 0);
+  Shape outline = x.shape();
+  outline.emplace_back(kOpenSize);
   return ops::host_call(node.builder(), "StringSplit",
                         {{"delimiter", node.text("delimiter", "")}, {"maxsplit", node.integer("maxsplit", -1)}}, {x},
-                        {unsized(DType::String), {DType::I64, x.shape()}});
+                        {outlined(DType::String, outline), {DType::I64, x.shape()}});
 }
 
 Var string_normalizer(Context& node) {
@@ -28,7 +31,8 @@ Var string_normalizer(Context& node) {
   require(x.rank() == 1 || (x.rank() == 2 && node.symbols().equal(x.dim(0), 1)), "the input must be [C] or [1, C]");
   node.choice("case_change_action", {"NONE", "LOWER", "UPPER"});
   node.ignore("locale");
-  return host_call(node, "StringNormalizer", {x}, unsized(DType::String),
+  return host_call(node, "StringNormalizer", {x},
+                   outlined(DType::String, x.rank() == 1 ? Shape{kOpenSize} : Shape{1, kOpenSize}),
                    {{"case_change_action", node.text("case_change_action", "NONE")},
                     {"is_case_sensitive", node.integer("is_case_sensitive", 0)},
                     {"stopwords", node.texts("stopwords")}});

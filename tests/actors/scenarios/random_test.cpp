@@ -28,6 +28,10 @@ const std::vector<Subject> kSubjects{
     {"grow", "", {"{trips: 3, x: [1]}", "{trips: 0, x: [1, 2]}"}},
     {"count_to", "", {"{trips: 5, x: [1]}"}},
     {"accumulate", "variables: [{name: v, input: before, output: after}],", {"{x: [1]}"}},
+    {"append",
+     "variables: [{name: kv, input: past, output: present}],",
+     {"{x: {shape: [2, 1, 8]}}", "{x: {shape: [2, 3, 8]}}"}},
+    {"sliced", "slicing: false,", {"{x: [0, 1, 2]}", "{x: [0]}", "{x: [3, 4]}"}},
 };
 
 /// The outcomes that each fault adds to those that a request may have.
@@ -68,6 +72,7 @@ class Author {
       steps_ += fmt::format("  - add: g{}\n", graph);
     }
     steps_ += "  - {set_variable: v, value: {shape: [1], dtype: float32}}\n";
+    steps_ += "  - {set_variable: kv, value: {shape: [2, 1, 8], dtype: float32}}\n";
     for (int steps = 4 + below(16); steps > 0; --steps) write_step(below(graphs), cache);
     if (chance(4)) {
       outcomes_.insert("cancelled");
@@ -128,7 +133,9 @@ class Author {
     }
     if (kind == 1) steps_ += fmt::format("  - {{remove: g{}, error: [ok, not_found]}}\n", graph);
     steps_ += fmt::format("  - {{add: g{}, error: [@]}}\n", graph);
-    if (std::string_view(subjects_[graph]->options).starts_with("gears")) outcomes_.insert("not_found");
+    // A graph that is compiled as it is added may fail to be.
+    const std::string_view options = subjects_[graph]->options;
+    if (options.starts_with("gears") || options.starts_with("slicing")) outcomes_.insert("not_found");
   }
 
   std::mt19937_64 random_;

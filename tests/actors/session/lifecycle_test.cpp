@@ -206,6 +206,17 @@ TEST_CASE("NonZero, Gather and MatMul over 60 sizes take few compilations") {
   CHECK(graph.counters().compiles <= 4);
 }
 
+TEST_CASE("the plan for a size that the device refused does not take over the other sizes") {
+  Session session({.devices = {"sim:910b2"}});
+  const GraphHandle graph = session.add("g", model_of("g (float[N, 4] x) => (float[1, 1] y) { y = ReduceSum(x) }"));
+  for (const int64_t rows : {3, 0, 3, 5})
+    CHECK(first(graph.run({Tensor::of({rows, 4}, Floats(4 * rows, 1))}))[0] == 4 * rows);
+  const std::vector<VariantSummary> variants = graph.summary().variants;
+  REQUIRE(variants.size() == 2);
+  CHECK(variants[0].hits == 3);
+  CHECK(graph.counters().bytes_to_device == sizeof(float) * 4 * (3 + 3 + 5));
+}
+
 TEST_CASE("weights exist once across variants, instances and graphs, and trim returns idle memory") {
   Session session({.devices = {"sim:910b2"}});
   GraphBuilder builder;

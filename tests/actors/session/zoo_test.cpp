@@ -18,7 +18,7 @@ TEST_CASE("GPT-2 generates with its KV cache in variables", "[.zoo]") {
   GraphOptions options;
   for (size_t input = kPlainInputs; input < model.inputs().size(); ++input) {
     const std::string& name = model.inputs()[input].name;
-    options.variables.push_back({name, name, model.outputs()[input - kPlainInputs + 1].name});
+    options.variables.push_back({name, name, model.outputs()[input - kPlainInputs + 1].name, 64});
     session.set_variable(name, recorded(0, "input", input));
   }
   const GraphHandle graph = session.add("gpt2", model, options);
@@ -31,6 +31,7 @@ TEST_CASE("GPT-2 generates with its KV cache in variables", "[.zoo]") {
                              [](float a, float b) { return std::abs(a - b) <= 1e-3F * (1 + std::abs(b)); }));
   }
   CHECK(graph.counters().compiles <= 2);
+  CHECK(graph.counters().moved_bytes == 0);
 }
 
 TEST_CASE("MiniLM over 200 shapes takes at most 2 compilations", "[.zoo]") {

@@ -84,7 +84,7 @@ struct Mark {
 };
 
 struct Task {
-  std::function<bool()> run;      // false while it must wait for another rank
+  std::function<bool()> run;      // false while it must wait for another rank, or for a record
   std::vector<const void*> uses;  // addresses
   Mark waits_for;
 };

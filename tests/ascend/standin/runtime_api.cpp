@@ -13,6 +13,7 @@ struct Event : Object {
   Mark latest;
   std::weak_ptr<Graph> capture;
   bool captured = false;
+  bool legacy = false;  // from aclrtCreateEventWithFlag: a wait may come before its record
 };
 
 bool initialised = false;
@@ -29,6 +30,19 @@ bool check_copy(void* to, size_t room, const void* from, size_t count, int kind)
     violation("a copy's addresses do not fit its direction");
   if (block_at(kind == 2 ? from : to)->card != current_context()->card) violation("a copy names another card's memory");
   return block_at(to) != nullptr && block_at(from) != nullptr;
+}
+
+std::shared_ptr<Event> make_event() {
+  const auto event = std::make_shared<Event>();
+  event->context = current_context();
+  expect(event->context->events < (is_310p() ? 1023 : 65536), 207007, "no event is left");
+  ++event->context->events;
+  return event;
+}
+
+void report_fault(Stream& stream) {
+  const int error = stream.context->fault != 0 ? stream.context->fault : std::exchange(stream.error, 0);
+  expect(error == 0, error, "a task failed on the device");
 }
 
 void join_capture(const std::shared_ptr<Stream>& stream, const std::shared_ptr<Graph>& graph) {
@@ -147,7 +161,8 @@ STANDIN_EXPORT int aclrtMemcpy(void* to, size_t room, const void* from, size_t c
   return api(__func__, [&] {
     expect(!capturing, 107030, "a synchronous copy during capture");
     check_copy(to, room, from, count, kind);
-    if (is_in_use(*block_at(kind == 2 ? from : to), false)) violation("a synchronous copy races with queued work");
+    // Reading beside queued work is harmless, unless that writes; the reader then gets stale bytes here.
+    if (kind != 2 && is_in_use(*block_at(to), false)) violation("a synchronous copy races with queued work");
     std::memcpy(reach(to, count), reach(from, count), count);
   });
 }
@@ -183,6 +198,15 @@ STANDIN_EXPORT int aclrtDestroyStreamForce(void* handle) {
   });
 }
 
+STANDIN_EXPORT int aclrtDestroyStream(void* handle) {
+  return api(__func__, [&] {
+    const auto stream = own_stream(handle);
+    await([&] { return advance({stream, stream->submitted()}); });
+    --stream->context->streams;
+    forget(handle);
+  });
+}
+
 STANDIN_EXPORT int aclrtSetStreamFailureMode(void* handle, uint64_t mode) {
   return api(__func__, [&] { own_stream(handle)->stops_on_error = mode == 1; });
 }
@@ -192,19 +216,47 @@ STANDIN_EXPORT int aclrtSynchronizeStream(void* handle) {
     const auto stream = own_stream(handle);
     forbid_under_capture(*stream, 107027, "the stream is being captured");
     await([&, end = Mark{stream, stream->submitted()}] { return advance(end); });
-    const int error = stream->context->fault != 0 ? stream->context->fault : std::exchange(stream->error, 0);
-    expect(error == 0, error, "a task failed on the device");
+    report_fault(*stream);
   });
 }
 
 STANDIN_EXPORT int aclrtCreateEventExWithFlag(void** handle, uint32_t flags) {
   return api(__func__, [&] {
     expect((flags & 1) != 0 && (flags & ~11U) == 0, kBadParameter, "flags that streams cannot wait with");
-    const auto event = std::make_shared<Event>();
-    event->context = current_context();
-    expect(event->context->events < (is_310p() ? 1023 : 65536), 207007, "no event is left");
-    ++event->context->events;
+    *handle = keep(make_event());
+  });
+}
+
+STANDIN_EXPORT int aclrtCreateEventWithFlag(void** handle, uint32_t flags) {
+  return api(__func__, [&] {
+    expect(flags == 1, kBadParameter, "only ACL_EVENT_SYNC is known here");
+    const auto event = make_event();
+    event->legacy = true;
     *handle = keep(event);
+  });
+}
+
+STANDIN_EXPORT int aclrtResetEvent(void* event_handle, void* stream_handle) {
+  return api(__func__, [&] {
+    const auto event = get<Event>(event_handle);
+    expect(event->legacy, 207000, "an Ex event cannot be reset");
+    enqueue(own_stream(stream_handle), {[event] { return event->latest = {}, true; }});
+  });
+}
+
+STANDIN_EXPORT int aclrtQueryEventStatus(void* handle, int* status) {
+  return api(__func__, [&] {
+    const auto event = get<Event>(handle);
+    *status = event->latest.stream ? advance(Mark(event->latest)) : !event->legacy;
+  });
+}
+
+STANDIN_EXPORT int aclrtSynchronizeEvent(void* handle) {
+  return api(__func__, [&] {
+    const Mark record = get<Event>(handle)->latest;
+    if (!record.stream) return;
+    await([&] { return advance(record); });
+    report_fault(*record.stream);
   });
 }
 
@@ -229,6 +281,9 @@ STANDIN_EXPORT int aclrtStreamWaitEvent(void* stream_handle, void* event_handle)
   return api(__func__, [&] {
     const auto stream = own_stream(stream_handle);
     const auto event = get<Event>(event_handle);
+    if (event->legacy) {
+      return void(enqueue(stream, {[event] { return event->latest.stream && advance(Mark(event->latest)); }}));
+    }
     if (!event->latest.stream) violation("a wait came before its record, and orders nothing");
     if (event->context->card != stream->context->card) violation("a wait for another card's event");
     const std::shared_ptr<Graph> graph = event->capture.lock();

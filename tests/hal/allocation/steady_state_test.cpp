@@ -1,14 +1,12 @@
 #include <catch2/catch_test_macros.hpp>
-#include <cstdlib>
 
+#include "tests/support/allocation_counter.hpp"
 #include "tests/support/hand_plan.hpp"
 
 using namespace jumar;
 using namespace jumar::testing;
 
 namespace {
-
-std::atomic<int> allocations = 0;
 
 /// Issues stream 0 and stream 1 in turn.
 struct Records final : hal::Handshake {
@@ -19,11 +17,7 @@ struct Records final : hal::Handshake {
 
 }  // namespace
 
-void* operator new(size_t bytes) { return ++allocations, std::malloc(bytes); }
-void operator delete(void* data) noexcept { std::free(data); }
-void operator delete(void* data, size_t /*bytes*/) noexcept { std::free(data); }
-
-TEST_CASE("a request on two streams allocates only the shape of its output") {
+TEST_CASE("a request on two streams and into the caller's buffer allocates nothing") {
   const auto pool = hal::make_thread_pool(1);
   const auto device = hal::open_device({}, *pool);
   hal::LoadedPlan loaded(device, diamond().shared());
@@ -52,5 +46,5 @@ TEST_CASE("a request on two streams allocates only the shape of its output") {
     return allocations - before;
   };
   requests();
-  CHECK(requests() == 100);
+  CHECK(requests() == 0);
 }

@@ -1,0 +1,94 @@
+#include "actors/api/calls.hpp"
+#include "actors/api/session_port.hpp"
+#include "hal/device_tensor.hpp"
+#include "hal/layout.hpp"
+
+// The calls that make and copy the host's buffers and a session's variables.
+
+namespace jumar {
+namespace {
+
+std::shared_ptr<hal::Device> device_for(const actors::SessionPort& session, int device, DType dtype) {
+  const actors::DeviceTable devices = session.devices();
+  if (device < 0 || device >= std::ssize(devices)) {
+    fail(ErrorCode::InvalidArgument, "there is no device {}; the session has {}", device, devices.size());
+  }
+  if (bits_of(dtype) == 0) fail(ErrorCode::InvalidArgument, "a device holds no {} tensors", name_of(dtype));
+  return devices[device]->current();
+}
+
+void expect_bytes(const Tensor& tensor) {
+  if (tensor.size() > 0 && address_of(tensor) == nullptr) {
+    fail(ErrorCode::InvalidArgument, "the {} has a shape but no data", tensor.describe());
+  }
+}
+
+/// Where requests run on other nodes or in stages, their variables travel with them from the host.
+bool keeps_variables_on_host(const SessionOptions& options) {
+  return !options.nodes.empty() || options.distribute == "pipeline";
+}
+
+Value copy_for_variable(const actors::SessionPort& session, const Value& value) {
+  const Tensor& tensor = value.tensor;
+  if (value.kind != ValueKind::Tensor || bits_of(tensor.dtype()) == 0) return actors::detach(value);
+  expect_bytes(tensor);
+  if (keeps_variables_on_host(session.options())) return hal::copy_to_host(tensor);
+  const int rank = hal::side_of(tensor) == Side::Device ? hal::holding_of(tensor)->rank : 0;
+  const Tensor copy = hal::allocate_tensor(*device_for(session, rank, tensor.dtype()), tensor.dtype(), tensor.shape());
+  hal::copy_tensor(tensor, copy);
+  return copy;
+}
+
+}  // namespace
+
+void Session::set_variable(const std::string& name, const Value& value) {
+  std::shared_ptr<Value> copy;
+  try {
+    copy = std::make_shared<Value>(copy_for_variable(*port_, value));
+  } catch (const Error& error) {
+    throw error.within("the variable '" + name + "'");
+  }
+  port_->ask(actors::Message::of<fb::SetVariable>(name).with(copy));
+}
+
+Value Session::variable(const std::string& name) const {
+  const auto value = std::any_cast<std::optional<Value>>(port_->ask(actors::Message::of<fb::GetVariable>(name)));
+  if (!value) fail(ErrorCode::NotFound, "the session has no variable '{}'", name);
+  try {
+    return hal::is_opaque(value->tensor) ? hal::copy_to_host(value->tensor) : actors::detach(*value);
+  } catch (const Error& error) {
+    throw error.within("the variable '" + name + "'");
+  }
+}
+
+Tensor Session::allocate(DType dtype, Dims shape, int device) {
+  hal::Buffer buffer = device_for(*port_, device, dtype)->allocate(byte_count(dtype, element_count(shape)), Side::Host);
+  return {dtype, std::move(shape), std::move(buffer)};
+}
+
+Tensor Session::allocate_on_device(DType dtype, Dims shape, int device) {
+  return hal::allocate_tensor(*device_for(*port_, device, dtype), dtype, std::move(shape));
+}
+
+Tensor Session::wrap_device_memory(DType dtype, Dims shape, void* address, int device) {
+  const std::shared_ptr<hal::Device> owner = device_for(*port_, device, dtype);
+  const Side side = hal::own_side(owner->profile());
+  if (address == nullptr || (side == Side::Device && reinterpret_cast<uintptr_t>(address) % hal::kAlignment != 0)) {
+    fail(ErrorCode::InvalidArgument, "device memory must have an address, aligned to {} bytes", hal::kAlignment);
+  }
+  const size_t bytes = byte_count(dtype, element_count(shape));
+  return hal::hold(dtype, std::move(shape), {hal::Buffer(hal::Buffer(), address), bytes, side, 0, device, owner});
+}
+
+void* address_of(const Tensor& tensor) { return hal::address_of(tensor); }
+
+void copy_tensor(const Tensor& from, const Tensor& to) {
+  if (from.dtype() != to.dtype() || from.shape() != to.shape() || bits_of(from.dtype()) == 0) {
+    fail(ErrorCode::InvalidArgument, "cannot copy a {} to a {}", from.describe(), to.describe());
+  }
+  expect_bytes(from);
+  expect_bytes(to);
+  hal::copy_tensor(from, to);
+}
+
+}  // namespace jumar

@@ -1,0 +1,179 @@
+#include "actors/graph/operands.hpp"
+
+namespace jumar::actors {
+namespace {
+
+using Variable = GraphDefinition::Variable;
+
+const Tensor* callers_buffer(const Step& step, int output) {
+  const std::vector<Tensor>& into = step.request->into;
+  return into.empty() || into[step.outputs[output]].dtype() == DType::Undefined ? nullptr : &into[step.outputs[output]];
+}
+
+hal::Device& device_of(const Step& step) { return *step.binding->resident().device; }
+
+/// Whether a plan that was made for `placement` can use `tensor` as it lies.
+bool lies_at(const Tensor& tensor, const Placement& placement, const Step& step) {
+  const Placement found = placement_of(tensor);
+  return found.side == placement.side && found.leading_axis == placement.leading_axis &&
+         (found.side == Side::Host || hal::holding_of(tensor)->device.lock().get() == &device_of(step));
+}
+
+/// The variable's declared capacity while that is enough. Doubling then keeps the copies per row constant.
+size_t room_for(const Tensor& before, const Dims& after, size_t needed, const Variable& variable) {
+  const auto grown = std::ranges::mismatch(after, before.shape()).in1;
+  if (grown == after.end() || *grown > variable.capacity) return 2 * needed;
+  const int64_t row = std::max<int64_t>(static_cast<int64_t>(needed) / *grown, 1);
+  return row * std::min(variable.capacity, kMaxTensorBytes / row);
+}
+
+[[noreturn]] void fail_lost(const Step& step, size_t input, const GraphDefinition& definition) {
+  for (const Variable& variable : definition.variables()) {
+    if (step.is_first && variable.input >= 0 && step.request->root->position_of(variable.input) == input) {
+      fail(ErrorCode::DeviceFault, "the variable '{}' was lost when its device was reset; set it again", variable.name);
+    }
+  }
+  fail(ErrorCode::DeviceFault, "the value '{}' was lost when its device was reset or closed",
+       step.variant->compiled->signature.inputs[input].name);
+}
+
+}  // namespace
+
+Placement placement_of(const Tensor& tensor) {
+  if (!hal::is_opaque(tensor)) return {};
+  const hal::Holding& holding = *hal::holding_of(tensor);
+  return {holding.side, holding.leading_axis};
+}
+
+std::optional<int> device_of_operands(const Step& step) {
+  for (const Value& input : step.inputs) {
+    if (hal::side_of(input.tensor) == Side::Device) return hal::holding_of(input.tensor)->rank;
+  }
+  for (const Tensor& buffer : step.request->into) {
+    if (hal::side_of(buffer) == Side::Device) return hal::holding_of(buffer)->rank;
+  }
+  return std::nullopt;
+}
+
+void ask_boundary(Step& step, const GraphDefinition& definition, Side own_side) {
+  std::vector<Placement>& inputs = step.boundary.inputs;
+  std::vector<Placement>& outputs = step.boundary.outputs;
+  inputs.clear();
+  outputs.assign(step.outputs.size(), {});
+  for (const Value& input : step.inputs) inputs.push_back(placement_of(input.tensor));
+  for (int output = 0; output < std::ssize(outputs); ++output) {
+    if (const Tensor* buffer = callers_buffer(step, output)) outputs[output].side = hal::side_of(*buffer);
+    if (definition.variable_written_by(step.outputs[output]) != nullptr) outputs[output].side = own_side;
+  }
+  if (!step.is_first) return;
+  for (const Variable& variable : definition.variables()) {
+    if (variable.input < 0) continue;
+    const size_t position = step.request->root->position_of(variable.input);
+    const Value& value = step.inputs[position];
+    if (value.kind != ValueKind::Tensor || value.tensor.dtype() == DType::String) continue;
+    Placement& input = inputs[position];
+    // Reordering what lies in a card's memory is left to a plan, or it would pass through the host.
+    input.movable = variable.may_grow && (input.side == Side::Host || value.tensor.size() == 0);
+    if (own_side == Side::Device) input.side = own_side;
+    if (variable.may_grow) outputs[variable.output].grows_from = static_cast<int>(position);
+  }
+}
+
+bool serves(const Variant& variant, const Boundary& boundary) {
+  if (variant.asked.outputs != boundary.outputs) return false;
+  for (size_t i = 0; i < boundary.inputs.size(); ++i) {
+    const Placement& found = boundary.inputs[i];
+    const Placement planned = variant.compiled->boundary.input(i);
+    if (found.side != variant.asked.inputs[i].side) return false;
+    if (found.leading_axis != planned.leading_axis && !(found.movable && planned.movable)) return false;
+  }
+  return true;
+}
+
+void Move::carry_out(hal::Device& device, hal::Traffic& traffic) {
+  const auto allocate = [&](size_t capacity) {
+    return hal::allocate_tensor(device, tensor.dtype(), tensor.shape(), placement.leading_axis, capacity);
+  };
+  Tensor copy;
+  try {
+    copy = allocate(wanted);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::ResourceExhausted || wanted == needed) throw;
+    copy = allocate(needed);
+  }
+  hal::copy_tensor(tensor, copy, &traffic);
+  tensor = std::move(copy);
+}
+
+std::vector<Move> moves_for(const Step& step, const GraphDefinition& definition) {
+  const CompiledSlice& compiled = *step.variant->compiled;
+  std::vector<Move> moves;
+  const auto add = [&](size_t input) -> Move& {
+    if (hal::is_lost(step.inputs[input].tensor)) fail_lost(step, input, definition);
+    const auto known = std::ranges::find(moves, input, &Move::input);
+    if (known != moves.end()) return *known;
+    return moves.emplace_back(input, step.inputs[input].tensor, compiled.boundary.input(input));
+  };
+  for (size_t input = 0; input < step.inputs.size(); ++input) {
+    if (!lies_at(step.inputs[input].tensor, compiled.boundary.input(input), step)) add(input);
+  }
+  for (const Routing::Result& result : compiled.routing.results) {
+    const int output = result.slot - static_cast<int>(step.inputs.size());
+    const int input = compiled.boundary.output(output).grows_from;
+    if (input < 0) continue;
+    const Tensor& tensor = step.inputs[input].tensor;
+    const Dims& shape = step.binding->output_shape(output);
+    const size_t needed = byte_count(tensor.dtype(), element_count(shape));
+    const hal::Holding* holding = hal::holding_of(tensor);
+    if (holding != nullptr && holding->capacity >= needed && lies_at(tensor, compiled.boundary.input(input), step)) {
+      continue;
+    }
+    Move& move = add(input);
+    move.needed = needed;
+    move.wanted = room_for(tensor, shape, needed, *definition.variable_written_by(step.outputs[result.output]));
+  }
+  return moves;
+}
+
+void find_buffers(Step& step, const GraphDefinition& definition) {
+  const CompiledSlice& compiled = *step.variant->compiled;
+  if (step.into.size() < compiled.plan.outputs.size()) step.into.resize(compiled.plan.outputs.size());
+  for (const Routing::Result& result : compiled.routing.results) {
+    const int output = result.slot - static_cast<int>(step.inputs.size());
+    const Type& type = compiled.plan.outputs[output];
+    if (type.boxed()) continue;
+    const Dims& shape = step.binding->output_shape(output);
+    const Placement placement = compiled.boundary.output(output);
+    Tensor& target = step.into[output].tensor;
+    if (const Tensor* buffer = callers_buffer(step, result.output)) {
+      if (buffer->dtype() == type.dtype && buffer->shape() == shape && lies_at(*buffer, placement, step)) {
+        target = *buffer;
+      }
+    } else if (placement.grows_from >= 0) {
+      target = hal::hold(type.dtype, shape, *hal::holding_of(step.inputs[placement.grows_from].tensor));
+    } else if (definition.variable_written_by(step.outputs[result.output]) != nullptr && placement.side == Side::Host) {
+      target = hal::allocate_tensor(device_of(step), type.dtype, shape, placement.leading_axis);
+    }
+  }
+}
+
+bool wrote_to_caller(const Step& step, const Routing::Result& result) {
+  return callers_buffer(step, result.output) != nullptr && !is_absent(step.into[result.slot - step.inputs.size()]);
+}
+
+Value& value_in(Step& step, size_t slot) {
+  if (slot < step.inputs.size()) return step.inputs[slot];
+  const size_t output = slot - step.inputs.size();
+  if (!is_absent(step.into[output])) return step.into[output];
+  Value& value = step.flight->launch.outputs()[output];
+  // A launch knows nothing of the order in which its plan writes.
+  const int leading_axis = step.variant->compiled->boundary.output(output).leading_axis;
+  if (leading_axis != placement_of(value.tensor).leading_axis) {
+    hal::Holding holding = *hal::holding_of(value.tensor);
+    holding.leading_axis = leading_axis;
+    value.tensor = hal::hold(value.tensor.dtype(), value.tensor.shape(), std::move(holding));
+  }
+  return value;
+}
+
+}  // namespace jumar::actors
