@@ -24,7 +24,7 @@ CollectiveStages split_at_collectives(const SourcePtr& model) {
         std::ranges::count(node.inputs, kAbsent) > 0) {
       fail(ErrorCode::InvalidModel, "node '{}': a collective has at most one input, and one output", node.op->name);
     }
-    std::vector<int> outputs = lifetimes.crossing(place);
+    std::vector<int> outputs = lifetimes.crossing(from, inputs, place);
     if (!node.inputs.empty() && std::ranges::count(outputs, node.inputs[0]) == 0) outputs.push_back(node.inputs[0]);
     split.stages.push_back(lifetimes.stage(from, place, inputs, outputs));
     const auto operand = node.inputs.empty() ? -1 : std::ranges::find(outputs, node.inputs[0]) - outputs.begin();

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
+#include <unordered_map>
 
 #include "runtime/slice/reads.hpp"
 
 namespace jumar {
 
-using frontend::kAbsent;
 using frontend::SourceGraph;
 using frontend::SourceNode;
 
@@ -30,12 +31,12 @@ Lifetimes::Lifetimes(const SourceGraph& graph, std::vector<bool> is_constant)
   }
 }
 
-std::vector<int> Lifetimes::crossing(int place) const {
-  std::vector<int> values;
-  for (int value = 0; value < std::ssize(made_); ++value) {
-    if (!is_constant_[value] && made_[value] < place && place <= last_[value]) values.push_back(value);
+std::vector<int> Lifetimes::crossing(int from, std::vector<int> inputs, int to) const {
+  for (int index = from; index < to; ++index) {
+    for_each_write(graph_.nodes[index], [&](int value) { inputs.push_back(value); });
   }
-  return values;
+  std::erase_if(inputs, [&](int value) { return is_constant_[value] || last_[value] < to; });
+  return inputs;
 }
 
 std::vector<double> Lifetimes::traffic(const std::vector<double>& bytes) const {
@@ -50,28 +51,31 @@ std::vector<double> Lifetimes::traffic(const std::vector<double>& bytes) const {
 }
 
 SourcePtr Lifetimes::stage(int from, int to, const std::vector<int>& inputs, const std::vector<int>& outputs) const {
-  std::vector<bool> needed(graph_.values.size());
-  for (const int output : outputs) needed[output] = true;
-  auto stage = std::make_shared<SourceGraph>();
-  for (int index = end(); index-- > 0;) {
-    const SourceNode& node = graph_.nodes[index];
-    bool wanted = !constant_nodes_[index] && from <= index && index < to;
-    for_each_write(node, [&](int value) { wanted |= constant_nodes_[index] && needed[value]; });
-    if (!wanted) continue;
-    for_each_read(node, [&](int value) { needed[value] = true; });
-    stage->nodes.push_back(node);
+  std::set<int> chosen;
+  std::vector<int> needed = outputs;
+  const auto choose = [&](int index) {
+    if (chosen.insert(index).second) for_each_read(graph_.nodes[index], [&](int value) { needed.push_back(value); });
+  };
+  for (int index = from; index < to; ++index) {
+    if (!constant_nodes_[index]) choose(index);
   }
-  std::ranges::reverse(stage->nodes);
+  while (!needed.empty()) {
+    const int maker = made_[needed.back()];
+    needed.pop_back();
+    if (maker >= 0 && constant_nodes_[maker]) choose(maker);
+  }
+  auto stage = std::make_shared<SourceGraph>();
+  for (const int index : chosen) stage->nodes.push_back(graph_.nodes[index]);
 
-  std::vector<int> renamed(graph_.values.size(), kAbsent);
+  std::unordered_map<int, int> renamed;
   const auto rename = [&](int& value) {
-    if (renamed[value] == kAbsent) {
-      renamed[value] = static_cast<int>(stage->values.size());
+    const auto [entry, is_new] = renamed.try_emplace(value, static_cast<int>(stage->values.size()));
+    if (is_new) {
       stage->values.push_back(graph_.values[value]);
       // Only a model's inputs are held to their declared types.
       if (made_[value] >= 0) stage->values.back().type = {};
     }
-    value = renamed[value];
+    value = entry->second;
   };
   std::ranges::for_each(stage->inputs = inputs, rename);
   for (SourceNode& node : stage->nodes) {

@@ -15,7 +15,8 @@ class Lifetimes {
   int end() const { return static_cast<int>(graph_.nodes.size()); }
   bool is_constant_node(int index) const { return constant_nodes_[index]; }
 
-  std::vector<int> crossing(int place) const;
+  /// The values that cross `to`, given a stage's `inputs` at the earlier place `from`.
+  std::vector<int> crossing(int from, std::vector<int> inputs, int to) const;
   /// The bytes that cross each place.
   std::vector<double> traffic(const std::vector<double>& bytes) const;
   /// The nodes between two places, with the constant nodes that they need.

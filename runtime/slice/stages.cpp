@@ -188,11 +188,13 @@ std::vector<SourcePtr> balance_stages(const Region& region, std::span<const Valu
          weight_bytes(model), memories.size(), std::reduce(memories.begin(), memories.end()));
   }
   std::vector<SourcePtr> result;
+  std::vector<int> inputs = model.inputs;
   for (int stage = 0; stage < stages; ++stage) {
     const int from = places[bounds[stage]];
     const int to = places[bounds[stage + 1]];
-    result.push_back(lifetimes.stage(from, to, stage == 0 ? model.inputs : lifetimes.crossing(from),
-                                     stage + 1 == stages ? model.outputs : lifetimes.crossing(to)));
+    std::vector<int> outputs = stage + 1 == stages ? model.outputs : lifetimes.crossing(from, inputs, to);
+    result.push_back(lifetimes.stage(from, to, inputs, outputs));
+    inputs = std::move(outputs);
   }
   return result;
 }

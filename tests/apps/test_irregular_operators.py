@@ -192,6 +192,17 @@ def test_a_model_in_text_as_editors_save_it(name, tmp_path):
             load(text, encoding)
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 5, 5), (2, 3, 7, 4), (1, 2, 4, 9), (1, 2, 4, 6)])
+def test_unpooling_puts_each_maximum_back_where_it_was(shape):
+    x = RANDOM.uniform(1, 2, shape).astype(np.float32)
+    y, places = run(
+        """g (x) => (y, places) { best, places = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) shape = Shape(x)
+            y = MaxUnpool<kernel_shape = [2, 2], strides = [2, 2]>(best, places, shape) }""",
+        x=x,
+    )
+    np.testing.assert_array_equal(y, x * np.isin(np.arange(x.size), places).reshape(shape), strict=True)
+
+
 def test_maps():
     dense, sparse, words, zipped = run(
         """g (map(int64, float) m, map(string, float) w) => (a, b, c, d) {

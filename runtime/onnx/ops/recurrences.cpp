@@ -239,9 +239,11 @@ std::vector<Var> recurrence(Context& node) {
 }  // namespace
 
 void add_recurrences(Registry& registry) {
-  registry.add("RNN", 1, recurrence<Cell::Rnn>);
-  registry.add("GRU", 1, recurrence<Cell::Gru>);
-  registry.add("LSTM", 1, recurrence<Cell::Lstm>);
+  constexpr std::string_view kNote =
+      "A row whose `sequence_lens` is 0 keeps its first state; ONNX Runtime gives zeros.";
+  registry.add("RNN", 1, recurrence<Cell::Rnn>, kNote);
+  registry.add("GRU", 1, recurrence<Cell::Gru>, kNote);
+  registry.add("LSTM", 1, recurrence<Cell::Lstm>, kNote);
   registry.add("com.microsoft.DynamicQuantizeLSTM", 1, recurrence<Cell::Lstm, true>);
 }
 

@@ -157,6 +157,21 @@ Var col2im(Context& node) {
                    {columns.dtype(), joined({columns.dim(0), channels}, image)}, geometry.attributes());
 }
 
+/// Whether each of `indices`, read as a flat index in `shape`, lies in the window that its own place stands for.
+Var lie_in_windows(Var indices, const Shape& shape, const Geometry& geometry) {
+  Builder& builder = *indices.builder;
+  const Shape strides = strides_of(shape);
+  Var inside = ops::scalar(builder, DType::Bool, 1);
+  for (int axis = 2; axis < indices.rank(); ++axis) {
+    const auto size = [&](const Size& value) { return ops::size_scalar(builder, value); };
+    const Var start = positions(builder, indices.dim(axis), axis, indices.rank()) * size(geometry.strides[axis - 2]) -
+                      size(geometry.pads[axis - 2]);
+    const Var tap = ops::binary(BinaryOp::Mod, indices / size(strides[axis]), size(shape[axis])) - start;
+    inside = ops::binary(BinaryOp::And, inside, equal(tap, clamp(tap, 0, geometry.kernel[axis - 2] - 1)));
+  }
+  return ops::reduce(ReduceOp::Min, inside, axis_range(0, indices.rank()));
+}
+
 Var max_unpool(Context& node) {
   const Var x = node.input(0);
   const Var indices = with_shape(node.input(1), x.shape(), "the indices");
@@ -166,17 +181,24 @@ Var max_unpool(Context& node) {
   for (size_t axis = 0; axis < image.size(); ++axis) {
     image[axis] = (image[axis] - 1) * geometry.strides[axis] + geometry.kernel[axis] - geometry.padding(axis);
   }
-  const Shape shape = joined({x.dim(0), x.dim(1)}, image);
-  const Size count = x.type().elements();
-  Var y = ops::reshape(ops::scatter_rows(ops::full(node.builder(), x.dtype(), {product(shape), 1}, 0),
-                                         ops::reshape(indices, {count}), ops::reshape(x, {count, 1})),
-                       shape);
-  if (const Var given = node.optional_input(2)) {
-    const Shape wanted = node.sizes(given);
-    require(wanted.size() == shape.size(), "output_shape must have the input's rank");
-    for (int axis = 0; axis < y.rank(); ++axis) y = resized(y, axis, wanted[axis]);
-  }
-  return y;
+  const Shape inferred = joined({x.dim(0), x.dim(1)}, image);
+  const auto unpooled = [&](Var places, const Shape& shape) {
+    const Size count = x.type().elements();
+    return ops::reshape(ops::scatter_rows(ops::full(node.builder(), x.dtype(), {product(shape), 1}, 0),
+                                          ops::reshape(places, {count}), ops::reshape(x, {count, 1})),
+                        shape);
+  };
+  const Var given = node.optional_input(2);
+  const Shape wanted = given ? node.sizes(given) : inferred;
+  require(wanted.size() == inferred.size(), "output_shape must have the input's rank");
+  if (wanted == inferred) return unpooled(indices, inferred);
+
+  // A MaxPool's indices refer to its input, which is `wanted`. Those of ONNX's example refer to the inferred shape.
+  const Var from_max_pool = lie_in_windows(indices, wanted, geometry);
+  const Var unused = ops::scalar_like(indices, 0);
+  Var padded = unpooled(ops::select(from_max_pool, unused, indices), inferred);
+  for (int axis = 0; axis < padded.rank(); ++axis) padded = resized(padded, axis, wanted[axis]);
+  return ops::select(from_max_pool, unpooled(ops::select(from_max_pool, indices, unused), wanted), padded);
 }
 
 Var image_decoder(Context& node) {
@@ -196,8 +218,10 @@ void add_sampling(Registry& registry) {
   registry.add("MaxRoiPool", 1, max_roi_pool);
   registry.add("DeformConv", 19, deform_conv, kAxesNote);
   registry.add("Col2Im", 18, col2im);
-  registry.add("MaxUnpool", 9, max_unpool,
-               "As in ONNX's own tests, indices refer to the inferred shape, and `output_shape` pads the result.");
+  registry.add(
+      "MaxUnpool", 9, max_unpool,
+      "Indices refer to `output_shape`, as a MaxPool's do. If that puts any outside its window, they refer to the "
+      "inferred shape and the result is padded, as in ONNX's example.");
   registry.add("ImageDecoder", 20, image_decoder, "BMP, GIF, JPEG, JPEG 2000, PNG, PNM, TIFF and WebP.");
 }
 
