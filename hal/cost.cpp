@@ -35,7 +35,11 @@ double flops_of(const TunedKernel& tuned, const Kernel& kernel) {
     return 2 * count_of(output.shape) * channels * static_cast<double>(element_count(conv->kernel));
   }
   if (const auto* conv = std::get_if<DepthwiseConv>(&tuned.work)) {
-    return 2 * count_of(output.shape) * static_cast<double>(element_count(conv->kernel));
+    const int64_t expanded = conv->expansion ? kernel.inputs[0].shape.back().value() : 0;
+    return 2 * count_of(output.shape) * static_cast<double>(element_count(conv->kernel) * conv->group_width + expanded);
+  }
+  if (std::holds_alternative<BlockedMatMul>(tuned.work)) {
+    return 2 * count_of(output.shape) * static_cast<double>(kernel.inputs[0].shape.back().value());
   }
   if (const auto* matmul = std::get_if<StridedMatMul>(&tuned.work)) {
     return 2 * count_of(output.shape) * static_cast<double>(matmul->depth.value());

@@ -33,6 +33,12 @@ class Constant {
   /// If this matrix is made by transposing another, that one: a reader that takes either layout can spare the copy.
   const ConstantPtr& transpose() const { return transpose_; }
 
+  /// The recipe, if it is a T: a reader that knows such recipes may use their sources instead.
+  template <class T>
+  const T* recipe_as() const {
+    return recipe_.target<T>();
+  }
+
   /// The bytes, computed if nobody holds them. They stay until release(), and as long as the result lives.
   Tensor tensor() const;
   /// Lets go of bytes that can be had again.

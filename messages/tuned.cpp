@@ -13,7 +13,9 @@ std::string name_of(const Activation& activation) {
   return kNames.at(static_cast<size_t>(activation.function));
 }
 
-std::string name_of(const Tail& tail) { return (tail.residual ? "+Add" : "") + name_of(tail.activation); }
+std::string name_of(const Tail& tail) {
+  return (tail.residual ? "+Add" : "") + name_of(tail.activation) + (tail.quantizer ? "+Quantize" : "");
+}
 
 std::string name_of(Arithmetic arithmetic) {
   return arithmetic == Arithmetic::F32 ? "" : arithmetic == Arithmetic::BF16 ? " bf16" : " int8";
@@ -31,7 +33,11 @@ struct Namer {
            name_of(work.arithmetic);
   }
   std::string operator()(const DepthwiseConv& work) const {
-    return with_taps("Depthwise", work.kernel) + name_of(work.tail);
+    return (work.expansion ? "Conv1x1" + name_of(*work.expansion) + "+" : "") +
+           with_taps(work.group_width == 1 ? "Depthwise" : "Conv", work.kernel) + name_of(work.tail);
+  }
+  std::string operator()(const BlockedMatMul& work) const {
+    return "MatMul" + name_of(work.tail) + " int" + std::to_string(work.bits) + " weights";
   }
   std::string operator()(const ChannelsLastPool& work) const {
     return with_taps(work.pool.kind == Pool::Kind::Max ? "MaxPool" : "MeanPool", work.pool.kernel);
@@ -41,6 +47,13 @@ struct Namer {
 };
 
 }  // namespace
+
+PanelRows panel_rows(Arithmetic arithmetic, int64_t taps, int64_t depth) {
+  const int64_t words = taps * ((depth - 1) / per_word(arithmetic) + 1);
+  if (arithmetic != Arithmetic::F32) return {words, words + (arithmetic == Arithmetic::Int8 ? 1 : 0)};
+  const int64_t padded = ((words - 1) / kPairedSteps + 1) * kPairedSteps;
+  return {padded, padded + 1 + (padded - 1) / kSegmentDepth + 1};
+}
 
 std::string name_of(const TunedKernel& kernel) { return std::visit(Namer{}, kernel.work); }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <optional>
 #include <variant>
 
 #include "messages/op.hpp"
@@ -16,6 +17,20 @@ enum class Arithmetic : uint8_t { F32, BF16, Int8 };
 constexpr int64_t kPanelColumns = 16;
 constexpr int64_t per_word(Arithmetic arithmetic) { return int64_t{1} << static_cast<int>(arithmetic); }
 
+/// The paired product takes this many steps of the depth at a time, in segments of at most kSegmentDepth.
+constexpr int64_t kPairedSteps = 6;
+constexpr int64_t kSegmentDepth = 768;
+
+/// The rows of a panel: its weights, then a trailer.
+///   F32:  the weights are padded to whole kPairedSteps, and each column is scaled to a common level by a power of two.
+///         The trailer has a row of factors that undo this, then the paired product's correction for each segment.
+///   Int8: the weights are signed, and the trailer is a row of their sums.
+struct PanelRows {
+  int64_t weights = 0;
+  int64_t all = 0;
+};
+PanelRows panel_rows(Arithmetic arithmetic, int64_t taps, int64_t depth);
+
 /// A function of x, times x if `gated`. Identity stands for x * scale + shift, clamped to [low, high].
 struct Activation {
   enum class Function : uint8_t { Identity, Leaky, Sigmoid, Tanh, Gelu, GeluTanh };
@@ -30,13 +45,38 @@ struct Activation {
   bool operator==(const Activation&) const = default;
 };
 
+/// x -> round(x / step) + zero, clamped to [low, high]. The last three are values of a byte.
+struct Quantizer {
+  float step = 1;
+  float zero = 0;
+  float low = 0;
+  float high = 0;
+};
+
+/// byte -> (byte - zero) * scale
+struct Dequantizer {
+  float zero = 0;
+  float scale = 1;
+  bool is_signed = false;
+};
+
+/// Quantises and dequantises, as a model does between two of its 8-bit operators.
+struct RoundTrip {
+  Quantizer down;
+  Dequantizer up;
+};
+
 /// What is done to sums while they are in cache, in this order. Each flag brings one more input, after the kernel's
-/// own.
+/// own. Float sums take only a bias, an F32 residual and an activation.
 struct Tail {
-  bool scale = false;     // [columns]; it turns integer sums into F32
-  bool bias = false;      // [columns]
-  bool residual = false;  // of the output's size
+  bool offset = false;  // I32 [columns]
+  bool scale = false;   // [columns]; it turns integer sums into F32, which all that follows needs
+  bool bias = false;    // [columns]
+  std::optional<RoundTrip> round_trip;
+  bool residual = false;                      // of the output's size
+  std::optional<Dequantizer> residual_bytes;  // where the residual is not F32
   Activation activation;
+  std::optional<Quantizer> quantizer;  // the output is bytes
 };
 
 /// A transposed, sliced or broadcast operand, read in place. Both fields count elements.
@@ -45,9 +85,8 @@ struct Strided {
   Shape strides;
 };
 
-/// (w...), with their columns side by side -> U32 [groups, panels, taps * words, kPanelColumns].
+/// (w...), with their columns side by side -> U32 [groups, panels, PanelRows::all, kPanelColumns].
 /// The layout serves every size, algorithm and SIMD width. Every w but the last fills whole panels.
-/// Int8 weights are stored signed, and each panel ends with one more row: its columns' sums.
 struct PackWeights {
   Arithmetic arithmetic = Arithmetic::F32;
   int64_t groups = 1;
@@ -64,14 +103,29 @@ struct PackedConv {
   Tail tail;
 };
 
-/// (x, w[taps, C], tail...), over two spatial axes.
+/// (x, F32 weights packed as one group, x's zero point if x is bytes, the expansion's inputs, tail...), over two
+/// spatial axes. Bytes give I32 sums, from weights that are whole numbers.
 struct DepthwiseConv {
   Dims kernel;
   Window window;
+  int64_t group_width = 1;  // the channels that mix; a power of two up to kPanelColumns
+  Tail tail;
+  /// The tail of an F32 pointwise convolution that x goes through first, a line at a time. It has no residual.
+  std::optional<Tail> expansion;
+};
+
+/// Weights of a few bits lie in strips of this many columns.
+constexpr int64_t kBlockedColumns = 64;
+
+/// (x, U32 [strips, blocks, rows, kBlockedColumns], tail...), a matmul over x's last axis. A block's rows are words of
+/// unsigned levels along the depth, then an F32 scale and an F32 shift. A weight is level * scale + shift.
+struct BlockedMatMul {
+  int64_t bits = 4;
+  int64_t block_size = 32;
   Tail tail;
 };
 
-/// (x), over two spatial axes.
+/// (x), over two spatial axes. A maximum may be of bytes.
 struct ChannelsLastPool {
   Pool pool;
 };
@@ -99,7 +153,8 @@ struct StridedAttention {
 };
 
 struct TunedKernel {
-  std::variant<PackWeights, PackedConv, DepthwiseConv, ChannelsLastPool, StridedMatMul, StridedAttention> work;
+  std::variant<PackWeights, PackedConv, DepthwiseConv, BlockedMatMul, ChannelsLastPool, StridedMatMul, StridedAttention>
+      work;
 };
 
 /// Such as "Conv3x3+Add+Relu" or "MatMul int8".

@@ -8,9 +8,6 @@
 namespace jumar::tuning {
 namespace {
 
-/// Below this, two transposes cost a lone pool more than vectors over channels save.
-constexpr int64_t kMinPoolChannels = 8;
-
 template <class T>
 std::vector<T> channels_last(std::vector<T> by_axis) {
   std::rotate(by_axis.begin() + 1, by_axis.begin() + 2, by_axis.end());
@@ -26,6 +23,26 @@ bool keeps_axes(const View& view) {
     if (view.source[axis] != axis && view.source[axis] >= 0) return false;
   }
   return true;
+}
+
+/// Whether each window holds some of the input.
+bool never_empty(const Pool& pool) {
+  for (size_t axis = 0; axis < pool.kernel.size(); ++axis) {
+    const int64_t pad = std::max(pool.window.pads_before[axis].upper_bound(), pool.pads_after[axis].upper_bound());
+    if (pool.window.dilations[axis] > 1 || pad >= pool.kernel[axis]) return false;
+  }
+  return true;
+}
+
+Var lower_pool(const Pool& pool, Var x, const Shape& result) {
+  auto pooled = [&](Var y) { return add_tuned({ChannelsLastPool{pool}}, {y}, {y.dtype(), result}); };
+  if (pool.kind == Pool::Kind::Max) {
+    if (is_byte(x.dtype())) return pooled(x);
+    if (const auto source = as_dequantized(x); source && source->levels.scale > 0 && never_empty(pool)) {
+      return (ops::cast(pooled(source->bytes), DType::F32) - source->levels.zero) * source->levels.scale;
+    }
+  }
+  return computes_in_f32(x.dtype()) ? ops::cast(pooled(ops::cast(x, DType::F32)), x.dtype()) : Var();
 }
 
 class Lowering {
@@ -62,11 +79,9 @@ class Lowering {
 
     if (const auto* conv = node.as<Conv>()) return lower_conv(*conv, moved(0), inputs, result.shape, options_);
     if (const auto* pool = node.as<Pool>()) {
-      const bool pays = has_twin(node.inputs[0]) || builder.symbols().hint(result.shape.back()) >= kMinPoolChannels;
-      if (!pays || !computes_in_f32(result.dtype) || rank > 4) return {};
-      return ops::cast(
-          add_tuned({ChannelsLastPool{*pool}}, {ops::cast(moved(0), DType::F32)}, {DType::F32, result.shape}),
-          result.dtype);
+      // A lone F32 pool is quicker where it lies than between two transposes.
+      const bool pays = has_twin(node.inputs[0]) || result.dtype != DType::F32;
+      return pays && rank <= 4 ? lower_pool(*pool, moved(0), result.shape) : Var();
     }
     if (node.as<Unary>() || node.as<Binary>() || node.as<Select>() || node.as<Cast>()) {
       auto decides = [&](ValueId value) { return has_twin(value) && twins_[value].shape() == result.shape; };

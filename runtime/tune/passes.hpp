@@ -12,6 +12,8 @@ namespace jumar::tuning {
 Graph lower_matrix_work(const Graph& graph, const PassContext& context, const TuneOptions& options);
 /// Moves scales, biases, residuals and activations into the kernels whose results they alone read.
 Graph attach_tails(const Graph& graph, const PassContext& context);
+/// Moves a pointwise convolution into the depthwise one that alone reads it, where its result would not stay in cache.
+Graph join_expansions(const Graph& graph, const PassContext& context);
 /// Makes one matmul of those that project one input for attention.
 Graph merge_projections(const Graph& graph, const PassContext& context);
 /// Attention and matmuls of two activations become Tuned kernels that read through views.
@@ -24,6 +26,13 @@ Graph fold_packing(const Graph& graph, const PassContext& context);
 /// Channels-last to channels-last. Null where the host has no Tuned kernel for it.
 Var lower_conv(const Conv& conv, Var x, std::span<const Var> inputs, const Shape& result, const TuneOptions& options);
 Var lower_matmul_by_constant(std::span<const Var> inputs, const Type& result, const TuneOptions& options);
+
+struct DequantizedBytes {
+  Var bytes;
+  Dequantizer levels;
+};
+/// What `x` was made from, if that is bytes with one constant zero point and scale.
+std::optional<DequantizedBytes> as_dequantized(Var x);
 
 using Replacement = std::optional<std::vector<Var>>;
 
@@ -43,6 +52,8 @@ const T* work_of(const Node* node) {
 
 /// The types that Tuned kernels compute in F32, between casts if need be.
 inline bool computes_in_f32(DType dtype) { return dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16; }
+
+inline bool is_byte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
 
 inline Arithmetic float_arithmetic(const TuneOptions& options) {
   return options.bf16 ? Arithmetic::BF16 : Arithmetic::F32;

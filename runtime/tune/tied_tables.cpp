@@ -8,7 +8,7 @@
 namespace jumar::tuning {
 namespace {
 
-/// The [columns, depth] matrix whose very bits `node` rearranges, if there is one.
+/// The [columns, depth] matrix that `node` packs without loss, if there is one.
 ConstantPtr table_packed_by(const Graph& graph, const Node& node) {
   const auto* work = work_of<PackWeights>(&node);
   if (!work || work->arithmetic != Arithmetic::F32 || !work->depth_first || node.inputs.size() != 1) return nullptr;
@@ -17,14 +17,17 @@ ConstantPtr table_packed_by(const Graph& graph, const Node& node) {
                                                                                                    : nullptr;
 }
 
-Var gather_packed(Var packed, const Size& rows, Var indices) {
+Var gather_packed(Var packed, const Shape& table, Var indices) {
   Builder& builder = *packed.builder;
-  const Size depth = packed.dim(2);
+  const PanelRows layout = panel_rows(Arithmetic::F32, 1, table[1].value());
   const Var row = ops::unsqueeze(
-      ops::binary(BinaryOp::WrapIndex, ops::cast(indices, DType::I64), ops::size_scalar(builder, rows)), {-1});
+      ops::binary(BinaryOp::WrapIndex, ops::cast(indices, DType::I64), ops::size_scalar(builder, table[0])), {-1});
   const Var lane = ops::binary(BinaryOp::Mod, row, kPanelColumns);
-  const Var places = (row - lane) * depth.value() + lane + ops::iota(builder, DType::I64, {depth}) * kPanelColumns;
-  return ops::bitcast(ops::gather(ops::reshape(packed, {packed.type().elements()}), places), DType::F32);
+  auto in_panel_rows = [&, first = (row - lane) * layout.all + lane](auto panel_row) {
+    const Var words = ops::reshape(packed, {packed.type().elements()});
+    return ops::bitcast(ops::gather(words, first + panel_row * kPanelColumns), DType::F32);
+  };
+  return in_panel_rows(ops::iota(builder, DType::I64, {table[1]})) * in_panel_rows(layout.weights);
 }
 
 }  // namespace
@@ -48,7 +51,7 @@ Graph gather_from_packed(const Graph& graph, const PassContext& context) {
     if (!packer) return {};
     const Var w = builder.constant(graph.values[packer->inputs[0]].constant);
     const Var packed = builder.add(packer->op, {w}, graph.type(packer->outputs[0]));
-    return replace_with(gather_packed(packed, inputs[0].dim(0), inputs[1]));
+    return replace_with(gather_packed(packed, inputs[0].shape(), inputs[1]));
   });
 }
 

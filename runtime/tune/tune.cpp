@@ -11,6 +11,7 @@ Graph tune(const Graph& graph, const PassContext& context, const TuneOptions& op
   if (std::ranges::none_of(graph.nodes, is_matrix_work)) return graph;
   Graph tuned = tuning::lower_matrix_work(graph, context, options);
   tuned = tuning::attach_tails(tuned, context);
+  tuned = tuning::join_expansions(tuned, context);
   tuned = tuning::merge_projections(tuned, context);
   tuned = tuning::read_views_in_place(tuned, context, options);
   tuned = tuning::gather_from_packed(tuned, context);

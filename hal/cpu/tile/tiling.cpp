@@ -15,6 +15,7 @@ constexpr int64_t kBusyTile = 2048;         // elements; enough to hide a step's
 constexpr int64_t kPlainTile = 16384;       // where nothing passes from one step to the next
 constexpr int64_t kRereadTile = 4096;       // where each row also has a chain of short, dependent steps
 constexpr int64_t kLongestKeptRow = 32768;  // past this, computing a row again beats keeping it
+constexpr int64_t kLongestShuffle = 4;      // the stride up to which one load or store serves several lanes
 
 int64_t size_of(const LoopNest& nest, int axis) { return std::max<int64_t>(nest.axes[axis].size.value(), 1); }
 int64_t stride_of(const Instruction& instruction, int axis) { return instruction.access.strides[axis].value(); }
@@ -57,7 +58,7 @@ double cost_along(const LoopNest& nest, const std::vector<uint64_t>& walked, int
     if (is_scattered(instruction, axis)) {
       const int dense = dense_axis(nest, instruction);
       const double shuffle = dense < 0 ? 1.5 : std::max(0.3, 5.0 / static_cast<double>(size_of(nest, dense)));
-      cost += (std::abs(stride_of(instruction, axis)) <= 4 ? 0.15 : shuffle) * (stores ? 1.25 : 1);
+      cost += (std::abs(stride_of(instruction, axis)) <= kLongestShuffle ? 0.15 : shuffle) * (stores ? 1.25 : 1);
     } else if (!stores && !instruction.arguments.empty() && stride_of(instruction, axis) == 0) {
       cost += 1;  // a gather of single elements
     }
@@ -65,13 +66,16 @@ double cost_along(const LoopNest& nest, const std::vector<uint64_t>& walked, int
   return cost;
 }
 
-/// The axis that turns the strided accesses along `column_axis` into a transposition, or -1.
+/// The axis that turns strided accesses along `column_axis` into a transposition, or -1. Those with long strides come
+/// first, since shuffles serve the others.
 int transposed_axis(const LoopNest& nest, int column_axis) {
+  int found = -1;
   for (auto instruction = nest.instructions.rbegin(); instruction != nest.instructions.rend(); ++instruction) {
-    if (!is_scattered(*instruction, column_axis)) continue;
-    if (const int dense = dense_axis(nest, *instruction); dense >= 0) return dense;
+    const int dense = is_scattered(*instruction, column_axis) ? dense_axis(nest, *instruction) : -1;
+    if (dense >= 0 && std::abs(stride_of(*instruction, column_axis)) > kLongestShuffle) return dense;
+    if (found < 0) found = dense;
   }
-  return -1;
+  return found;
 }
 
 int choose_row_axis(const LoopNest& nest, int column_axis) {

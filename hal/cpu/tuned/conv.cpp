@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "hal/cpu/tuned/product.hpp"
+#include "hal/cpu/tuned/paired_product.hpp"
 #include "hal/cpu/tuned/rows.hpp"
 
 namespace jumar::hal::cpu {
@@ -32,7 +32,7 @@ class DirectConv final : public CpuKernel {
         pixel_stride_(groups_ * words_),
         taps_(element_count(work.kernel)),
         total_depth_(taps_ * depth_),
-        panel_stride_(kernel.inputs[1].shape[2].value() * kPanelColumns),
+        panel_rows_(panel_rows(arithmetic_, taps_, depth_)),
         input_flip_(kernel.inputs[0].dtype == DType::I8 ? 0x80 : 0),
         signed_weights_(arithmetic_ == Arithmetic::Int8 && kernel.inputs[3].dtype == DType::I8),
         converts_(arithmetic_ == Arithmetic::BF16 || input_flip_ != 0 || depth_ % per_word(arithmetic_) != 0),
@@ -43,35 +43,51 @@ class DirectConv final : public CpuKernel {
     });
     join_neighbouring_taps();
     divide_work();
+    choose_blocks();
     converted_ = scratch_.shared(converts_ ? pixels_ * pixel_stride_ * sizeof(Word) : 0);
     padding_ = scratch_.shared(gathers_ ? groups_ * words_ * sizeof(Word) : 0);
     table_ = scratch_.per_thread(gathers_ ? block_rows_ * taps_ * sizeof(Word*) : 0);
-    column_terms_ = scratch_.per_thread(arithmetic_ == Arithmetic::Int8 ? 2 * columns_ * sizeof(int32_t) : 0);
+    const bool integers = arithmetic_ == Arithmetic::Int8;
+    weight_zeros_ = scratch_.shared(integers ? (groups_ * columns_ + kPanelColumns) * sizeof(int32_t) : 0);
+    row_sums_ = scratch_.per_thread(integers ? block_rows_ * sizeof(int32_t) : 0);
+    paired_rows_ = scratch_.per_thread(
+        paired_ ? round_up(block_rows_, kPairedTileRows) * paired_row_words(total_depth_) * sizeof(Word) : 0);
   }
 
   size_t scratch_bytes() const override { return scratch_.bytes(); }
-  std::string implementation() const override { return gathers_ ? "direct" : "matmul"; }
+  std::string implementation() const override {
+    return std::string(gathers_ ? "direct" : "matmul") + (paired_ ? ", paired" : "");
+  }
+
+  /// Of a multiplication, over a plain product's.
+  double relative_time() const { return paired_ ? paired_time(total_depth_, columns_ / column_parts_) : 1; }
 
   void run(const Call& call) const override {
     const Word* x = converts_ ? convert(call) : static_cast<const Word*>(call.inputs[0]);
     if (gathers_) fill_padding(call);
+    const int32_t* weight_zeros = arithmetic_ == Arithmetic::Int8 ? centre_weight_zeros(call) : nullptr;
     call.workers.parallel_for(group_parts_ * row_parts_ * column_parts_, [&](int64_t chunk, int worker) {
       const Range groups = share(groups_, group_parts_, chunk / (row_parts_ * column_parts_));
       const Range rows = share(rows_, row_parts_, chunk / column_parts_ % row_parts_);
       const Range columns = share(columns_, column_parts_, chunk % column_parts_, column_unit_);
       const int64_t blocks = divide_up(rows.size(), block_rows_);
       for (int64_t index = 0; index < blocks; ++index) {
-        const Range part = share(rows.size(), blocks, index, kTileRows);
+        const Range part = share(rows.size(), blocks, index, paired_ ? 1 : kTileRows);
         const Range block{rows.begin + part.begin, rows.begin + part.end};
         if (gathers_)
           gather_rows(x, scratch_.at<Word>(call, padding_), block, scratch_.at<const Word*>(call, table_, worker));
         for (int64_t group = groups.begin; group < groups.end; ++group)
-          run_block(call, worker, x, group, block, columns);
+          run_block(call, worker, {x, weight_zeros}, group, block, columns);
       }
     });
   }
 
  private:
+  struct Prepared {
+    const Word* x;
+    const int32_t* weight_zeros;
+  };
+
   /// Where no padding lies between them, the taps along the last axis are one longer run of words.
   void join_neighbouring_taps() {
     WindowAxis& last = axes_.back();
@@ -104,22 +120,40 @@ class DirectConv final : public CpuKernel {
       column_parts_ = 1;
     }
     column_parts_ = std::min(column_parts_, panels);
+    paired_ = pairs_pay(rows_ / row_parts_, columns_ / column_parts_) ? paired_multiply() : nullptr;
     int64_t finer = chunks / sharers;
     if (rows_ >= row_parts_ * finer * 4 * kShortBlockRows) {
       row_parts_ *= finer;
     } else {
       auto leaves_whole_strips = [&](int64_t parts) {
-        return columns_ % (parts * kTileColumns) == 0 && columns_ >= 3 * parts * kTileColumns;
+        return columns_ % (parts * kTileColumns) == 0 && columns_ >= (paired_ ? 8 : 3) * parts * kTileColumns;
       };
       while (finer > 1 && !leaves_whole_strips(column_parts_ * finer)) --finer;
       column_parts_ *= finer;
     }
     column_unit_ = columns_ % (column_parts_ * kTileColumns) == 0 ? kTileColumns : kPanelColumns;
+  }
 
-    // Weights that stay in cache allow short blocks, whose outputs stay there too. Others are worth many rows.
-    const bool weights_stay = weight_words * divide_up(columns_, column_parts_) <= kCachedWords;
-    block_rows_ =
-        weights_stay ? kShortBlockRows : std::clamp(2 * kCachedWords / words_, 4 * kShortBlockRows + 24, kMaxBlockRows);
+  bool pairs_pay(int64_t rows, int64_t columns) const {
+    // Pairs cannot skip the taps that lie in the padding.
+    double inside = 1;
+    for (const WindowAxis& axis : std::span(axes_).first(2)) {
+      int64_t taps = 0;
+      for (int64_t tap = 0; tap < axis.taps; ++tap) {
+        taps += places_inside(axis.output, axis.stride, axis.source(0, tap), axis.input).size();
+      }
+      inside *= static_cast<double>(taps) / (axis.taps * axis.output);
+    }
+    return arithmetic_ == Arithmetic::F32 && rows >= kMinPairedRows &&
+           taps_ * 2 * kShortBlockRows <= kMaxGatheredRows && paired_time(total_depth_, columns) < 0.95 * inside;
+  }
+
+  /// Weights that stay in cache allow short blocks, whose outputs stay there too. Others are worth many rows.
+  void choose_blocks() {
+    const bool weights_stay = taps_ * words_ * divide_up(columns_, column_parts_) <= kCachedWords;
+    const int64_t many = paired_ ? 2 * kCachedWords / paired_row_words(total_depth_)
+                                 : std::max(2 * kCachedWords / words_, 4 * kShortBlockRows + 24);
+    block_rows_ = weights_stay ? kShortBlockRows : std::min({many, kMaxBlockRows, divide_up(rows_, row_parts_)});
     block_rows_ = round_up(std::clamp<int64_t>(kMaxGatheredRows / taps_, 1, block_rows_), kTileRows);
   }
 
@@ -131,24 +165,30 @@ class DirectConv final : public CpuKernel {
     const int64_t chunks = chunks_for(8.0 * runs * depth_, threads_);
     call.workers.parallel_for(chunks, [&](int64_t chunk, int) {
       const Range range = share(runs, chunks, chunk);
-      const int64_t step = depth_ % per_word(arithmetic_) == 0 ? range.size() : 1;
-      const int64_t count = step * depth_;
-      const uint8_t flip = input_flip_;
+      if (arithmetic_ == Arithmetic::Int8) {
+        return functions_.widen_runs(static_cast<const uint8_t*>(call.inputs[0]) + range.begin * depth_, range.size(),
+                                     depth_, input_flip_, converted + range.begin * words);
+      }
+      const int64_t step = depth_ % 2 == 0 ? range.size() : 1;
       for (int64_t run = range.begin; run < range.end; run += step) {
-        if (arithmetic_ == Arithmetic::BF16) {
-          functions_.narrow(static_cast<const float*>(call.inputs[0]) + run * depth_, count, converted + run * words);
-          continue;
-        }
-        const uint8_t* from = static_cast<const uint8_t*>(call.inputs[0]) + run * depth_;
-        auto* to = reinterpret_cast<uint8_t*>(converted + run * words);
-        converted[(run + step) * words - 1] = 0;
-        std::transform(from, from + count, to, [flip](uint8_t value) { return value ^ flip; });
+        functions_.narrow(static_cast<const float*>(call.inputs[0]) + run * depth_, step * depth_,
+                          converted + run * words);
       }
     });
     return converted;
   }
 
   uint8_t input_zero(const Call& call) const { return *static_cast<const uint8_t*>(call.inputs[2]) ^ input_flip_; }
+
+  /// Those of the packed weights, which are signed. Null if all are 0.
+  const int32_t* centre_weight_zeros(const Call& call) const {
+    const std::span given(static_cast<const uint8_t*>(call.inputs[3]), groups_ * columns_);
+    const uint8_t centre = signed_weights_ ? 0 : 128;
+    if (given[0] == centre && std::memcmp(given.data(), given.data() + 1, given.size() - 1) == 0) return nullptr;
+    auto* zeros = scratch_.at<int32_t>(call, weight_zeros_);
+    std::ranges::transform(given, zeros, [centre](uint8_t zero) { return (zero ^ centre ^ 0x80) - 128; });
+    return zeros;
+  }
 
   void fill_padding(const Call& call) const {
     auto* padding = scratch_.at<uint8_t>(call, padding_);
@@ -187,63 +227,55 @@ class DirectConv final : public CpuKernel {
     }
   }
 
-  void run_block(const Call& call, int worker, const Word* x, int64_t group, Range rows, Range columns) const {
+  void run_block(const Call& call, int worker, Prepared prepared, int64_t group, Range rows, Range columns) const {
     const int64_t column = group * columns_ + columns.begin;
-    const int64_t offset = rows.begin * groups_ * columns_ + column;
-    const Panels weights{static_cast<const Word*>(call.inputs[1]), panel_stride_};
-    const TailOperands tail = TailOperands::of(tail_, call).at(offset, column);
-    const int64_t first_word = group * words_;
+    const int64_t stride = groups_ * columns_;
+    const Panels weights = Panels::packed(call.inputs[1], panel_rows_);
     Product product{.rows = rows.size(),
                     .columns = columns.size(),
                     .words = words_,
                     .taps = taps_,
-                    .b = weights.from_column(group * round_up(columns_, kPanelColumns) + columns.begin),
-                    .out = static_cast<float*>(call.outputs[0]) + offset,
-                    .out_stride = groups_ * columns_};
+                    .b = weights.from_column(group * round_up(columns_, kPanelColumns) + columns.begin)};
     if (columns.end < columns_ && column_parts_ > threads_ / row_parts_)
-      product.upcoming = product.b.from_column(columns.size()).data;
+      product.upcoming = product.b.at(columns.size());
     if (gathers_) {
       product.gathered = scratch_.at<const Word*>(call, table_, worker);
-      product.gathered_offset = first_word;
+      product.gathered_offset = group * words_;
       if (arithmetic_ != Arithmetic::Int8) product.zeros = scratch_.at<Word>(call, padding_);
     } else {
-      product.a = x + rows.begin * pixel_stride_ + first_word;
+      product.a = prepared.x + rows.begin * pixel_stride_ + group * words_;
       product.a_stride = pixel_stride_;
     }
-    if (arithmetic_ != Arithmetic::Int8) product.tail = tail;
+    if (arithmetic_ == Arithmetic::Int8) {
+      IntegerResults results{IntegerTail::of(tail_, call, stride), rows.begin, column, input_zero(call)};
+      if (prepared.weight_zeros) {
+        results.weight_zeros = prepared.weight_zeros + column;
+        results.row_sums = sum_rows(product, results.input_zero, scratch_.at<int32_t>(call, row_sums_, worker));
+      }
+      product.integers = &results;
+      return multiply_(product);
+    }
+    const int64_t offset = rows.begin * stride + column;
+    product.out = static_cast<float*>(call.outputs[0]) + offset;
+    product.out_stride = stride;
+    product.tail = TailOperands::of(tail_, call.inputs).at(offset, column);
+    if (paired_) return paired_(product, scratch_.at<float>(call, paired_rows_, worker));
     multiply_(product);
-    if (arithmetic_ == Arithmetic::Int8) apply_zero_points(call, worker, product, column, tail);
   }
 
-  /// sum (a - p)(b - q) = sum ab - p sum b - q (sum a - depth p), in arithmetic that wraps.
-  void apply_zero_points(const Call& call, int worker, const Product& product, int64_t column,
-                         const TailOperands& tail) const {
-    const uint32_t zero = input_zero(call);
-    auto* column_terms = scratch_.at<int32_t>(call, column_terms_, worker);
-    int32_t* weight_zeros = column_terms + columns_;
-    const auto* given_zeros = static_cast<const uint8_t*>(call.inputs[3]) + column;
-    bool symmetric = true;
-    for (int64_t i = 0; i < product.columns; ++i) {
-      uint32_t sum = 0;
-      std::memcpy(&sum, product.b.from_column(i).data + panel_stride_ - kPanelColumns + i % kPanelColumns, sizeof sum);
-      column_terms[i] = static_cast<int32_t>(0 - zero * sum);
-      weight_zeros[i] = signed_weights_ ? (given_zeros[i] ^ 0x80) - 128 : given_zeros[i] - 128;
-      symmetric = symmetric && weight_zeros[i] == 0;
-    }
+  const int32_t* sum_rows(const Product& product, uint32_t zero, int32_t* sums) const {
     for (int64_t row = 0; row < product.rows; ++row) {
-      uint32_t row_term = symmetric ? 0 : 0 - zero * static_cast<uint32_t>(total_depth_);
-      for (int64_t tap = 0; !symmetric && tap < taps_; ++tap) {
-        const Word* words = gathers_ ? product.gathered[tap * product.rows + row] : product.a + row * product.a_stride;
-        row_term += functions_.sum_bytes(words + product.gathered_offset, words_);
-      }
-      functions_.finish_integers({product.out + row * product.out_stride, product.columns, column_terms, weight_zeros,
-                                  static_cast<int32_t>(row_term), tail.at(row * product.out_stride, 0)});
+      uint32_t sum = 0 - zero * static_cast<uint32_t>(total_depth_);
+      for (int64_t tap = 0; tap < taps_; ++tap) sum += functions_.sum_bytes(product.row(row, tap), words_);
+      sums[row] = static_cast<int32_t>(sum);
     }
+    return sums;
   }
 
   Arithmetic arithmetic_;
   Tail tail_;
   Multiply multiply_;
+  PairedMultiply paired_ = nullptr;
   const RowFunctions& functions_ = row_functions();
   std::vector<WindowAxis> axes_;
   int64_t groups_;
@@ -255,7 +287,7 @@ class DirectConv final : public CpuKernel {
   int64_t pixel_stride_;
   int64_t taps_;
   int64_t total_depth_;
-  int64_t panel_stride_;
+  PanelRows panel_rows_;
   uint8_t input_flip_;
   bool signed_weights_;
   bool converts_;
@@ -272,14 +304,16 @@ class DirectConv final : public CpuKernel {
   ScratchLayout::Slot converted_;
   ScratchLayout::Slot padding_;
   ScratchLayout::Slot table_;
-  ScratchLayout::Slot column_terms_;
+  ScratchLayout::Slot weight_zeros_;
+  ScratchLayout::Slot row_sums_;
+  ScratchLayout::Slot paired_rows_;
 };
 
 }  // namespace
 
 CpuKernelPtr prepare_work(const PackedConv& work, const Kernel& kernel, int threads) {
-  const CpuKernelPtr direct = std::make_shared<DirectConv>(work, kernel, threads);
-  const CpuKernelPtr winograd = prepare_winograd(work, kernel, threads, direct);
+  const auto direct = std::make_shared<DirectConv>(work, kernel, threads);
+  const CpuKernelPtr winograd = prepare_winograd(work, kernel, threads, direct, direct->relative_time());
   return winograd ? winograd : direct;
 }
 

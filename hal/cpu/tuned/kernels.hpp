@@ -12,11 +12,14 @@ namespace jumar::hal::cpu {
 CpuKernelPtr prepare_work(const PackWeights& work, const Kernel& kernel, int threads);
 CpuKernelPtr prepare_work(const PackedConv& work, const Kernel& kernel, int threads);
 CpuKernelPtr prepare_work(const DepthwiseConv& work, const Kernel& kernel, int threads);
+CpuKernelPtr prepare_work(const BlockedMatMul& work, const Kernel& kernel, int threads);
 CpuKernelPtr prepare_work(const ChannelsLastPool& work, const Kernel& kernel, int threads);
 CpuKernelPtr prepare_work(const StridedMatMul& work, const Kernel& kernel, int threads);
 CpuKernelPtr prepare_work(const StridedAttention& work, const Kernel& kernel, int threads);
 /// A bare MatMul or Conv. Null where oneDNN has only a reference kernel.
 CpuKernelPtr prepare_onednn(const Kernel& kernel, int threads);
+/// A bare Pool. Null unless it is F32, over one or two axes.
+CpuKernelPtr prepare_planar_pool(const Pool& pool, const Kernel& kernel, int threads);
 
 /// 32 bits of a matrix operand: one F32, two BF16 or four 8-bit integers. It is loaded and stored only as bits.
 using Word = float;
@@ -86,24 +89,42 @@ class ScratchLayout {
   size_t thread_bytes_ = 0;
 };
 
-/// A Tail's operands, each null if absent. `residual` is laid out as the output is.
+/// The operands of a Tail on float sums, each null if absent. `residual` is laid out as the output is.
 struct TailOperands {
-  const float* scale = nullptr;
   const float* bias = nullptr;
   const float* residual = nullptr;
   const Activation* activation = nullptr;
 
-  static TailOperands of(const Tail& tail, const Call& call) {
-    size_t next = call.inputs.size() - tail.scale - tail.bias - tail.residual;
-    auto take = [&](bool present) { return present ? static_cast<const float*>(call.inputs[next++]) : nullptr; };
-    return {take(tail.scale), take(tail.bias), take(tail.residual),
-            tail.activation == Activation{} ? nullptr : &tail.activation};
+  /// They are the last of `inputs`.
+  static TailOperands of(const Tail& tail, std::span<void* const> inputs) {
+    size_t next = inputs.size() - tail.bias - tail.residual;
+    auto take = [&](bool present) { return present ? static_cast<const float*>(inputs[next++]) : nullptr; };
+    return {take(tail.bias), take(tail.residual), tail.activation == Activation{} ? nullptr : &tail.activation};
   }
 
   /// For the block that starts `offset` elements into the output, in `column`.
   TailOperands at(int64_t offset, int64_t column) const {
-    return {scale ? scale + column : nullptr, bias ? bias + column : nullptr, residual ? residual + offset : nullptr,
-            activation};
+    return {bias ? bias + column : nullptr, residual ? residual + offset : nullptr, activation};
+  }
+};
+
+/// A Tail on integer sums, and the matrix that it writes.
+struct IntegerTail {
+  const Tail* steps = nullptr;
+  const int32_t* offset = nullptr;
+  const float* scale = nullptr;
+  TailOperands floats;  // its residual may be bytes
+  void* out = nullptr;
+  int64_t stride = 0;
+
+  static IntegerTail of(const Tail& tail, const Call& call, int64_t stride) {
+    const size_t floats = call.inputs.size() - tail.bias - tail.residual;
+    return {&tail,
+            tail.offset ? static_cast<const int32_t*>(call.inputs[floats - tail.scale - 1]) : nullptr,
+            tail.scale ? static_cast<const float*>(call.inputs[floats - 1]) : nullptr,
+            TailOperands::of(tail, call.inputs),
+            call.outputs[0],
+            stride};
   }
 };
 
@@ -121,7 +142,9 @@ struct WindowAxis {
   Range taps_inside(int64_t place) const { return places_inside(taps, dilation, source(place, 0), input); }
 };
 
-/// The axes of a window over the kernel's first, channels-last, operands. Trivial ones in front make up `count`.
-std::vector<WindowAxis> window_axes(const Kernel& kernel, const Dims& taps, const Window& window, size_t count);
+/// The axes of a window over the kernel's first operands, from their axis `first`. Trivial ones in front make up
+/// `count`.
+std::vector<WindowAxis> window_axes(const Kernel& kernel, const Dims& taps, const Window& window, size_t count,
+                                    size_t first = 1);
 
 }  // namespace jumar::hal::cpu

@@ -29,9 +29,7 @@ Entry load_module() {
 
 CpuKernelPtr prepare_onednn(const Kernel& kernel, int threads) {
   const DType dtype = kernel.inputs[0].dtype;
-  if ((dtype != DType::F32 && dtype != DType::F16 && dtype != DType::BF16) || std::holds_alternative<Pool>(kernel.op)) {
-    return nullptr;
-  }
+  if (dtype != DType::F32 && dtype != DType::F16 && dtype != DType::BF16) return nullptr;
   const Dims source = evaluate(kernel.inputs[0].shape);
   const Dims result = evaluate(kernel.outputs[0].shape);
   const double depth =

@@ -91,14 +91,13 @@ void pack_panels(const RowFunctions& functions, Arithmetic arithmetic, const Mat
 
 class Packer final : public CpuKernel {
  public:
-  Packer(const PackWeights& work, const Kernel& kernel, int threads)
+  Packer(const PackWeights& work, const Kernel& kernel)
       : work_(work),
         depth_(kernel.inputs[0].shape[work.depth_first ? 0 : 1].value()),
         taps_(product(std::span(kernel.inputs[0].shape).subspan(2)).value()),
         words_(divide_up(depth_, per_word(work.arithmetic))),
         panel_stride_(kernel.outputs[0].shape[2].value() * kPanelColumns),
-        sign_flip_(kernel.inputs[0].dtype == DType::U8 ? 0x80 : 0),
-        threads_(threads) {
+        sign_flip_(kernel.inputs[0].dtype == DType::U8 ? 0x80 : 0) {
     for (const Type& input : kernel.inputs)
       columns_.push_back(input.shape[work.depth_first ? 1 : 0].value() / work.groups);
   }
@@ -110,7 +109,8 @@ class Packer final : public CpuKernel {
       const int64_t panels = divide_up(count, kPanelColumns);
       const Strides strides = work_.depth_first ? Strides{1, count} : Strides{depth_ * taps_, taps_};
       // A matmul's rows run across many panels, and a convolution's taps across one.
-      const int64_t parts = taps_ > 1 ? panels : std::min<int64_t>(panels, threads_);
+      constexpr int64_t kPanelsAtOnce = 16;
+      const int64_t parts = taps_ > 1 ? panels : divide_up(panels, kPanelsAtOnce);
       call.workers.parallel_for(work_.groups * parts, [&](int64_t chunk, int) {
         const int64_t group = chunk / parts;
         const Range columns = share(count, parts, chunk % parts, kPanelColumns);
@@ -123,6 +123,10 @@ class Packer final : public CpuKernel {
           const float* from = static_cast<const float*>(call.inputs[input]) + first + tap;
           pack_panels(functions_, work_.arithmetic, {from, depth_, columns.size(), strides.depth, strides.column},
                       to + tap * words_ * kPanelColumns, panel_stride_);
+        }
+        for (int64_t column = 0; work_.arithmetic == Arithmetic::F32 && column < columns.size();
+             column += kPanelColumns) {
+          functions_.balance(to + column / kPanelColumns * panel_stride_, taps_ * depth_);
         }
       });
       packed += panels * panel_stride_;
@@ -171,7 +175,6 @@ class Packer final : public CpuKernel {
   int64_t words_;
   int64_t panel_stride_;
   uint8_t sign_flip_;
-  int threads_;
 };
 
 }  // namespace
@@ -182,8 +185,8 @@ Panels pack_matrix(const RowFunctions& functions, Arithmetic arithmetic, const M
   return {to, panel_stride};
 }
 
-CpuKernelPtr prepare_work(const PackWeights& work, const Kernel& kernel, int threads) {
-  return std::make_shared<Packer>(work, kernel, threads);
+CpuKernelPtr prepare_work(const PackWeights& work, const Kernel& kernel, int /*threads*/) {
+  return std::make_shared<Packer>(work, kernel);
 }
 
 }  // namespace jumar::hal::cpu

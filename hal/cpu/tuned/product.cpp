@@ -9,7 +9,7 @@
 #define HWY_TARGET_INCLUDE "hal/cpu/tuned/product.cpp"
 #include <hwy/foreach_target.h>
 
-#include "hal/cpu/tuned/tail-inl.hpp"
+#include "hal/cpu/tuned/register_tile-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
@@ -22,21 +22,17 @@ constexpr int kMaxRows = 8;
 constexpr int max_rows(int vectors) { return vectors == kMaxVectors ? kTileRows : kMaxRows; }
 /// The depth of one pass over a strip. It keeps the strip in the second-level cache, and long sums accurate.
 constexpr int64_t kPassWords = 1152;
-constexpr int64_t kLineBytes = 64;
 /// How many lines a tile can prefetch in each step, beside its loads.
 constexpr int fetched_lines(int vectors) { return vectors == 4 ? 2 : 1; }
 
-/// What the tiles of one pass over one strip share. Pointers are to the first row.
+/// What the tiles of one pass over one strip share.
 struct Pass {
   const Product* product;
+  int64_t column;
   Range taps;
   Range words;
   const Word* b;
-  int64_t vector_stride;
-  int64_t last_lanes;
-  const float* bias;
-  const float* addend;
-  const SplitActivation* clamp;
+  StripEnd end;
   const char* ahead;  // what to prefetch; tiles move it on
   int64_t ahead_step;
 };
@@ -52,30 +48,50 @@ HWY_INLINE Floats add_products(Floats a, Floats b, Floats sum) {
         hn::ReorderWidenMulAccumulate(kFloats, hn::BitCast(halves, a), hn::BitCast(halves, b), sum, odd);
     return hn::RearrangeToOddPlusEven(even, odd);
   } else {
-    const hn::RebindToSigned<FloatTag> integers;
     const auto unsigned_bytes = hn::BitCast(hn::Repartition<uint8_t, FloatTag>(), a);
     const auto signed_bytes = hn::BitCast(hn::Repartition<int8_t, FloatTag>(), b);
-    return hn::BitCast(kFloats,
-                       hn::SumOfMulQuadAccumulate(integers, unsigned_bytes, signed_bytes, hn::BitCast(integers, sum)));
+    return hn::BitCast(
+        kFloats, hn::SumOfMulQuadAccumulate(kIntegers, unsigned_bytes, signed_bytes, hn::BitCast(kIntegers, sum)));
   }
 }
 
-template <Arithmetic kArithmetic>
-HWY_INLINE Floats add_sums(Floats a, Floats b) {
-  if constexpr (kArithmetic != Arithmetic::Int8) return hn::Add(a, b);
-  const hn::RebindToSigned<FloatTag> integers;
-  return hn::BitCast(kFloats, hn::Add(hn::BitCast(integers, a), hn::BitCast(integers, b)));
+template <int kRows, int kVectors>
+HWY_INLINE void finish_integer_tile(Floats (&sums)[kRows][kVectors], const Pass& pass, int64_t first_row) {
+  const IntegerResults& results = *pass.product->integers;
+  HWY_ALIGN int32_t held[kRows * kVectors * kWidth];
+  JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
+    JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
+      hn::Store(hn::BitCast(kIntegers, sums[r][v]), kIntegers, held + (r * kVectors + v) * kWidth);
+    }
+  }
+  for (int r = 0; results.weight_zeros && r < kRows; ++r) {
+    const auto row_sum = hn::Set(kIntegers, results.row_sums[first_row + r]);
+    for (int v = 0; v < kVectors; ++v) {
+      int32_t* sum = held + (r * kVectors + v) * kWidth;
+      const auto zeros = hn::LoadU(kIntegers, results.weight_zeros + pass.column + v * kWidth);
+      hn::Store(hn::NegMulAdd(zeros, row_sum, hn::Load(kIntegers, sum)), kIntegers, sum);
+    }
+  }
+  const int64_t row = results.row + first_row;
+  const int64_t column = results.column + pass.column;
+  finish_integers(results.tail, held, kVectors * kWidth, {row, row + kRows}, {column, column + pass.end.columns});
 }
 
 template <Arithmetic kArithmetic, int kRows, int kVectors>
-void multiply_tile(Pass& pass, int64_t first_row, float* out, int64_t out_stride) {
+void multiply_tile(Pass& pass, int64_t first_row) {
   const Product& product = *pass.product;
+  const int64_t vector_stride = kWidth == kPanelColumns ? pass.end.vector_stride : kWidth;
   Floats sums[kRows][kVectors];
-  JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
-    JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(kFloats);
+  JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
+    Floats start = hn::Zero(kFloats);
+    if constexpr (kArithmetic == Arithmetic::Int8) {
+      const auto column_sums =
+          hn::BitCast(kIntegers, hn::LoadU(kFloats, pass.b + product.b.trailer + v * vector_stride));
+      start = hn::BitCast(kFloats, hn::Mul(column_sums, hn::Set(kIntegers, -product.integers->input_zero)));
+    }
+    JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) sums[r][v] = start;
   }
 
-  const int64_t vector_stride = kWidth == kPanelColumns ? pass.vector_stride : kWidth;
   const int64_t row_stride = product.b.row_stride;
   const int64_t ahead_step = pass.ahead_step;
   const Range words = pass.words;
@@ -109,39 +125,14 @@ void multiply_tile(Pass& pass, int64_t first_row, float* out, int64_t out_stride
     }
   }
   pass.ahead = ahead;
-
-  const int64_t stride = product.out_stride;
-  const int64_t last_lanes = pass.last_lanes;
-  if (const float* bias = pass.bias) {
-    JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      const Floats term = load_some(bias + v * kWidth, v + 1 < kVectors ? kWidth : last_lanes);
-      JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) sums[r][v] = hn::Add(sums[r][v], term);
-    }
-  }
-  if (pass.addend) {
-    const float* addend = pass.addend + first_row * stride;
-    JUMAR_UNROLLED for (int r = 0; r < kRows; ++r, addend += stride) {
-      JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        const Floats term = load_some(addend + v * kWidth, v + 1 < kVectors ? kWidth : last_lanes);
-        sums[r][v] = add_sums<kArithmetic>(sums[r][v], term);
-      }
-    }
-  }
-  if (pass.clamp) {
-    const Floats low = hn::Set(kFloats, pass.clamp->low);
-    const Floats high = hn::Set(kFloats, pass.clamp->high);
-    JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
-      JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = clamped(sums[r][v], low, high);
-    }
-  }
-  JUMAR_UNROLLED for (int r = 0; r < kRows; ++r, out += out_stride) {
-    JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      store_some(sums[r][v], out + v * kWidth, v + 1 < kVectors ? kWidth : last_lanes);
-    }
+  if constexpr (kArithmetic == Arithmetic::Int8) {
+    finish_integer_tile(sums, pass, first_row);
+  } else {
+    finish_tile(sums, pass.end, first_row);
   }
 }
 
-using TileFunction = void (*)(Pass& pass, int64_t first_row, float* out, int64_t out_stride);
+using TileFunction = void (*)(Pass& pass, int64_t first_row);
 
 /// Indexed by (vectors - 1) * kMaxRows + rows - 1.
 template <Arithmetic kArithmetic, size_t... kIndex>
@@ -160,58 +151,43 @@ void multiply_with(const TileFunction* tiles, const Product& product) {
   const SplitActivation activation(product.tail.activation);
   const int64_t depth = product.taps * product.words;
   const bool by_taps = product.taps > 1;
-  const int64_t passes =
-      depth <= kPassWords ? 1 : std::min(divide_up(depth, kPassWords), by_taps ? product.taps : depth);
+  // Integer sums have no place in the output.
+  const int64_t passes = depth <= kPassWords || product.integers
+                             ? 1
+                             : std::min(divide_up(depth, kPassWords), by_taps ? product.taps : depth);
   for (int64_t column = 0; column < product.columns;) {
-    const int64_t columns = strip_columns(product.columns - column);
-    const int vectors = static_cast<int>(divide_up(columns, kWidth));
+    const Range strip{column, column + strip_columns(product.columns - column)};
+    const int vectors = static_cast<int>(divide_up(strip.size(), kWidth));
     const TileFunction* by_rows = tiles + (vectors - 1) * kMaxRows;
-    // Rows are dealt evenly, because a tile of one or two rows waits for its loads.
-    const int64_t row_tiles = divide_up(product.rows, max_rows(vectors));
-    const int64_t short_rows = product.rows / row_tiles;
-    const int64_t tall_tiles = product.rows % row_tiles;
-    const Word* strip = product.b.from_column(column).data + column % kPanelColumns;
+    const RowTiles row_tiles(product.rows, max_rows(vectors));
+    const Word* weights = product.b.at(column);
 
     // While the tiles work on this strip, they fetch the next one from memory between them.
-    const Word* next =
-        column + columns < product.columns ? product.b.from_column(column + columns).data : product.upcoming;
-    const bool fetches = next && row_tiles > 1 && product.b.row_stride == kPanelColumns;
-    Pass pass{.product = &product,
-              .taps = {0, product.taps},
-              .words = {0, product.words},
-              .b = strip,
-              .vector_stride = product.b.panel_stride,
-              .last_lanes = columns - (vectors - 1) * kWidth,
-              .ahead = reinterpret_cast<const char*>(fetches ? next : strip),
-              .ahead_step = fetches ? std::min<int64_t>(fetched_lines(vectors) * kLineBytes,
-                                                        divide_up(kStripColumns * sizeof(Word), row_tiles))
-                                    : 0};
-    float* out = product.out + column;
-    const TailOperands tail = product.tail.at(column, column);
+    const Word* next = strip.end < product.columns ? product.b.at(strip.end & -kPanelColumns) : product.upcoming;
+    const bool fetches = next && row_tiles.count > 1 && product.b.row_stride == kPanelColumns;
+    const int64_t ahead_step = fetches ? std::min<int64_t>(fetched_lines(vectors) * kLineBytes,
+                                                           divide_up(kStripColumns * sizeof(Word), row_tiles.count))
+                                       : 0;
+    const char* ahead = reinterpret_cast<const char*>(fetches ? next : weights);
     for (int64_t index = 0; index < passes; ++index) {
-      if (passes > 1) {
-        (by_taps ? pass.taps : pass.words) = share(by_taps ? product.taps : product.words, passes, index);
-        pass.b = strip + (pass.taps.begin * product.words + pass.words.begin) * product.b.row_stride;
+      Range taps{0, product.taps};
+      Range words{0, product.words};
+      if (passes > 1) (by_taps ? taps : words) = share(by_taps ? product.taps : product.words, passes, index);
+      Pass pass{&product,
+                column,
+                taps,
+                words,
+                weights + (taps.begin * product.words + words.begin) * product.b.row_stride,
+                {product, activation, strip, index == 0, index + 1 == passes},
+                ahead,
+                ahead_step};
+      for (int64_t tile = 0; tile < row_tiles.count; ++tile) {
+        const Range rows = row_tiles[tile];
+        by_rows[rows.size() - 1](pass, rows.begin);
       }
-      const bool last = index + 1 == passes;
-      pass.bias = last ? tail.bias : nullptr;
-      pass.addend = index == 0 ? tail.residual : out;
-      pass.clamp = last && activation.clamps ? &activation : nullptr;
-      for (int64_t tile = 0, row = 0; tile < row_tiles; ++tile) {
-        const int64_t rows = short_rows + (tile < tall_tiles);
-        float* target = out + row * product.out_stride;
-        if (last && activation.later) {
-          // Read back from the output, sums would wait for lines that are not in cache yet.
-          HWY_ALIGN float sums[kMaxRows * kStripColumns];
-          by_rows[rows - 1](pass, row, sums, kStripColumns);
-          activate(*activation.later, sums, kStripColumns, target, product.out_stride, rows, columns);
-        } else {
-          by_rows[rows - 1](pass, row, target, product.out_stride);
-        }
-        row += rows;
-      }
+      ahead = pass.ahead;
     }
-    column += columns;
+    column = strip.end;
   }
 }
 

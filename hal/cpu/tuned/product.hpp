@@ -9,10 +9,27 @@ struct Panels {
   const Word* data = nullptr;
   int64_t panel_stride = 0;
   int64_t row_stride = kPanelColumns;
+  int64_t trailer = 0;  // from a panel's start to its trailer, if it has one
 
-  Panels from_column(int64_t column) const {
-    return {data + column / kPanelColumns * panel_stride, panel_stride, row_stride};
+  /// What PackWeights made.
+  static Panels packed(const void* data, PanelRows rows) {
+    return {static_cast<const Word*>(data), rows.all * kPanelColumns, kPanelColumns,
+            rows.all > rows.weights ? rows.weights * kPanelColumns : 0};
   }
+
+  const Word* at(int64_t column) const { return data + column / kPanelColumns * panel_stride + column % kPanelColumns; }
+  Panels from_column(int64_t column) const { return {at(column), panel_stride, row_stride, trailer}; }
+};
+
+/// What turns an Int8 product's sums into results, by
+/// sum (a - p)(b - q) = sum ab - p sum b - q sum (a - p), in arithmetic that wraps.
+struct IntegerResults {
+  IntegerTail tail;
+  int64_t row = 0;  // where the product lies in the tail's matrix
+  int64_t column = 0;
+  int32_t input_zero = 0;
+  const int32_t* weight_zeros = nullptr;  // for each of the product's columns; null where all are 0
+  const int32_t* row_sums = nullptr;      // of a - p, where there are weight zeros
 };
 
 /// out = tail(a b), on one thread. Every kind of matrix work comes down to this.
@@ -28,11 +45,16 @@ struct Product {
   const Word* zeros = nullptr;  // a tile skips a tap whose rows are all here
   int64_t taps = 1;
   Panels b;
-  float* out = nullptr;  // Int8 gives I32, and takes no tail
+  float* out = nullptr;
   int64_t out_stride = 0;
   TailOperands tail;
+  const IntegerResults* integers = nullptr;  // with Int8, in place of those three
   /// Weights that this thread is likely to need next. They are fetched during the last columns.
   const Word* upcoming = nullptr;
+
+  const Word* row(int64_t index, int64_t tap) const {
+    return gathered ? gathered[tap * rows + index] + gathered_offset : a + index * a_stride;
+  }
 };
 
 /// The rows and columns that the widest register tile covers. Work is best cut at their multiples.

@@ -1,5 +1,10 @@
 #include "hal/cpu/tuned/rows.hpp"
 
+#include <cstring>
+#include <utility>
+
+#include "hal/cpu/tuned/paired_product.hpp"
+
 #define JUMAR_EXTRA_TARGETS HWY_AVX3_ZEN4  // rounds to BF16 in one instruction
 #include "hal/cpu/tile/targets.hpp"
 
@@ -12,9 +17,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
 namespace {
-
-constexpr hn::RebindToSigned<FloatTag> kIntegers;
-constexpr hn::RebindToUnsigned<FloatTag> kBits;
 
 float exponentiate(float* scores, int64_t count, float scale, const float* mask) {
   const Floats factor = hn::Set(kFloats, scale);
@@ -82,6 +84,29 @@ void pair(const float* even, const float* odd, int64_t count, Word* to) {
   }
 }
 
+void widen_runs(const uint8_t* from, int64_t runs, int64_t length, uint8_t flip, Word* words) {
+  const hn::ScalableTag<uint8_t> bytes;
+  constexpr int64_t kLanes = hn::MaxLanes(bytes);
+  if (length % 4 == 0) length *= std::exchange(runs, 1);
+  auto* to = reinterpret_cast<uint8_t*>(words);
+  const uint8_t* const end = from + runs * length;
+  if (length < 4) {  // an image's pixels
+    const uint32_t kept = (1U << 8 * length) - 1;
+    for (; end - from >= 4; from += length, to += 4) {
+      uint32_t word = 0;
+      std::memcpy(&word, from, 4);
+      word = (word ^ flip * 0x01010101U) & kept;
+      std::memcpy(to, &word, 4);
+    }
+  }
+  const auto flips = hn::Set(bytes, flip);
+  for (const int64_t padded = round_up(length, 4); from < end; from += length, to += padded) {
+    int64_t i = 0;
+    for (; i + kLanes <= length; i += kLanes) hn::StoreU(hn::Xor(hn::LoadU(bytes, from + i), flips), bytes, to + i);
+    hn::StoreN(hn::Xor(hn::LoadNOr(flips, bytes, from + i, length - i), flips), bytes, to + i, padded - i);
+  }
+}
+
 uint32_t sum_bytes(const Word* from, int64_t words) {
   const hn::Repartition<uint64_t, FloatTag> longs;
   auto sum = hn::Zero(longs);
@@ -91,30 +116,57 @@ uint32_t sum_bytes(const Word* from, int64_t words) {
   return static_cast<uint32_t>(hn::ReduceSum(longs, sum));
 }
 
-HWY_INLINE auto load_integers(const void* from, int64_t count) {
-  return hn::BitCast(kIntegers, load_some(static_cast<const float*>(from), count));
+/// For one vector of a panel's columns.
+void balance_columns(Word* weights, int64_t depth) {
+  const int64_t padded = round_up(depth, kPairedSteps);
+  auto row = [&](int64_t k) { return weights + k * kPanelColumns; };
+  auto at = [&](int64_t k) HWY_ATTR { return hn::LoadU(kFloats, row(k)); };
+  auto all = [](float value) HWY_ATTR { return hn::Set(kFloats, value); };
+  for (int64_t k = depth; k < padded; ++k) hn::StoreU(all(0), kFloats, row(k));
+  Floats total = all(0);
+  for (int64_t k = 0; k < padded; k += 2) total = hn::Add(total, hn::Add(hn::Abs(at(k)), hn::Abs(at(k + 1))));
+  const Floats mean = hn::Div(total, all(static_cast<float>(depth)));
+
+  const Floats power = hn::And(mean, hn::BitCast(kFloats, hn::Set(kBits, 0x7F800000U)));
+  const Floats wanted = hn::Div(all(kBalancedLevel), power);
+  const Floats back = hn::Div(power, all(kBalancedLevel));
+
+  // Sparse columns pick some inputs, which may be far smaller than those that pairs would mix them with.
+  const Floats negligible = hn::Mul(mean, all(1.0F / 256));
+  auto count = hn::Zero(kIntegers);
+  auto lossless = hn::Gt(mean, all(0));
+  for (int64_t k = 0; k < depth; ++k) {
+    count = hn::Sub(count, hn::BitCast(kIntegers, hn::VecFromMask(kFloats, hn::Lt(hn::Abs(at(k)), negligible))));
+    lossless = hn::And(lossless, hn::Eq(hn::Mul(hn::Mul(at(k), wanted), back), at(k)));
+  }
+  const auto dense = hn::RebindMask(kFloats, hn::Le(count, hn::Set(kIntegers, static_cast<int32_t>(depth / 3))));
+  const auto fits = hn::And(dense, lossless);
+  const auto empty = hn::Eq(total, all(0));
+  const Floats scale = hn::IfThenElse(fits, wanted, all(1));
+  const Floats unscale = hn::IfThenElse(fits, back, all(1));
+  hn::StoreU(hn::IfThenZeroElse(empty, unscale), kFloats, row(padded));
+
+  for (int64_t index = 0; index < segment_count(depth); ++index) {
+    const Range segment = segment_of(depth, index);
+    Floats pairs = hn::IfThenZeroElse(hn::Or(fits, empty), hn::NaN(kFloats));
+    for (int64_t k = segment.begin; k < segment.end; k += kPairedSteps) {
+      Floats w[kPairedSteps];
+      JUMAR_UNROLLED for (int i = 0; i < kPairedSteps; ++i)
+          hn::StoreU(w[i] = hn::Mul(at(k + i), scale), kFloats, row(k + i));
+      pairs = hn::Add(pairs, hn::NegMulAdd(w[3], w[4], hn::Mul(w[0], w[1])));
+    }
+    hn::StoreU(pairs, kFloats, row(padded + 1 + index));
+  }
 }
 
-void finish_integers(const IntegerRow& given) {
-  const IntegerRow row = given;
-  const auto row_term = hn::Set(kIntegers, row.row_term);
-  for (int64_t i = 0; i < row.columns; i += kWidth) {
-    const int64_t left = row.columns - i;
-    auto sum = hn::Add(load_integers(row.sums + i, left), load_integers(row.column_terms + i, left));
-    if (row.row_term != 0) sum = hn::Sub(sum, hn::Mul(load_integers(row.weight_zeros + i, left), row_term));
-    Floats result = hn::BitCast(kFloats, sum);
-    if (row.tail.scale) result = hn::Mul(hn::ConvertTo(kFloats, sum), load_some(row.tail.scale + i, left));
-    if (row.tail.bias) result = hn::Add(result, load_some(row.tail.bias + i, left));
-    if (row.tail.residual) result = hn::Add(result, load_some(row.tail.residual + i, left));
-    store_some(result, row.sums + i, left);
-  }
-  if (row.tail.activation) activate(*row.tail.activation, row.sums, row.columns);
+void balance(Word* panel, int64_t depth) {
+  for (int64_t column = 0; column < kPanelColumns; column += kWidth) balance_columns(panel + column, depth);
 }
 
 }  // namespace
 
 const RowFunctions* exported() {
-  static constexpr RowFunctions kFunctions{exponentiate, scale, narrow, pair, sum_bytes, finish_integers};
+  static constexpr RowFunctions kFunctions{exponentiate, scale, narrow, pair, widen_runs, sum_bytes, balance};
   return &kFunctions;
 }
 

@@ -4,16 +4,6 @@
 
 namespace jumar::hal::cpu {
 
-/// One row of an Int8 product, whose sums still lack their zero points.
-struct IntegerRow {
-  float* sums;  // I32 coming in, and F32 going out if the tail has a scale
-  int64_t columns;
-  const int32_t* column_terms;  // added to the sums
-  const int32_t* weight_zeros;  // each times `row_term`, taken from the sums
-  int32_t row_term;
-  TailOperands tail;
-};
-
 /// The vector work around products.
 struct RowFunctions {
   /// Replaces scores by exp(score * scale + mask - their maximum), and returns the sum. `mask` may be null.
@@ -23,8 +13,11 @@ struct RowFunctions {
   void (*narrow)(const float* from, int64_t count, Word* to);
   /// Rounds two rows to BF16, and pairs them column by column.
   void (*pair)(const float* even, const float* odd, int64_t count, Word* to);
+  /// Copies `runs` of `length` bytes, each xor `flip`, and fills up each run's last word with zero.
+  void (*widen_runs)(const uint8_t* from, int64_t runs, int64_t length, uint8_t flip, Word* to);
   uint32_t (*sum_bytes)(const Word* from, int64_t words);
-  void (*finish_integers)(const IntegerRow& row);
+  /// Pads, scales and describes a panel of F32 weights, as PanelRows says.
+  void (*balance)(Word* panel, int64_t depth);
 };
 
 const RowFunctions& row_functions();

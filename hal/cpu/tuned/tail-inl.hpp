@@ -19,6 +19,9 @@ namespace jumar::hal::cpu::HWY_NAMESPACE {
 using FloatTag = hn::CappedTag<float, kPanelColumns>;
 using Floats = hn::Vec<FloatTag>;
 constexpr FloatTag kFloats;
+constexpr hn::RebindToSigned<FloatTag> kIntegers;
+constexpr hn::RebindToUnsigned<FloatTag> kBits;
+constexpr hn::Rebind<uint8_t, FloatTag> kBytes;
 constexpr int64_t kWidth = hn::MaxLanes(kFloats);
 
 /// Loads `count` elements, or a whole vector if there are more.
@@ -30,6 +33,21 @@ HWY_INLINE void store_some(Floats value, float* to, int64_t count) {
   if (HWY_LIKELY(count >= kWidth)) return hn::StoreU(value, kFloats, to);
   hn::StoreN(value, kFloats, to, count);
 }
+
+/// Reads bytes as a Dequantizer says, but for its scale.
+struct ByteReader {
+  HWY_INLINE explicit ByteReader(const Dequantizer& from)
+      : flip(hn::Set(kBits, 0x4B000000U | (from.is_signed ? 0x80 : 0))),  // the bits of 2^23, whose last place is 1
+        zero(hn::Set(kFloats, 0x1p23F + from.zero + (from.is_signed ? 128.0F : 0.0F))) {}
+
+  HWY_INLINE Floats operator()(const uint8_t* bytes, int64_t count) const {
+    const auto loaded = HWY_LIKELY(count >= kWidth) ? hn::LoadU(kBytes, bytes) : hn::LoadN(kBytes, bytes, count);
+    return hn::Sub(hn::BitCast(kFloats, hn::Xor(hn::PromoteTo(kBits, loaded), flip)), zero);
+  }
+
+  hn::Vec<hn::RebindToUnsigned<FloatTag>> flip;
+  Floats zero;
+};
 
 /// Keeps NaN. x86's minimum and maximum give their second operand where either is NaN; others promise nothing.
 HWY_INLINE Floats clamped(Floats x, Floats low, Floats high) {
@@ -75,6 +93,10 @@ void activate(const Activation& activation, const float* from, int64_t from_stri
 HWY_INLINE void activate(const Activation& activation, float* values, int64_t count) {
   activate(activation, values, 0, values, 0, 1, count);
 }
+
+/// Takes a block of sums through `tail` to those rows and columns of its matrix. It may change `sums`, whose rows can
+/// be read and written in whole vectors.
+void finish_integers(const IntegerTail& tail, int32_t* sums, int64_t sums_stride, Range rows, Range columns);
 
 }  // namespace jumar::hal::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -42,7 +42,7 @@ class Winograd : public CpuKernel {
   explicit Winograd(const Problem& problem)
       : problem_(problem),
         points_(problem.transforms.points()),
-        taps_(problem.tall.window.taps * problem.wide.window.taps),
+        panel_rows_(panel_rows(Arithmetic::F32, problem.tall.window.taps * problem.wide.window.taps, problem.depth)),
         chunks_(chunks_for(static_cast<double>(points_) * (problem.tiles + kTileRows) * problem.depth * problem.columns,
                            problem.threads)),
         scratch_(problem.threads),
@@ -64,9 +64,8 @@ class Winograd : public CpuKernel {
  protected:
   virtual void convolve(const Call& call, std::atomic<bool>& finite) const = 0;
 
-  const Word* panel(const Call& call, int64_t column) const {
-    return static_cast<const Word*>(call.inputs[1]) + column * taps_ * problem_.depth;
-  }
+  Panels weights(const Call& call) const { return Panels::packed(call.inputs[1], panel_rows_); }
+  const Word* panel(const Call& call, int64_t column) const { return weights(call).at(column); }
 
   /// `to` is for the first tile, and `tile_stride` leads to the next.
   void transform_inputs(const Call& call, Range tiles, int64_t first_channel, float* to, PointLayout layout,
@@ -102,7 +101,8 @@ class Winograd : public CpuKernel {
                          int64_t tile_stride, int64_t part_stride, std::atomic<bool>& finite) const {
     const TiledAxis tall = problem_.tall;
     const TiledAxis wide = problem_.wide;
-    const Destination to{static_cast<float*>(call.outputs[0]), TailOperands::of(problem_.tail, call)};
+    const Destination to{static_cast<float*>(call.outputs[0]), TailOperands::of(problem_.tail, call.inputs),
+                         weights(call)};
     for_each_tile(tiles, [&](int64_t image, int64_t y, int64_t x) {
       const int64_t first = image * tall.window.output * wide.window.output;
       int64_t offsets[kMaxTileInputs];
@@ -125,7 +125,7 @@ class Winograd : public CpuKernel {
 
   Problem problem_;
   int points_;
-  int64_t taps_;
+  PanelRows panel_rows_;
   int64_t chunks_;
   ScratchLayout scratch_;
 
@@ -313,7 +313,8 @@ class FewTiles final : public Winograd {
 
 }  // namespace
 
-CpuKernelPtr prepare_winograd(const PackedConv& work, const Kernel& kernel, int threads, CpuKernelPtr direct) {
+CpuKernelPtr prepare_winograd(const PackedConv& work, const Kernel& kernel, int threads, CpuKernelPtr direct,
+                              double direct_time) {
   constexpr int64_t kMaxTransformedWeights = 4 << 20;
   const int64_t depth = kernel.inputs[0].shape.back().value();
   const int64_t columns = kernel.outputs[0].shape.back().value();
@@ -335,7 +336,7 @@ CpuKernelPtr prepare_winograd(const PackedConv& work, const Kernel& kernel, int 
   const Problem problem{work.tail, *transforms, tall, wide, depth, columns, tiles, threads, std::move(direct)};
 
   CpuKernelPtr best;
-  double lowest = static_cast<double>(kernel.outputs[0].elements().value()) * element_count(work.kernel) * depth;
+  double lowest = direct_time * kernel.outputs[0].elements().value() * element_count(work.kernel) * depth;
   auto consider = [&](std::shared_ptr<const Winograd> candidate) {
     if (candidate->cost() >= lowest) return;
     lowest = candidate->cost();

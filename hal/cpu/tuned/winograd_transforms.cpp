@@ -192,6 +192,7 @@ bool transform_output(const float* from, PointLayout layout, const int64_t* offs
       Wide::output(x, y);
       JUMAR_UNROLLED for (int j = 0; j < Wide::kOutputs; ++j) half[j][i] = y[j];
     }
+    const Floats scale = hn::LoadU(kFloats, to.weights.at(column + channel) + to.weights.trailer);
     const Floats bias = tail.bias ? hn::LoadU(kFloats, tail.bias + channel) : hn::Zero(kFloats);
     JUMAR_UNROLLED for (int j = 0; j < Wide::kOutputs; ++j) {
       Tall::output(half[j], y);
@@ -200,7 +201,7 @@ bool transform_output(const float* from, PointLayout layout, const int64_t* offs
         if (i > 0) column_total = hn::Add(column_total, y[i]);
         const int64_t offset = offsets[i * Wide::kOutputs + j];
         if (HWY_UNLIKELY(offset < 0)) continue;
-        Floats sum = hn::Add(y[i], bias);
+        Floats sum = hn::MulAdd(y[i], scale, bias);
         if (residual) sum = hn::Add(sum, hn::LoadU(kFloats, residual + offset + channel));
         hn::StoreU(clamped(sum, low, high), kFloats, out + offset + channel);
       }

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "hal/cpu/tuned/kernels.hpp"
+#include "hal/cpu/tuned/product.hpp"
 
 namespace jumar::hal::cpu {
 
@@ -17,6 +17,7 @@ struct PointLayout {
 struct Destination {
   float* image;
   TailOperands tail;
+  Panels weights;  // for the factors in their trailers
 };
 
 /// The channels that one Sweep covers at most.

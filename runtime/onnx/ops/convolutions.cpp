@@ -67,14 +67,11 @@ Shape kernel_of(Context& node, Var w) {
 }
 
 Var conv_operator(Context& node) {
-  // Thin groups, such as a depthwise convolution's, run faster in floats.
-  constexpr int64_t kMinIntegerChannels = 16;
   const Var x = node.input(0);
   const Var w = node.input(1);
   const std::optional<QuantizedOperands> bytes = quantized_operands(node, 0);
-  const Var y = bytes && node.symbols().hint(w.dim(1)) >= kMinIntegerChannels
-                    ? bytes->rescale(convolve(node, bytes->x, bytes->w, bytes->x_zero_point, bytes->w_zero_point), 1)
-                    : convolve(node, x, w);
+  const Var y = bytes ? bytes->rescale(convolve(node, bytes->x, bytes->w, bytes->x_zero_point, bytes->w_zero_point), 1)
+                      : convolve(node, x, w);
   return with_bias(y, node.optional_input(2));
 }
 

@@ -1,6 +1,6 @@
 #include <bit>
 
-#include "messages/numeric.hpp"
+#include "runtime/ir/blocked_weights.hpp"
 #include "runtime/onnx/ops/apply.hpp"
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
@@ -95,46 +95,6 @@ DType packed_type(Context& node) {
   return bits == 2 ? DType::U2 : bits == 4 ? DType::U4 : DType::U8;
 }
 
-/// MatMulNBits' weights: each of `columns` has `depth` numbers, in blocks that have a scale and a zero point.
-struct BlockedWeights {
-  int64_t depth;
-  int64_t columns;
-  int64_t block_size;
-  DType packed;
-  ConstantPtr numbers;
-  ConstantPtr scales;
-  ConstantPtr zero_points;  // null for the middle of the range; packed as the numbers are, or floats
-
-  int64_t blocks() const { return (depth - 1) / block_size + 1; }
-  /// Each column's packed zero points start at a byte.
-  int64_t zero_point_bytes() const { return (blocks() * bits_of(packed) + 7) / 8; }
-
-  /// F32[depth, columns]
-  Tensor expand() const {
-    const Tensor levels = numbers->tensor();
-    const Tensor factors = scales->tensor();
-    const Tensor zeros = zero_points ? zero_points->tensor() : Tensor();
-    numbers->release();
-    Tensor weights(DType::F32, {depth, columns});
-    float* out = weights.values<float>().data();
-    for (int64_t block = 0; block < blocks(); ++block) {
-      for (int64_t column = 0; column < columns; ++column) {
-        const int64_t entry = column * blocks() + block;
-        const double scale = factors.number_at(entry);
-        const double zero = !zero_points ? 1 << (bits_of(packed) - 1)
-                            : zeros.dtype() == DType::U8
-                                ? load_number(packed, zeros.data() + column * zero_point_bytes(), block)
-                                : zeros.number_at(entry);
-        for (int64_t i = 0; i < std::min(block_size, depth - block * block_size); ++i) {
-          const auto level = static_cast<double>(load_integer(packed, levels.data(), entry * block_size + i));
-          out[(block * block_size + i) * columns + column] = static_cast<float>((level - zero) * scale);
-        }
-      }
-    }
-    return weights;
-  }
-};
-
 Var matmul_n_bits(Context& node) {
   refuse_if(static_cast<bool>(node.optional_input(4)), "g_idx");
   node.ignore("accuracy_level");
@@ -158,8 +118,7 @@ Var matmul_n_bits(Context& node) {
         table(zeros, zeros.dtype() == DType::U8 ? weights.zero_point_bytes() : weights.blocks(), "the zero points");
   }
   const Var a = node.input(0);
-  const Var b = node.builder().constant(
-      Constant::derived(key, DType::F32, {weights.depth, weights.columns}, [weights] { return weights.expand(); }));
+  const Var b = node.builder().constant(Constant::derived(key, DType::F32, {weights.depth, weights.columns}, weights));
   return plus(ops::cast(ops::matmul(ops::cast(a, DType::F32), b), a.dtype()), node.optional_input(5));
 }
 
@@ -208,7 +167,8 @@ void add_microsoft_quantized(Registry& registry) {
   registry.add("com.microsoft.DynamicQuantizeMatMul", 1, dynamic_quantize_matmul);
   registry.add("com.microsoft.GatherBlockQuantized", 1, gather_block_quantized);
   registry.add("com.microsoft.MatMulIntegerToFloat", 1, matmul_integer_to_float);
-  registry.add("com.microsoft.MatMulNBits", 1, matmul_n_bits, "The weights are held as float32. Without `g_idx`.");
+  registry.add("com.microsoft.MatMulNBits", 1, matmul_n_bits,
+               "Without `g_idx`. Sums are float32 at every `accuracy_level`.");
   registry.add("com.microsoft.QGemm", 1, qgemm);
   registry.add("com.microsoft.QLinearAdd", 1, qlinear_binary<BinaryOp::Add>);
   registry.add("com.microsoft.QLinearAveragePool", 1, qlinear_unary);

@@ -144,6 +144,19 @@ Var margin(Var x, int axis, const Size& count, PadMode mode) {
   return slice(period, axis, 0, count);
 }
 
+/// Pads `axes`. With few of them, each part of the result is cut from `x` itself, so that one pass writes them all.
+Var with_margins(Var x, std::span<const int> axes, const Shape& before, const Shape& after, PadMode mode) {
+  constexpr size_t kMaxAxesInOnePass = 3;
+  if (axes.empty()) return x;
+  const int axis = axes[0];
+  auto rest = [&](Var part) { return with_margins(part, axes.subspan(1), before, after, mode); };
+  std::vector<Var> parts = {flip(margin(flip(x, axis), axis, before[axis], mode), axis), x,
+                            margin(x, axis, after[axis], mode)};
+  if (axes.size() > kMaxAxesInOnePass) return rest(concat(parts, axis));
+  for (Var& part : parts) part = rest(part);
+  return concat(parts, axis);
+}
+
 Var pad_from_contents(Var x, Shape before, Shape after, Var fill, PadMode mode) {
   Symbols& symbols = x.builder->symbols();
   const auto take_crops = [&](Shape& pads) {
@@ -154,12 +167,11 @@ Var pad_from_contents(Var x, Shape before, Shape after, Var fill, PadMode mode) 
     return crops;
   };
   x = pad(x, take_crops(before), take_crops(after), fill);
+  std::vector<int> axes;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    if (before[axis] == 0 && after[axis] == 0) continue;
-    const Var front = flip(margin(flip(x, axis), axis, before[axis], mode), axis);
-    x = concat({front, x, margin(x, axis, after[axis], mode)}, axis);
+    if (before[axis] != 0 || after[axis] != 0) axes.push_back(axis);
   }
-  return x;
+  return with_margins(x, axes, before, after, mode);
 }
 
 Var pad_value(Context& node, DType dtype) {

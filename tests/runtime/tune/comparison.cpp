@@ -121,7 +121,9 @@ Var Comparison::input(const Shape& shape, DType dtype) {
 
 Var Comparison::weights(const Dims& shape, DType dtype) { return builder_.constant(random(dtype, shape)); }
 
-int64_t Comparison::Result::count(const std::string& task) const { return std::ranges::count(tasks, task); }
+int64_t Comparison::Result::count(const std::string& task) const {
+  return std::ranges::count_if(tasks, [&](const std::string& name) { return name.starts_with(task); });
+}
 
 Comparison::Result Comparison::run(const std::vector<Var>& outputs, const TuneOptions& options) {
   const Graph original = builder_.finish(outputs);
@@ -150,6 +152,42 @@ Comparison::Result Comparison::compare(const Graph& original, Graph tuned, size_
       result.error = std::max(result.error, relative_error(actual[i], expected[i]));
   }
   return result;
+}
+
+RandomWindow random_window(Comparison& test, int64_t axes, int64_t channels) {
+  RandomWindow made{.input = {test.between(1, 2), channels}};
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    made.kernel.push_back(axes == 3 ? test.between(1, 3) : test.one_of({1, 2, 3, 3, 5, 7}));
+    made.window.strides.push_back(test.one_of({1, 1, 2, 3}));
+    made.window.dilations.push_back(test.one_of({1, 1, 1, 2}));
+    made.window.pads_before.emplace_back(test.between(0, made.kernel.back() - 1));
+    made.after.emplace_back(test.between(0, made.kernel.back() - 1));
+    made.input.emplace_back((made.kernel.back() - 1) * made.window.dilations.back() + test.between(1, 30 / axes));
+  }
+  return made;
+}
+
+Var channels_last_input(Comparison& test, Shape shape, DType dtype) {
+  std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+  return ops::move_axis(test.input(shape, dtype), -1, 1);
+}
+
+Dims with_kernel(Dims front, const Dims& kernel) {
+  front.insert(front.end(), kernel.begin(), kernel.end());
+  return front;
+}
+
+Var random_tail(Comparison& test, Var y, int channel_axis) {
+  Dims per_channel(y.rank(), 1);
+  per_channel[channel_axis] = y.dim(channel_axis).value();
+  if (test.between(0, 1)) y = y + test.weights(per_channel);
+  if (test.between(0, 1)) y = y + test.input(y.shape());
+  const int64_t activation = test.between(0, 2);
+  return activation == 0 ? y : activation == 1 ? ops::unary(UnaryOp::Relu, y) : y * ops::unary(UnaryOp::Sigmoid, y);
+}
+
+Var clip(Var x, double low, double high) {
+  return ops::binary(BinaryOp::Min, ops::binary(BinaryOp::Max, x, low), high);
 }
 
 Var conv(Var x, Var w, int64_t pad, int64_t stride, int64_t groups, int64_t dilation, bool transposed) {

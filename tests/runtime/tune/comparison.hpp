@@ -9,6 +9,9 @@
 
 namespace jumar::test {
 
+/// Of a direct sum in F32, relative to the largest result.
+constexpr double kRounding = 3e-6;
+
 /// Builds a graph on random data, then runs it both tuned and on the plain kernels.
 class Comparison {
  public:
@@ -19,6 +22,7 @@ class Comparison {
   Size symbol(int64_t hint) { return symbols_.add("n", hint); }
   Var input(const Shape& shape, DType dtype = DType::F32);
   Var weights(const Dims& shape, DType dtype = DType::F32);
+  Tensor random(DType dtype, const Dims& shape);
   /// The data of an input, to plant special values in.
   std::span<float> data(size_t input) { return inputs_[input].values<float>(); }
 
@@ -31,6 +35,7 @@ class Comparison {
     double error = 0;
     size_t new_guards = 0;
 
+    /// Of the tasks that start so.
     int64_t count(const std::string& task) const;
   };
   Result run(const std::vector<Var>& outputs, const TuneOptions& options = {});
@@ -38,7 +43,6 @@ class Comparison {
   Result run_untuned(const std::vector<Var>& outputs);
 
  private:
-  Tensor random(DType dtype, const Dims& shape);
   Result compare(const Graph& original, Graph tuned, size_t new_guards);
 
   std::mt19937 generator_;
@@ -48,6 +52,21 @@ class Comparison {
   Builder builder_;
   std::vector<Tensor> inputs_;
 };
+
+struct RandomWindow {
+  Window window;
+  Dims kernel;
+  Shape after;
+  Shape input;
+};
+
+RandomWindow random_window(Comparison& test, int64_t axes, int64_t channels);
+/// Of this shape, through a transpose from channels-last.
+Var channels_last_input(Comparison& test, Shape shape, DType dtype = DType::F32);
+Dims with_kernel(Dims front, const Dims& kernel);
+/// Any of a bias, a residual and an activation.
+Var random_tail(Comparison& test, Var y, int channel_axis);
+Var clip(Var x, double low, double high);
 
 /// With the same stride, dilation and pads along every axis.
 Var conv(Var x, Var w, int64_t pad = 0, int64_t stride = 1, int64_t groups = 1, int64_t dilation = 1,

@@ -8,45 +8,8 @@
 namespace jumar::test {
 namespace {
 
-constexpr double kRounding = 3e-6;
 constexpr double kWinogradRounding = 2e-5;
 constexpr double kBf16Rounding = 2e-2;
-
-Var random_tail(Comparison& test, Var y, int channel_axis) {
-  Dims per_channel(y.rank(), 1);
-  per_channel[channel_axis] = y.dim(channel_axis).value();
-  if (test.between(0, 1)) y = y + test.weights(per_channel);
-  if (test.between(0, 1)) y = y + test.input(y.shape());
-  const int64_t activation = test.between(0, 2);
-  return activation == 0 ? y : activation == 1 ? ops::unary(UnaryOp::Relu, y) : y * ops::unary(UnaryOp::Sigmoid, y);
-}
-
-struct RandomWindow {
-  Window window;
-  Dims kernel;
-  Shape after;
-  Shape input;
-};
-
-RandomWindow random_window(Comparison& test, int64_t axes, int64_t channels) {
-  RandomWindow made{.input = {test.between(1, 2), channels}};
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    made.kernel.push_back(axes == 3 ? test.between(1, 3) : test.one_of({1, 2, 3, 3, 5, 7}));
-    made.window.strides.push_back(test.one_of({1, 1, 2, 3}));
-    made.window.dilations.push_back(test.one_of({1, 1, 1, 2}));
-    made.window.pads_before.emplace_back(test.between(0, made.kernel.back() - 1));
-    made.after.emplace_back(test.between(0, made.kernel.back() - 1));
-    made.input.emplace_back((made.kernel.back() - 1) * made.window.dilations.back() + test.between(1, 30 / axes));
-  }
-  return made;
-}
-
-Dims with_kernel(Dims front, const Dims& kernel) {
-  front.insert(front.end(), kernel.begin(), kernel.end());
-  return front;
-}
-
-DType random_byte_type(Comparison& test) { return test.between(0, 1) ? DType::U8 : DType::I8; }
 
 TEST_CASE("matmuls by a constant agree with the plain kernel") {
   for (unsigned seed = 0; seed < 60; ++seed) {
@@ -103,18 +66,38 @@ TEST_CASE("taps that lie wholly in the padding add nothing") {
   }
 }
 
-TEST_CASE("depthwise convolutions agree with the plain kernel") {
-  for (unsigned seed = 0; seed < 80; ++seed) {
+TEST_CASE("depthwise convolutions, and those of thin groups, agree with the plain kernel") {
+  for (unsigned seed = 0; seed < 140; ++seed) {
     CAPTURE(seed);
     Comparison test(seed);
-    const int64_t channels = test.one_of({2, 16, 24, 67});
+    const int64_t width = seed < 80 ? 1 : test.one_of({2, 4, 8, 16});
+    const int64_t groups = width == 1 ? test.one_of({2, 16, 24, 67}) : test.one_of({2, 5});
+    const int64_t channels = groups * width;
     const RandomWindow made = random_window(test, test.between(1, 2), channels);
     const Var x = test.input(made.input);
     const Var y =
-        ops::conv(x, test.weights(with_kernel({channels, 1}, made.kernel)), {made.window, channels}, made.after);
+        ops::conv(x, test.weights(with_kernel({channels, width}, made.kernel)), {made.window, groups}, made.after);
     const auto result = test.run({random_tail(test, y, 1)});
     CHECK(result.error < kRounding);
     CHECK(result.count("depthwise") == 1);
+  }
+}
+
+TEST_CASE("a large expansion is computed inside its depthwise convolution") {
+  for (unsigned seed = 0; seed < 8; ++seed) {
+    CAPTURE(seed);
+    Comparison test(seed);
+    const int64_t channels = test.one_of({96, 100});
+    Var y = conv(test.input({2, 5, 43, 33}), test.weights({channels, 5, 1, 1}));
+    if (seed % 2 == 0) y = y + test.weights({channels, 1, 1});
+    y = seed % 3 == 0 ? clip(y, 0, 6) : y * ops::unary(UnaryOp::Sigmoid, y);
+    const int64_t taps = test.one_of({3, 5});
+    y = conv(y, test.weights({channels, 1, taps, taps}), test.between(0, 3), test.one_of({1, 2, 4}), channels,
+             test.between(1, 2));
+    const auto result = test.run({random_tail(test, y, 1)});
+    CHECK(result.error < kRounding);
+    CHECK(result.count("depthwise") == 1);
+    CHECK(result.count("matmul") == 0);
   }
 }
 
@@ -166,43 +149,16 @@ TEST_CASE("NaN and infinity reach the same outputs as in the plain kernels") {
     Comparison test;
     const Var x = test.input({1, 32, 16, 16});
     test.data(0)[5 * 256 + 7 * 16 + 4] = special;
-    auto clip = [](Var y) { return ops::binary(BinaryOp::Min, ops::binary(BinaryOp::Max, y, 0.0), 6.0); };
     const Window window{{2, 2}, {1, 1}, {1, 1}};
-    const auto result =
-        test.run({ops::unary(UnaryOp::Relu, conv(x, test.weights({32, 32, 3, 3}), 1)),
-                  clip(conv(x, test.weights({20, 32, 1, 1}))), clip(conv(x, test.weights({32, 1, 3, 3}), 1, 1, 32)),
-                  ops::pool(x, {Pool::Kind::Max, {3, 3}, window, {1, 1}}),
-                  ops::pool(x, {Pool::Kind::Mean, {3, 3}, window, {1, 1}}), ops::attention(x, x, x, {}, 0.25F)});
+    const auto result = test.run(
+        {ops::unary(UnaryOp::Relu, conv(x, test.weights({32, 32, 3, 3}), 1)),
+         clip(conv(x, test.weights({20, 32, 1, 1})), 0, 6), clip(conv(x, test.weights({32, 1, 3, 3}), 1, 1, 32), 0, 6),
+         clip(conv(x, test.weights({32, 4, 3, 3}), 1, 1, 8), 0, 6),
+         ops::pool(ops::move_axis(x, -1, 1), {Pool::Kind::Max, {3, 3}, window, {1, 1}}),
+         ops::pool(x, {Pool::Kind::Max, {3, 3}, window, {1, 1}}),
+         ops::pool(x, {Pool::Kind::Mean, {3, 3}, window, {1, 1}}), ops::attention(x, x, x, {}, 0.25F)});
     CHECK(result.error < kRounding);
     CHECK(result.count("winograd") == 1);
-  }
-}
-
-TEST_CASE("integer products are exact") {
-  for (unsigned seed = 0; seed < 80; ++seed) {
-    CAPTURE(seed);
-    Comparison test(seed);
-    const DType x_type = random_byte_type(test);
-    const DType w_type = random_byte_type(test);
-    const int64_t groups = test.one_of({1, 1, 2});
-    const int64_t columns = groups * test.one_of({1, 9, 16, 70});
-    const bool has_zeros = seed % 4 != 0;
-    const Var x_zero = has_zeros ? test.input({}, x_type) : Var();
-    const Var w_zero = has_zeros ? test.weights(seed % 3 == 0 ? Dims{} : Dims{columns}, w_type) : Var();
-    Var y;
-    if (test.between(0, 1)) {
-      const int64_t depth = test.one_of({1, 6, 64, 4700});
-      y = ops::matmul(test.input({test.between(1, 15), depth}, x_type), test.weights({depth, columns}, w_type), x_zero,
-                      w_zero);
-    } else {
-      const int64_t depth = test.one_of({1, 3, 8, 13});
-      const RandomWindow made = random_window(test, 2, groups * depth);
-      y = ops::conv(test.input(made.input, x_type), test.weights(with_kernel({columns, depth}, made.kernel), w_type),
-                    {made.window, groups}, made.after, x_zero, w_zero);
-    }
-    const auto result = test.run({y});
-    CHECK(result.error == 0);
-    CHECK(result.count("direct") + result.count("matmul") == 1);
   }
 }
 
@@ -212,8 +168,11 @@ TEST_CASE("pools agree with the plain kernel") {
     Comparison test(seed);
     const RandomWindow made = random_window(test, test.between(1, 2), test.one_of({8, 19, 70}));
     const Pool pool{static_cast<Pool::Kind>(seed % 3), made.kernel, made.window, made.after};
-    const auto result = test.run({ops::pool(test.input(made.input), pool, seed % 2 == 0)});
+    const Var x = test.input(made.input);
+    const Var channels_last = channels_last_input(test, made.input);
+    const auto result = test.run({ops::pool(x, pool, seed % 2 == 0), ops::pool(channels_last, pool, seed % 2 == 0)});
     CHECK(result.error < kRounding);
+    CHECK(result.count("planar pool") == 1);
     CHECK(result.count("channels-last pool") == 1);
   }
 }

@@ -9,12 +9,6 @@ namespace {
 
 using Tasks = std::vector<std::string>;
 
-constexpr double kRounding = 1e-5;
-
-Var clip(Var x, double low, double high) {
-  return ops::binary(BinaryOp::Min, ops::binary(BinaryOp::Max, x, low), high);
-}
-
 TEST_CASE("a convolution chain changes layout only at its ends, and adds no guard") {
   Comparison test;
   const Var x = test.input({test.symbol(2), 20, test.symbol(11), test.symbol(9)});

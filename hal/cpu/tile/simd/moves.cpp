@@ -202,7 +202,8 @@ Routine copy_in(const Plane& from, const Plane& to, Extent tile) {
     if (tile.rows == 4) return interleave<T, 4>;
   }
   if constexpr (kWidth >= 4 && HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) {  // others lack a quick masked store
-    if (to.column > 0 && to.column * 2 * tile.rows <= kLanes<T> * kWidth) return spread<T>;
+    const int64_t interleaved = to.row == kWidth ? tile.rows : 1;
+    if (to.column > 0 && to.column * 2 * interleaved <= kLanes<T> * kWidth) return spread<T>;
   }
   return to.row == kWidth && tile.rows > 1 ? transpose<T> : nullptr;
 }

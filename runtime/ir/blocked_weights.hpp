@@ -1,0 +1,30 @@
+#pragma once
+
+#include "messages/constant.hpp"
+
+namespace jumar {
+
+/// A matrix whose `columns` each have `depth` small unsigned numbers, in blocks that have a scale and a zero point.
+/// As the recipe of an F32 constant, it lets the host's matmul keep the numbers as they are.
+struct BlockedWeights {
+  int64_t depth;
+  int64_t columns;
+  int64_t block_size;  // a power of two from 16
+  DType packed;
+  ConstantPtr numbers;
+  ConstantPtr scales;
+  ConstantPtr zero_points;  // null for the middle of the range; packed as the numbers are, or floats
+
+  int64_t blocks() const { return (depth - 1) / block_size + 1; }
+  /// Each column's packed zero points start at a byte.
+  int64_t zero_point_bytes() const { return (blocks() * bits_of(packed) + 7) / 8; }
+
+  /// F32[depth, columns]
+  Tensor operator()() const;
+
+  /// As BlockedMatMul takes them.
+  Tensor in_strips() const;
+  Dims strips_shape() const;
+};
+
+}  // namespace jumar
