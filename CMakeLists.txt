@@ -10,6 +10,7 @@ endif()
 
 option(JUMAR_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(JUMAR_WERROR "Treat warnings as errors" OFF)
+set(JUMAR_SANITIZERS "" CACHE STRING "Clang's sanitizers to build with, such as address,undefined")
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(JumarDependencies)

@@ -18,6 +18,13 @@ if(JUMAR_WERROR)
   add_compile_options(-Werror)
 endif()
 
+if(JUMAR_SANITIZERS)
+  add_compile_options(-fsanitize=${JUMAR_SANITIZERS} -fno-sanitize=vptr -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${JUMAR_SANITIZERS} -fno-sanitize=vptr)
+  set_property(TARGET protobuf::libprotobuf re2::re2 APPEND PROPERTY
+    INTERFACE_COMPILE_OPTIONS "SHELL:-include ${CMAKE_CURRENT_LIST_DIR}/prebuilt_abseil.h")
+endif()
+
 # Defines jumar_<name> from every source below the current folder. Its public headers are in include/.
 function(jumar_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)

@@ -1,5 +1,10 @@
 find_package(Catch2 3 CONFIG REQUIRED)
 
+add_custom_target(tests_below_actors)
+if(JUMAR_SANITIZERS)
+  add_compile_definitions(JUMAR_SANITIZED)
+endif()
+
 # One program per folder, so that an edit relinks and reruns little: tests/hal/tile gives test_hal_tile.
 # A folder with a CMakeLists.txt of its own is left to it. Headers in support/ serve them all.
 function(jumar_test name)
@@ -7,10 +12,14 @@ function(jumar_test name)
   string(REGEX MATCH "^test_(messages|hal|runtime)" lower_layer ${name})
   if(lower_layer)
     target_link_libraries(${name} PRIVATE jumar_${CMAKE_MATCH_1})
+    add_dependencies(tests_below_actors ${name})
   else()
     target_link_libraries(${name} PRIVATE jumar_actors)
   endif()
   target_link_libraries(${name} PRIVATE Catch2::Catch2WithMain nlohmann_json::nlohmann_json)
+  if(JUMAR_SANITIZERS AND name MATCHES "_allocation$")
+    target_link_options(${name} PRIVATE -fno-sanitize-link-c++-runtime) # these have an operator new of their own
+  endif()
   target_compile_options(${name} PRIVATE -O0) # Catch2's macros are slow to optimise
   target_compile_definitions(${name} PRIVATE JUMAR_TESTS_DIR="tests")
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

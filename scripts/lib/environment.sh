@@ -70,13 +70,20 @@ export CC=gcc CXX=g++ LDFLAGS=-fuse-ld=mold CMAKE_CXX_COMPILER_LAUNCHER=ccache
 export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 export CMAKE_PREFIX_PATH=$deps/env:$deps/caf/usr
 
-# build TARGET...: silent when there is nothing to do. A compiler takes up to 1.5 GiB, so memory also limits the jobs.
-build() {
-  local jobs
-  jobs=$(awk -v cores="$(nproc)" '/^MemTotal/ { n = int($2 / 1500000); print n < 1 ? 1 : n < cores ? n : cores }' /proc/meminfo)
-  if [[ ! -f $root/build/release/build.ninja ]]; then
-    progress "Configuring"
-    cmake -S "$root" --preset release >&2
-  fi
-  ninja -C "$root/build/release" -j "$jobs" "$@" | sed -u -E '/^ninja: (Entering|no work)|Re-checking globbed/d' >&2
+# A compiler takes up to 1.5 GiB, so memory also limits the jobs.
+build_jobs() {
+  awk -v cores="$(nproc)" '/^MemTotal/ { n = int($2 / 1500000); print n < 1 ? 1 : n < cores ? n : cores }' /proc/meminfo
 }
+
+# build_preset PRESET [TARGET...]: silent when there is nothing to do. Without targets, it builds the preset's own.
+build_preset() (
+  cd "$root"
+  if [[ ! -f build/$1/build.ninja ]]; then
+    progress "Configuring"
+    cmake --preset "$1" >&2
+  fi
+  cmake --build --preset "$1" --parallel "$(build_jobs)" ${2:+--target} "${@:2}" |
+    sed -u -E '/^ninja: no work|Re-checking globbed/d' >&2
+)
+
+build() { build_preset release "$@"; }

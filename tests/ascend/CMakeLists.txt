@@ -40,6 +40,7 @@ target_compile_definitions(test_ascend PRIVATE STANDIN_FOLDER="${PROJECT_BINARY_
 add_test(NAME test_ascend_cases COMMAND jumar_cli check tests/cases --device ascend WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(test_ascend_cases PROPERTIES ENVIRONMENT JUMAR_CANN_PATH=${PROJECT_BINARY_DIR}/cann/8/lib64)
 
+add_dependencies(tests_below_actors standin_cann)
 function(conformance_test name)
   add_test(NAME test_hal_conformance_${name} COMMAND test_hal_conformance)
   set_tests_properties(test_hal_conformance_${name} PROPERTIES ENVIRONMENT "${ARGN}")

@@ -50,7 +50,7 @@ TEST_CASE("parallel_for runs each chunk once, and no worker index twice at a tim
           pool->workers().parallel_for(3, [&](int64_t, int) { ++visits[chunk]; });
           --inside[worker];
         });
-        wrong += std::ranges::count(visits, 3) != chunks;
+        wrong += std::ranges::any_of(visits, [](const std::atomic<int>& count) { return count != 3; });
       }
     };
     sweep();

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "tests/runtime/fuse/fusing.hpp"
+#include "tests/support/case_count.hpp"
 
 using namespace jumar;
 using namespace jumar::ops;
@@ -123,7 +124,7 @@ class RandomGraph : public Fusing {
 
 TEST_CASE("fusion changes no result of a random graph, at any size that the graph serves") {
   const char* asked = std::getenv("JUMAR_RANDOM_GRAPHS");
-  const int count = asked ? std::stoi(asked) : 500;
+  const int count = asked ? std::stoi(asked) : case_count(500, 50);
   size_t before = 0;
   size_t after = 0;
   for (int seed = 0; seed < count; ++seed) {

@@ -7,11 +7,12 @@
 #include "hal/timeline.hpp"
 #include "runtime/ir/ops.hpp"
 #include "tests/runtime/plan/compiling.hpp"
+#include "tests/support/case_count.hpp"
 
 namespace jumar::testing {
 namespace {
 
-constexpr int kGraphs = 10'000;
+constexpr int kGraphs = case_count(10'000, 200);
 constexpr int64_t kWidth = 16;
 
 /// Matrices with symbolic numbers of rows, on every engine and both sides, with views and concatenations between them.
