@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "hal/npu_cost.hpp"
+#include "messages/tile_program.hpp"
 #include "messages/tuned.hpp"
 
 // Costs on the host. They are rough, and serve only to rank one plan against another.
@@ -18,14 +19,29 @@ constexpr double kHostSpreadsFromUs = 10;
 double count_of(std::span<const Size> sizes) { return static_cast<double>(product(sizes).value()); }
 double bytes_of(const Type& type) { return type.boxed() ? 0 : static_cast<double>(type.bytes().value()); }
 
-/// The bytes that a kernel moves. Those that pick from their first input read only what they write.
+/// Whether a kernel picks from an input, and so reads no more of it than it writes.
+bool picks_from(const Kernel& kernel, int input) {
+  const auto* fused = std::get_if<Fused>(&kernel.op);
+  if (fused == nullptr) {
+    return input == 0 && (std::holds_alternative<View>(kernel.op) || std::holds_alternative<Gather>(kernel.op));
+  }
+  return std::ranges::any_of(fused->program->groups, [&](const LoopNest& group) {
+    return std::ranges::any_of(group.instructions, [&](const Instruction& step) {
+      return step.as<Instruction::Load>() && step.access.operand == input && !step.arguments.empty();
+    });
+  });
+}
+
+/// The bytes that a kernel moves.
 double traffic_of(const Kernel& kernel) {
   double written = 0;
   for (const Type& type : kernel.outputs) written += bytes_of(type);
   double read = 0;
-  for (const Type& type : kernel.inputs) read += bytes_of(type);
-  const bool picks = std::holds_alternative<View>(kernel.op) || std::holds_alternative<Gather>(kernel.op);
-  return written + (picks ? std::min(read, written) : read);
+  for (int input = 0; input < std::ssize(kernel.inputs); ++input) {
+    const double bytes = bytes_of(kernel.inputs[input]);
+    read += bytes > written && picks_from(kernel, input) ? written : bytes;
+  }
+  return written + read;
 }
 
 double flops_of(const TunedKernel& tuned, const Kernel& kernel) {

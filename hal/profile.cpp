@@ -49,6 +49,10 @@ void read_npu(Profile& profile, const nlohmann::json& data) {
   if (least <= 0 || profile.soc.empty()) {
     fail(ErrorCode::InvalidArgument, "soc must have a name, and cores, rates and streams must be above zero");
   }
+  if (std::min({timing.cube_fp32_tflops, timing.l2_bytes, timing.cube_start_us, timing.vector_start_us,
+                timing.aicpu_start_us, timing.copy_start_us, timing.event_us, timing.enqueue_us}) < 0) {
+    fail(ErrorCode::InvalidArgument, "no size or time may be negative");
+  }
   profile.engines.insert(profile.engines.begin(), {{"cube", 1, Side::Device},
                                                    {"vector", 2, Side::Device},
                                                    {"collective", 2, Side::Device, false, false, true},

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
 #include <limits>
-#include <optional>
 #include <queue>
 #include <utility>
 
@@ -27,8 +27,8 @@ struct Cohort {
 
 class Simulation {
  public:
-  Simulation(const Timing& timing, std::span<const Command> commands, std::span<const Cost> costs, bool eager)
-      : costs_(costs), event_cost_{.us = timing.event_us / 2}, links_(commands.size()) {
+  Simulation(const Timing& timing, std::span<const TimedCommand> commands, bool eager)
+      : commands_(commands), event_cost_{.us = timing.event_us / 2}, links_(commands.size()) {
     std::vector<int> last_on_stream;
     std::vector<int> last_record;
     auto slot = [](std::vector<int>& table, size_t index) -> int& {
@@ -37,7 +37,7 @@ class Simulation {
     };
     double enqueued = 0;
     for (int i = 0; i < std::ssize(commands); ++i) {
-      const Command& command = commands[i];
+      const TimedCommand& command = commands[i];
       Links& own = links_[i];
       if (const int previous = std::exchange(slot(last_on_stream, command.stream), i); previous >= 0) {
         links_[previous].next_on_stream = i;
@@ -48,7 +48,6 @@ class Simulation {
         own.next_waiter = std::exchange(links_[last_record[command.event]].first_waiter, i);
         ++own.blockers;
       }
-      own.is_event = command.kind == Command::Kind::Record || command.kind == Command::Kind::Wait;
       if (eager) own.earliest = enqueued += timing.enqueue_us * cost_of(i).tasks;
       if (own.blockers == 0) unblocked_.emplace(own.earliest, i);
     }
@@ -90,10 +89,11 @@ class Simulation {
     int first_waiter = -1;
     int next_waiter = -1;
     int8_t blockers = 0;
-    bool is_event = false;
   };
 
-  const Cost& cost_of(int command) const { return links_[command].is_event ? event_cost_ : costs_[command]; }
+  const Cost& cost_of(int command) const {
+    return commands_[command].event >= 0 ? event_cost_ : *commands_[command].cost;
+  }
 
   void unblock(int command) {
     if (command >= 0 && --links_[command].blockers == 0) unblocked_.emplace(links_[command].earliest, command);
@@ -127,7 +127,7 @@ class Simulation {
     for (int wait = links_[command].first_waiter; wait >= 0; wait = links_[wait].next_waiter) unblock(wait);
   }
 
-  std::span<const Cost> costs_;
+  std::span<const TimedCommand> commands_;
   Cost event_cost_;
   std::vector<Links> links_;
   Agenda unblocked_;
@@ -139,30 +139,39 @@ class Simulation {
 
 }  // namespace
 
-Timeline model_timeline(const Profile& profile, std::span<const Command> commands, std::span<const Cost> costs,
-                        bool eager) {
-  return Simulation(profile.timing, commands, costs, eager).run();
+Timeline model_timeline(const Profile& profile, std::span<const TimedCommand> commands, bool eager) {
+  return Simulation(profile.timing, commands, eager).run();
+}
+
+bool is_host_copy(const Plan& plan, const Command& copy) {
+  const PlanBuffer& from = plan.buffers[copy.inputs[0].buffer];
+  const PlanBuffer& to = plan.buffers[copy.outputs[0].buffer];
+  return from.side != to.side && (from.home == PlanBuffer::Home::Input || to.home == PlanBuffer::Home::Output);
+}
+
+Cost copy_cost(const Profile& profile, const Plan& plan, const Command& copy, std::span<const int64_t> symbols) {
+  return copy_cost(profile, plan.buffers[copy.inputs[0].buffer].side, plan.buffers[copy.outputs[0].buffer].side,
+                   copy.bytes.evaluate(symbols));
 }
 
 Timeline model_timeline(const Profile& profile, const Plan& plan, std::span<const int64_t> symbols,
                         TimelineOptions options) {
-  std::vector<std::array<std::optional<Cost>, 2>> kernel_costs(plan.kernels.size());
-  std::vector<Cost> costs;
+  std::deque<Cost> costs;
+  std::vector<std::array<const Cost*, 2>> kernel_costs(plan.kernels.size());
+  std::vector<TimedCommand> commands;
   for (const Command& command : plan.commands) {
-    Cost& cost = costs.emplace_back();
+    TimedCommand& timed = commands.emplace_back(TimedCommand{command.kind, command.stream, command.event});
     if (command.kind == Command::Kind::Kernel) {
-      std::optional<Cost>& known = kernel_costs[command.kernel][static_cast<int>(command.side)];
-      if (!known) known = kernel_cost(profile, command.side, bind(plan.kernels[command.kernel], symbols));
-      cost = *known;
+      const Cost*& known = kernel_costs[command.kernel][static_cast<int>(command.side)];
+      if (!known)
+        known = &costs.emplace_back(kernel_cost(profile, command.side, bind(plan.kernels[command.kernel], symbols)));
+      timed.cost = known;
     } else if (command.kind == Command::Kind::Copy) {
-      const PlanBuffer& from = plan.buffers[command.inputs[0].buffer];
-      const PlanBuffer& to = plan.buffers[command.outputs[0].buffer];
-      const bool crosses_edge = from.home == PlanBuffer::Home::Input || to.home == PlanBuffer::Home::Output;
-      const bool counts = options.host_copies || !crosses_edge || from.side == to.side;
-      cost = counts ? copy_cost(profile, from.side, to.side, command.bytes.evaluate(symbols)) : Cost{.tasks = 0};
+      const bool counts = options.host_copies || !is_host_copy(plan, command);
+      timed.cost = &costs.emplace_back(counts ? copy_cost(profile, plan, command, symbols) : Cost{.tasks = 0});
     }
   }
-  return model_timeline(profile, plan.commands, costs, options.eager);
+  return model_timeline(profile, commands, options.eager);
 }
 
 }  // namespace jumar::hal

@@ -23,8 +23,18 @@ struct Timeline {
 Timeline model_timeline(const Profile& profile, const Plan& plan, std::span<const int64_t> symbols,
                         TimelineOptions options = {});
 
-/// The same, from a cost for each command; of a command it reads only the kind, the stream and the event.
-Timeline model_timeline(const Profile& profile, std::span<const Command> commands, std::span<const Cost> costs,
-                        bool eager = false);
+/// All that the model reads of a command.
+struct TimedCommand {
+  Command::Kind kind = Command::Kind::Kernel;  // Kernel stands for a copy too
+  int stream = 0;
+  int event = -1;
+  const Cost* cost = nullptr;  // of a kernel
+};
+
+Timeline model_timeline(const Profile& profile, std::span<const TimedCommand> commands, bool eager = false);
+
+/// Whether `copy` takes one of the request's inputs to the device, or one of its outputs from there.
+bool is_host_copy(const Plan& plan, const Command& copy);
+Cost copy_cost(const Profile& profile, const Plan& plan, const Command& copy, std::span<const int64_t> symbols);
 
 }  // namespace jumar::hal

@@ -73,8 +73,7 @@ PreparedSlice prepare_slice(const Region& region, std::span<const Value> inputs,
   return slice;
 }
 
-std::vector<SupportQuestion> support_questions(PreparedSlice& slice, const CompileOptions&, const Target& target,
-                                               ConstantStore& constants) {
+std::vector<SupportQuestion> support_questions(PreparedSlice& slice, const Target& target, ConstantStore& constants) {
   if (target.profile->is_host() && target.extensions.engines.empty()) return {};
   const PassContext context{slice.symbols, constants, hal::cpu::run_once, target.threads};
   const Graph& graph = slice.traced.graph;

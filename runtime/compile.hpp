@@ -37,8 +37,7 @@ PreparedSlice prepare_slice(const Region& region, std::span<const Value> inputs,
                             const Target& target, ConstantStore& constants);
 
 /// Step 2: each distinct question that placement will ask. The host profile has none, unless engines are registered.
-std::vector<SupportQuestion> support_questions(PreparedSlice& slice, const CompileOptions& options,
-                                               const Target& target, ConstantStore& constants);
+std::vector<SupportQuestion> support_questions(PreparedSlice& slice, const Target& target, ConstantStore& constants);
 
 /// The reason to refuse, or empty. It may be slow; questions may be answered at once on several threads.
 std::string answer_question(const SupportQuestion& question, const Target& target);

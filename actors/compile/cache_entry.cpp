@@ -7,6 +7,7 @@
 #include "messages/tuned.hpp"
 #include "runtime/onnx/function.hpp"
 #include "runtime/onnx/model_state.hpp"
+#include "runtime/plan/operations.hpp"
 #include "runtime/slice/region.hpp"
 #include "runtime/slice/remainder.hpp"
 
@@ -150,6 +151,7 @@ struct ReadHooks {
   ConstantStore& store;
   const std::shared_ptr<void>& file;
   std::span<std::byte> weights;
+  std::span<const Engine> engines;
   ByDigest<ConstantPtr> known;
 
   void read(auto& reader, ConstantPtr& constant) {
@@ -180,8 +182,10 @@ struct ReadHooks {
   }
 
   void read(auto& reader, FunctionPtr& function) const {
-    if (const auto identity = reader.template get<std::string>(); !identity.empty())
-      function = parts.function(identity);
+    const auto identity = reader.template get<std::string>();
+    if (identity.empty()) return;
+    function = find_engine_kernel(engines, identity);
+    if (!function) function = parts.function(identity);
   }
   static void read(auto&, std::shared_ptr<const frontend::OperatorDefinition>&) {}
 
@@ -216,7 +220,8 @@ EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Region& 
 
 std::shared_ptr<const CompiledSlice> decode_entry(const std::shared_ptr<void>& file, size_t size, Digest key,
                                                   std::span<const Value> inputs, const Region& region,
-                                                  const Model& model, ConstantStore& constants) {
+                                                  const Model& model, ConstantStore& constants,
+                                                  std::span<const Engine> engines) {
   Header header;
   if (size < sizeof header) fail_damaged();
   std::memcpy(&header, file.get(), sizeof header);
@@ -226,7 +231,7 @@ std::shared_ptr<const CompiledSlice> decode_entry(const std::shared_ptr<void>& f
   if (digest_text(bytes) != header.slice_digest) fail_damaged();
 
   const std::span weights = std::span(static_cast<std::byte*>(file.get()), size).subspan(head);
-  reflect::Reader<ReadHooks> reader{{ModelParts(model, region), constants, file, weights}, bytes};
+  reflect::Reader<ReadHooks> reader{{ModelParts(model, region), constants, file, weights, engines}, bytes};
   auto slice = std::make_shared<CompiledSlice>();
   reader(slice->signature);
   if (std::vector<int64_t> symbols; !slice->signature.match(inputs, symbols)) return nullptr;

@@ -23,6 +23,7 @@ EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Region& 
 /// `file`, which is aligned to 64 bytes.
 std::shared_ptr<const CompiledSlice> decode_entry(const std::shared_ptr<void>& file, size_t size, Digest key,
                                                   std::span<const Value> inputs, const Region& region,
-                                                  const Model& model, ConstantStore& constants);
+                                                  const Model& model, ConstantStore& constants,
+                                                  std::span<const Engine> engines = {});
 
 }  // namespace jumar::actors

@@ -70,14 +70,15 @@ PlanCache::PlanCache(fs::path folder, uint64_t max_bytes)
 }
 
 std::shared_ptr<const CompiledSlice> PlanCache::find(Digest key, std::span<const Value> inputs, const Region& region,
-                                                     const Model& model, ConstantStore& constants) const {
+                                                     const Model& model, ConstantStore& constants,
+                                                     std::span<const Engine> engines) const {
   key = combine(key, build_);
   std::error_code ignored;  // another process may delete any file at any time
   for (const fs::path& path : files_in(folder_)) {
     if (!path.filename().native().starts_with(to_hex(key)) || path.extension() != kSuffix) continue;
     try {
       const auto [file, size] = map_file(path);
-      if (auto slice = decode_entry(file, size, key, inputs, region, model, constants)) {
+      if (auto slice = decode_entry(file, size, key, inputs, region, model, constants, engines)) {
         fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
         return slice;
       }

@@ -16,7 +16,8 @@ class PlanCache {
   /// A stored slice that serves `inputs`, or null. `key` covers the region, the options and the device. A damaged or
   /// foreign entry is deleted.
   std::shared_ptr<const CompiledSlice> find(Digest key, std::span<const Value> inputs, const Region& region,
-                                            const Model& model, ConstantStore& constants) const;
+                                            const Model& model, ConstantStore& constants,
+                                            std::span<const Engine> engines) const;
   /// Computes the plan's weights, writes them with it, and deletes the oldest files past the size limit.
   void store(Digest key, const CompiledSlice& slice, const Region& region, const Model& model) const;
 

@@ -41,12 +41,12 @@ struct Compilation {
     if (workshop->cache)
       draft->cache_key = combine(combine(region.key, {merges()}), digest_of(draft->options, draft->target));
     if (workshop->cache && !job.fresh) {
-      const auto cached =
-          workshop->cache->find(draft->cache_key, job.inputs, job.region, job.definition->model(), workshop->constants);
+      const auto cached = workshop->cache->find(draft->cache_key, job.inputs, job.region, job.definition->model(),
+                                                workshop->constants, draft->target.extensions.engines);
       if (cached) return succeed(cached, true);
     }
     draft->prepared = prepare_slice(region, job.inputs, draft->options, draft->target, workshop->constants);
-    draft->questions = support_questions(*draft->prepared, draft->options, draft->target, workshop->constants);
+    draft->questions = support_questions(*draft->prepared, draft->target, workshop->constants);
     send(worker, placer, Message::of<fb::Place>(job.id, static_cast<int>(draft->questions.size())).with(draft));
   }
 

@@ -15,9 +15,8 @@ import onnx
 from numpy.typing import NDArray
 
 from case_files import data_set
-from locations import MODELS, ROOT
+from locations import MODELS, PROGRAM
 
-JUMAR = ROOT / "build/release/bin/jumar"
 NPU = ["--device", "sim:910b2"]
 POLICIES = ["auto", "per-engine", "path-cover", "4", "1"]
 STRICT_SEEDS = 5
@@ -28,7 +27,7 @@ def model_arguments(name: str) -> list[str]:
 
 
 def jumar(*arguments: str) -> Any:
-    return json.loads(subprocess.run([JUMAR, *arguments, "--json"], check=True, stdout=subprocess.PIPE).stdout)
+    return json.loads(subprocess.run([PROGRAM, *arguments, "--json"], check=True, stdout=subprocess.PIPE).stdout)
 
 
 def slices(name: str, *options: str) -> list[dict[str, Any]]:

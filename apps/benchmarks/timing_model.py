@@ -1,6 +1,7 @@
 """Compares the simulator's timing model with published measurements, and repeats its fit."""
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -21,14 +22,14 @@ MODEL_RATES: list[tuple[str, list[str], dict[int, float]]] = [
     ("bert", TOKENS, {1: 177.8, 4: 221.8, 32: 218.5}),
     ("gpt2", [*TOKENS, "total=512", "past=0"], {1: 149, 8: 189}),
 ]
-ELEMENTWISE = {"Add", "Sub", "Mul", "Div", "Pow", "Relu", "Gelu", "GeluTanh", "Tanh", "Cast", "Select"}
 
 
 def explain(model: Path, device: str, *options: str) -> Any:
     return jumar("explain", str(model), "--no-run", "--device", device, *options)
 
 
-def matmuls() -> None:
+def matmuls() -> bool:
+    """Whether each is within 25%."""
     print_heading("Type", "n", "Published, µs", "Modelled, µs", "Error")
     published, modelled = [], []
     with tempfile.TemporaryDirectory() as folder:
@@ -48,36 +49,26 @@ def matmuls() -> None:
     terms = np.stack([np.ones_like(work), work], axis=1) / np.array(published)[:, None]
     start, slowness = np.linalg.lstsq(terms, np.ones_like(work))[0]
     print(f"\nThe best fit is cube_start_us = {start:.1f} and cube_efficiency = {1 / slowness:.2f}.\n")
+    return bool(np.allclose(modelled, published, rtol=0.25, atol=0))
 
 
-def fused_us(tasks: list[dict[str, Any]]) -> float:
-    """The tasks' time in sequence, without the elementwise ones that follow a kernel whose result only they read."""
-    readers: dict[int, int] = {}
-    for task in tasks:
-        for source in set(task["reads"]):
-            readers[source] = readers.get(source, 0) + 1
-    kernels = {task["id"] for task in tasks if task["engine"] != "local"}
-    return float(
-        sum(
-            task["duration_us"]
-            for task in tasks
-            if task["op"] not in ELEMENTWISE or not any(s in kernels and readers[s] == 1 for s in task["reads"])
-        )
-    )
-
-
-def models() -> None:
-    print_heading("Model", "Batch", "Published, ms", "Modelled, ms", "Ratio", "With tails fused, ms", "Ratio")
+def models() -> bool:
+    """Whether each is within a factor of 2."""
+    print_heading("Model", "Batch", "Published, ms", "Modelled, ms", "Ratio", "With `fuse: false`")
+    close = True
     for name, sizes, rates in MODEL_RATES:
         for batch, rate in rates.items():
             dims = [argument for size in [f"batch={batch}", *sizes] for argument in ("--dim", size)]
-            plan = explain(MODELS / name / "model.onnx", "sim:310p3", "--precision", "fp16", "--streams", "1", *dims)
+            options = ["--precision", "fp16", "--streams", "1", *dims]
+            ms, unfused_ms = (
+                explain(MODELS / name / "model.onnx", "sim:310p3", *options, *more)["modelled_us"] / 1e3
+                for more in ([], ["--no-fuse"])
+            )
             published = 1e3 * batch / rate
-            times = [plan["modelled_us"] / 1e3, fused_us(plan["slices"][0]["tasks"]) / 1e3]
-            cells = [cell for ms in times for cell in (f"{ms:.1f}", f"{ms / published:.2f}")]
-            print_row(name, batch, f"{published:.1f}", *cells)
+            print_row(name, batch, f"{published:.1f}", f"{ms:.1f}", *(f"{t / published:.2f}" for t in (ms, unfused_ms)))
+            close &= 0.5 <= ms / published <= 2
+    return close
 
 
 if __name__ == "__main__":
-    matmuls()
-    models()
+    sys.exit(0 if all([matmuls(), models()]) else 1)

@@ -1,12 +1,13 @@
 #include "runtime/ir/builder.hpp"
 
 #include <algorithm>
-#include <deque>
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include "messages/archive.hpp"
 #include "messages/fail.hpp"
 #include "runtime/ir/folder.hpp"
 #include "runtime/ir/ops.hpp"
+#include "runtime/ir/stable_list.hpp"
 
 namespace jumar {
 
@@ -33,12 +34,11 @@ struct Builder::State {
   std::shared_ptr<std::vector<Origin>> origin_table;
   std::vector<int> origins;
   Folder folder{context};
-  // Deques, because a Var hands out references.
-  std::deque<GraphValue> values;
-  std::deque<Node> nodes;
+  StableList<GraphValue> values;  // a Var hands out references
+  StableList<Node> nodes;
   std::vector<ValueId> inputs;
-  std::unordered_map<Digest, int, DigestHash> nodes_by_work;
-  std::unordered_map<Digest, ValueId, DigestHash> constants;
+  boost::unordered_flat_map<Digest, int, DigestHash> nodes_by_work;
+  boost::unordered_flat_map<Digest, ValueId, DigestHash> constants;
 
   ValueId append(GraphValue value) {
     if (value.type.kind == ValueKind::Tensor && value.type.sized) {
@@ -52,7 +52,8 @@ struct Builder::State {
     const Digest key = combine(constant->key(), digest_bytes(std::as_bytes(std::span(shape))));
     if (const auto found = constants.find(key); found != constants.end()) return found->second;
     Type type{constant->dtype(), shape_of(shape)};
-    return constants[key] = append({std::move(type), -1, context.constants.intern(std::move(constant))});
+    const ValueId id = append({std::move(type), -1, context.constants.intern(std::move(constant))});
+    return constants[key] = id;
   }
 };
 
@@ -124,6 +125,7 @@ std::vector<Var> Builder::add(Op op, std::span<const Var> inputs, std::vector<Ty
 std::vector<Var> Builder::add_verbatim(Op op, std::span<const Var> inputs, std::vector<Type> outputs,
                                        std::shared_ptr<const Graph> body) {
   Node node{std::move(op), {}, {}, state_->origins, std::move(body)};
+  node.inputs.reserve(inputs.size());
   for (const Var input : inputs) {
     input.type();  // throws for a missing one
     JUMAR_ASSERT(input.builder == this);

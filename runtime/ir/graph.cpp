@@ -50,6 +50,8 @@ Graph prune(Graph graph) {
   }
 
   Graph result{.origins = graph.origins};
+  result.nodes.reserve(std::ranges::count(kept, true));
+  result.values.reserve(graph.values.size());
   std::vector<ValueId> renamed(graph.values.size(), -1);
   auto rename = [&](std::vector<ValueId>& values, int producer) {
     for (ValueId& value : values) {

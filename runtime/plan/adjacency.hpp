@@ -1,10 +1,15 @@
 #pragma once
 
+#include <algorithm>
+#include <boost/container/small_vector.hpp>
 #include <numeric>
 #include <span>
 #include <vector>
 
 namespace jumar {
+
+/// A few ids. Most lists are short, and one that needs no allocation is also read without a cache miss.
+using Ids = boost::container::small_vector<int, 2>;
 
 /// A list of numbers for each item, all in one array.
 class Adjacency {
@@ -18,6 +23,7 @@ class Adjacency {
     for_each_entry([&](int item, int number) { numbers_[starts_[item + 1]++] = number; });
   }
 
+  int size() const { return static_cast<int>(starts_.size()) - 2; }
   std::span<const int> operator[](size_t item) const {
     return std::span(numbers_).subspan(starts_[item], starts_[item + 1] - starts_[item]);
   }
@@ -26,5 +32,11 @@ class Adjacency {
   std::vector<int> starts_;
   std::vector<int> numbers_;
 };
+
+template <class List>
+void sort_unique(List& ids) {
+  std::sort(ids.begin(), ids.end());
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+}
 
 }  // namespace jumar

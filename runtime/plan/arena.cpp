@@ -9,7 +9,7 @@
 namespace jumar {
 namespace {
 
-using Conflicts = std::vector<std::vector<int>>;
+using Conflicts = Adjacency;
 
 /// Exact packing compares pairs of lifetimes. A graph so wide that it needs more than this is stacked in slots.
 constexpr int64_t kPairsPerLifetime = 32;
@@ -40,7 +40,7 @@ std::vector<int> horizons(const HappensBefore& order, int tasks) {
 
 std::optional<Conflicts> find_conflicts(std::span<const Lifetime> lifetimes, const HappensBefore& order, int tasks) {
   const std::vector<int> horizon = horizons(order, tasks);
-  Conflicts conflicts(lifetimes.size());
+  std::vector<std::pair<int, int>> pairs;
   std::vector<std::pair<int, int>> open;  // lifetimes with their horizons
   int64_t budget = kSparePairs + kPairsPerLifetime * std::ssize(lifetimes);
   for (int index = 0; index < std::ssize(lifetimes); ++index) {
@@ -49,48 +49,58 @@ std::optional<Conflicts> find_conflicts(std::span<const Lifetime> lifetimes, con
     budget -= std::ssize(open);
     if (budget < 0) return std::nullopt;
     for (const int earlier : open | std::views::keys) {
-      if (ends_before(lifetimes[earlier], lifetime, order)) continue;
-      conflicts[earlier].push_back(index);
-      conflicts[index].push_back(earlier);
+      if (!ends_before(lifetimes[earlier], lifetime, order)) pairs.emplace_back(earlier, index);
     }
     int last = 0;
     for (const int use : lifetime.last_uses) last = std::max(last, horizon[use]);
     open.emplace_back(index, last);
   }
-  return conflicts;
+  return Conflicts(lifetimes.size(), [&](auto add) {
+    for (const auto& [earlier, later] : pairs) {
+      add(earlier, later);
+      add(later, earlier);
+    }
+  });
 }
 
+struct Extent {
+  int64_t begin = -1;  // until it is placed
+  int64_t end = 0;
+};
+
 struct Packing {
-  std::vector<int64_t> offsets;
+  std::vector<Extent> extents;
   int64_t bytes = 0;
 };
 
+/// Ties keep their order.
 template <class Key>
-std::vector<int> indices_by(size_t count, Key key) {
-  std::vector<int> indices(count);
-  std::iota(indices.begin(), indices.end(), 0);
-  std::ranges::stable_sort(indices, {}, key);
-  return indices;
+std::vector<int> indices_by(int count, Key key) {
+  std::vector<std::pair<decltype(key(0)), int>> keyed;
+  keyed.reserve(count);
+  for (int index = 0; index < count; ++index) keyed.emplace_back(key(index), index);
+  std::ranges::sort(keyed);
+  const auto indices = keyed | std::views::values;
+  return {indices.begin(), indices.end()};
 }
 
 /// Puts each lifetime in turn into the lowest gap that holds it.
-Packing first_fit(std::span<const Lifetime> lifetimes, const Conflicts& conflicts, const std::vector<int>& turns) {
-  Packing packing{std::vector<int64_t>(lifetimes.size(), -1)};
-  std::vector<std::pair<int64_t, int64_t>> taken;
+Packing first_fit(std::span<const int64_t> bytes, const Conflicts& conflicts, const std::vector<int>& turns) {
+  Packing packing{std::vector<Extent>(bytes.size())};
+  std::vector<Extent> taken;
   for (const int index : turns) {
     taken.clear();
     for (const int other : conflicts[index]) {
-      const int64_t offset = packing.offsets[other];
-      if (offset >= 0) taken.emplace_back(offset, offset + lifetimes[other].bytes);
+      if (packing.extents[other].begin >= 0) taken.push_back(packing.extents[other]);
     }
-    std::ranges::sort(taken);
+    std::ranges::sort(taken, {}, &Extent::begin);
     int64_t offset = 0;
     for (const auto& [begin, end] : taken) {
-      if (begin - offset >= lifetimes[index].bytes) break;
+      if (begin - offset >= bytes[index]) break;
       offset = std::max(offset, end);
     }
-    packing.offsets[index] = offset;
-    packing.bytes = std::max(packing.bytes, offset + lifetimes[index].bytes);
+    packing.extents[index] = {offset, offset + bytes[index]};
+    packing.bytes = std::max(packing.bytes, offset + bytes[index]);
   }
   return packing;
 }
@@ -99,32 +109,35 @@ Packing first_fit(std::span<const Lifetime> lifetimes, const Conflicts& conflict
 /// ended up on top get their turn first.
 Packing best_packing(std::span<const Lifetime> lifetimes, const Conflicts& conflicts, int64_t peak) {
   constexpr int kRounds = 4;
+  std::vector<int64_t> bytes;
+  for (const Lifetime& lifetime : lifetimes) bytes.push_back(lifetime.bytes);
   const auto length = [&](int index) {
     return lifetimes[index].last_uses.back() - lifetimes[index].first_writes.front();
   };
   const std::array<std::function<double(int)>, 3> priorities = {
-      [&](int index) { return lifetimes[index].bytes; }, length,
-      [&](int index) { return static_cast<double>(lifetimes[index].bytes) * length(index); }};
+      [&](int index) { return bytes[index]; }, length,
+      [&](int index) { return static_cast<double>(bytes[index]) * length(index); }};
   Packing best{.bytes = std::numeric_limits<int64_t>::max()};
   for (const auto& priority : priorities) {
-    std::vector<int> turns = indices_by(lifetimes.size(), [&](int index) { return -priority(index); });
+    std::vector<int> turns = indices_by(conflicts.size(), [&](int index) { return -priority(index); });
     for (int round = 0; round < kRounds; ++round) {
-      const Packing latest = first_fit(lifetimes, conflicts, turns);
+      const Packing latest = first_fit(bytes, conflicts, turns);
       if (latest.bytes < best.bytes) best = latest;
       if (best.bytes <= peak + peak / 100) return best;
-      std::ranges::stable_partition(
-          turns, [&](int index) { return latest.offsets[index] + lifetimes[index].bytes == latest.bytes; });
+      std::ranges::stable_partition(turns, [&](int index) { return latest.extents[index].end == latest.bytes; });
     }
   }
   return best;
 }
 
 std::vector<ArenaEntry> entries_of(const Packing& packing, const Conflicts& conflicts) {
-  const std::vector<int> upwards = indices_by(conflicts.size(), [&](int index) { return packing.offsets[index]; });
+  const std::vector<int> upwards =
+      indices_by(conflicts.size(), [&](int index) { return packing.extents[index].begin; });
   std::vector<int> entry_of(upwards.size());
   for (int entry = 0; entry < std::ssize(upwards); ++entry) entry_of[upwards[entry]] = entry;
 
   std::vector<ArenaEntry> entries;
+  entries.reserve(upwards.size());
   std::vector<int> implied_for(upwards.size(), -1);
   std::vector<int> below;
   for (int entry = 0; entry < std::ssize(upwards); ++entry) {

@@ -7,8 +7,8 @@ namespace jumar {
 /// Bytes that must stay untouched from their first write to their last use.
 struct Lifetime {
   int64_t bytes = 0;
-  std::vector<int> first_writes;  // the first on each stream, ascending
-  std::vector<int> last_uses;     // the last on each stream, ascending
+  Ids first_writes;  // the first on each stream, ascending
+  Ids last_uses;     // the last on each stream, ascending
 };
 
 /// One entry of an arena, which starts past the ends of the earlier entries that it is `above`.

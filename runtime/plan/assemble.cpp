@@ -5,7 +5,14 @@ namespace jumar {
 Plan assemble(TaskGraph graph, const Synchronisation& synchronisation, const BodyEngines& bodies,
               const Planning& planning) {
   Plan plan = std::move(graph.plan);
-  plan.commands = commands_of(graph.tasks, synchronisation);
+  std::vector<Command> work = std::exchange(plan.commands, {});
+  const std::vector<hal::TimedCommand> sequence = commands_of(graph.tasks, synchronisation);
+  plan.commands.reserve(sequence.size());
+  auto next = graph.tasks.begin();
+  for (const auto& [kind, stream, event, cost] : sequence) {
+    plan.commands.push_back(event < 0 ? std::move(work[next++->command]) : Command{.kind = kind, .event = event});
+    plan.commands.back().stream = stream;
+  }
   plan.streams = synchronisation.streams;
   plan.events = synchronisation.ids;
   plan.notifies = planning.options.notifies;
@@ -13,10 +20,16 @@ Plan assemble(TaskGraph graph, const Synchronisation& synchronisation, const Bod
   // The event that joins the parts of a split stream is a control edge.
   for (const EventEdge& event : synchronisation.events) graph.tasks[event.to].wait_for(event.from);
   PlanReport& report = planning.report;
-  for (Task& task : graph.tasks) {
-    report.tasks.push_back(
-        {task.engine, task.partition, task.command.stream, std::move(task.reads), std::move(task.after)});
-    const auto* loop = task.command.kernel < 0 ? nullptr : std::get_if<Loop>(&plan.kernels[task.command.kernel].op);
+  report.tasks.reserve(graph.tasks.size());
+  for (const Command& command : plan.commands) {
+    if (command.event >= 0) continue;
+    const Task& task = graph.tasks[report.tasks.size()];
+    report.tasks.push_back({task.engine,
+                            task.partition,
+                            task.stream,
+                            {task.reads.begin(), task.reads.end()},
+                            {task.after.begin(), task.after.end()}});
+    const auto* loop = command.kernel < 0 ? nullptr : std::get_if<Loop>(&plan.kernels[command.kernel].op);
     if (loop) report.tasks.back().body_engines = bodies.at(loop->body);
   }
   for (int engine = 0; engine < planning.engines.size(); ++engine) {

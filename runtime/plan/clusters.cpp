@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <queue>
 
-#include "runtime/plan/adjacency.hpp"
-
 namespace jumar {
 namespace {
 
@@ -21,11 +19,11 @@ class Clusters {
 
   void merge(int a, int b) {
     sets_.link(a, b);
-    std::vector<int>& kept = successors_[of(a)];
-    std::vector<int>& other = successors_[of(a) == a ? b : a];
+    Ids& kept = successors_[of(a)];
+    Ids& other = successors_[of(a) == a ? b : a];
     if (kept.size() < other.size()) kept.swap(other);
     kept.insert(kept.end(), other.begin(), other.end());
-    other = {};
+    other = Ids();
   }
 
   bool may_reach_indirectly(int from, int to) {
@@ -34,7 +32,7 @@ class Clusters {
     for (stack_ = {from}; !stack_.empty();) {
       const int cluster = stack_.back();
       stack_.pop_back();
-      std::vector<int>& edges = successors_[cluster];
+      Ids& edges = successors_[cluster];
       for (size_t i = edges.size(); i-- > 0;) {
         const int next = of(edges[i]);
         if (next == cluster) {
@@ -52,7 +50,7 @@ class Clusters {
 
  private:
   DisjointSets sets_;
-  std::vector<std::vector<int>> successors_;  // items; merging leaves some inside the cluster
+  std::vector<Ids> successors_;  // items; merging leaves some inside the cluster
   std::vector<int> visited_;
   std::vector<int> stack_;
   int search_ = 0;
@@ -60,20 +58,15 @@ class Clusters {
 
 }  // namespace
 
-void sort_unique(std::vector<int>& ids) {
-  std::ranges::sort(ids);
-  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
-}
-
 std::vector<int> topological_order(const Predecessors& predecessors) {
   const Adjacency successors(predecessors.size(), [&](auto add) {
-    for (int item = 0; item < std::ssize(predecessors); ++item) {
+    for (int item = 0; item < predecessors.size(); ++item) {
       for (const int before : predecessors[item]) add(before, item);
     }
   });
   std::vector<size_t> waiting;
   std::priority_queue<int, std::vector<int>, std::greater<>> ready;
-  for (int item = 0; item < std::ssize(predecessors); ++item) {
+  for (int item = 0; item < predecessors.size(); ++item) {
     waiting.push_back(predecessors[item].size());
     if (waiting.back() == 0) ready.push(item);
   }
@@ -104,20 +97,19 @@ std::vector<int> acyclic_clusters(const Predecessors& predecessors, std::span<co
   }
 
   std::vector<int> cluster_of(keys.size(), -1);
-  Predecessors between;
+  int count = 0;
   for (int item = 0; item < std::ssize(keys); ++item) {
     int& id = cluster_of[clusters.of(item)];
-    if (id < 0) {
-      id = static_cast<int>(between.size());
-      between.emplace_back();
-    }
+    if (id < 0) id = count++;
     cluster_of[item] = id;
   }
-  for (int item = 0; item < std::ssize(keys); ++item) {
-    for (const int before : predecessors[item]) {
-      if (cluster_of[before] != cluster_of[item]) between[cluster_of[item]].push_back(cluster_of[before]);
+  const Predecessors between(count, [&](auto add) {
+    for (int item = 0; item < std::ssize(keys); ++item) {
+      for (const int before : predecessors[item]) {
+        if (cluster_of[before] != cluster_of[item]) add(cluster_of[item], cluster_of[before]);
+      }
     }
-  }
+  });
   std::vector<int> position(between.size());
   int next = 0;
   for (const int cluster : topological_order(between)) position[cluster] = next++;

@@ -7,8 +7,6 @@ namespace {
 
 constexpr int kNone = -1;
 
-int& stream_of(Task& task) { return task.command.stream; }
-
 /// Hands out one new stream for each distinct (number, name).
 class NewStreams {
  public:
@@ -26,14 +24,14 @@ class NewStreams {
 void reserve_streams(std::span<Task> tasks, std::span<const int> proposal, const Engines& engines) {
   NewStreams reserved(0);
   for (Task& task : tasks) {
-    if (!label_of(task).empty()) stream_of(task) = reserved(kNone, label_of(task));
+    if (!label_of(task).empty()) task.stream = reserved(kNone, label_of(task));
   }
   for (Task& task : tasks) {
     if (!engines[task.engine].independent || !task.options->user_label.empty()) continue;
-    stream_of(task) = reserved(task.engine, task.label);
+    task.stream = reserved(task.engine, task.label);
   }
   for (size_t task = 0; task < tasks.size(); ++task) {
-    if (!has_reserved_stream(tasks[task], engines)) stream_of(tasks[task]) = reserved.end() + proposal[task];
+    if (!has_reserved_stream(tasks[task], engines)) tasks[task].stream = reserved.end() + proposal[task];
   }
 }
 
@@ -43,24 +41,24 @@ void separate_parallel_groups(std::span<Task> tasks) {
     const std::string& group = task.options->parallel_group;
     if (group.empty() || !task.options->user_label.empty()) continue;
     const bool follows = group == "-1" && task.reads.size() == 1;
-    stream_of(task) = follows ? stream_of(tasks[task.reads[0]]) : streams(stream_of(task), group);
+    task.stream = follows ? tasks[task.reads[0]].stream : streams(task.stream, group);
   }
 }
 
 void overlap_collectives(std::span<Task> tasks) {
   NewStreams streams(stream_count(tasks));
-  std::vector<const std::string*> reached_with(tasks.size());  // the label of the all-reduce that it descends from
+  std::vector<const std::string_view*> reached_with(tasks.size());  // the label of the all-reduce that it descends from
   for (size_t id = 0; id < tasks.size(); ++id) {
     Task& task = tasks[id];
     if (!task.options->user_label.empty()) continue;
     for (const int before : task.reads) {
-      const std::string* label = reached_with[before];
+      const std::string_view* label = reached_with[before];
       if (label && (task.label.empty() || task.label == *label)) reached_with[id] = label;
     }
     if (task.all_reduce) {
       reached_with[id] = &task.label;
     } else if (reached_with[id]) {
-      stream_of(task) = streams(stream_of(task));
+      task.stream = streams(task.stream);
     }
   }
 }
@@ -73,16 +71,14 @@ void tidy_skip_engines(std::span<Task> tasks, const Adjacency& successors, const
     Task& task = tasks[id];
     if (!engines[task.engine].skip || !is_free_to_move(task) || successors[id].empty()) continue;
     int shared = kNone;
-    for (const int before : task.after) shared = std::max(shared, stream_of(tasks[before]));
-    const auto agrees = [&](int other) {
-      return stream_of(tasks[other]) == shared || stream_of(tasks[other]) == kNone;
-    };
+    for (const int before : task.after) shared = std::max(shared, tasks[before].stream);
+    const auto agrees = [&](int other) { return tasks[other].stream == shared || tasks[other].stream == kNone; };
     if (shared == kNone || (std::ranges::all_of(task.after, agrees) && std::ranges::all_of(successors[id], agrees))) {
-      stream_of(task) = shared;
+      task.stream = shared;
     }
   }
   for (size_t id = tasks.size(); id-- > 0;) {
-    if (stream_of(tasks[id]) == kNone) stream_of(tasks[id]) = stream_of(tasks[successors[id].front()]);
+    if (tasks[id].stream == kNone) tasks[id].stream = tasks[successors[id].front()].stream;
   }
 }
 
@@ -97,33 +93,33 @@ void remove_hops(std::span<Task> tasks, const Adjacency& successors) {
     if (second != kNone) previous[second] = first;
   };
   for (int task = 0; task < std::ssize(tasks); ++task) {
-    link(std::exchange(last[stream_of(tasks[task])], task), task);
-    if (!label_of(tasks[task]).empty()) labelled[stream_of(tasks[task])] = true;
+    link(std::exchange(last[tasks[task].stream], task), task);
+    if (!label_of(tasks[task]).empty()) labelled[tasks[task].stream] = true;
   }
   for (int id = 0; id < std::ssize(tasks); ++id) {
     Task& task = tasks[id];
-    const auto beside = [&](int other) { return stream_of(tasks[other]) == stream_of(task); };
+    const auto beside = [&](int other) { return tasks[other].stream == task.stream; };
     if (!is_free_to_move(task) || std::ranges::any_of(task.after, beside) ||
         std::ranges::any_of(successors[id], beside)) {
       continue;
     }
     int chosen = kNone;
     for (const int before : task.after) {
-      if (labelled[stream_of(tasks[before])] || !std::ranges::binary_search(successors[id], next[before])) continue;
-      if (chosen == kNone || stream_of(tasks[before]) > stream_of(tasks[chosen])) chosen = before;
+      if (labelled[tasks[before].stream] || !std::ranges::binary_search(successors[id], next[before])) continue;
+      if (chosen == kNone || tasks[before].stream > tasks[chosen].stream) chosen = before;
     }
     if (chosen == kNone) continue;
     link(previous[id], next[id]);
     link(id, next[chosen]);
     link(chosen, id);
-    stream_of(task) = stream_of(tasks[chosen]);
+    task.stream = tasks[chosen].stream;
   }
 }
 
 }  // namespace
 
-const std::string& label_of(const Task& task) {
-  return task.options->user_label.empty() ? task.label : task.options->user_label;
+std::string_view label_of(const Task& task) {
+  return task.options->user_label.empty() ? task.label : std::string_view(task.options->user_label);
 }
 
 bool has_reserved_stream(const Task& task, const Engines& engines) {
@@ -144,21 +140,21 @@ void apply_constraints(std::span<Task> tasks, std::span<const int> proposal, con
 void attach_streams(std::span<Task> tasks) {
   NewStreams streams(stream_count(tasks));
   for (Task& task : tasks) {
-    if (!task.options->attached_stream.empty()) stream_of(task) = streams(0, task.options->attached_stream);
+    if (!task.options->attached_stream.empty()) task.stream = streams(0, task.options->attached_stream);
   }
 }
 
 void renumber_streams(std::span<Task> tasks, int limit) {
   std::vector<int> dense(stream_count(tasks));
-  for (Task& task : tasks) dense[stream_of(task)] = 1;
+  for (Task& task : tasks) dense[task.stream] = 1;
   int next = 0;
   for (int& stream : dense) stream = stream == 0 ? kNone : next++ % limit;
-  for (Task& task : tasks) stream_of(task) = dense[stream_of(task)];
+  for (Task& task : tasks) task.stream = dense[task.stream];
 }
 
 int stream_count(std::span<const Task> tasks) {
   int highest = 0;
-  for (const Task& task : tasks) highest = std::max(highest, task.command.stream);
+  for (const Task& task : tasks) highest = std::max(highest, task.stream);
   return highest + 1;
 }
 

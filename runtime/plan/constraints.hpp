@@ -7,7 +7,7 @@
 namespace jumar {
 
 /// The user's label, or else the partition's.
-const std::string& label_of(const Task& task);
+std::string_view label_of(const Task& task);
 /// Whether a label or an independent engine decides the task's stream.
 bool has_reserved_stream(const Task& task, const Engines& engines);
 

@@ -32,7 +32,7 @@ class Matching {
     std::vector<std::pair<int, size_t>> path = {{start, 0}};  // tasks, and how many predecessors each has tried
     while (!path.empty()) {
       auto& [task, tried] = path.back();
-      const std::vector<int>& after = tasks_[task].after;
+      const Ids& after = tasks_[task].after;
       const auto is_free = [&](int before) { return next_[before] == kNone; };
       const auto free = tried == 0 ? std::find_if(after.rbegin(), after.rend(), is_free) : after.rend();
       if (free != after.rend()) {
@@ -80,7 +80,7 @@ Streams merge_paths(std::span<const Task> tasks, std::span<const int> path_of, i
   for (size_t task = 0; task < tasks.size(); ++task) {
     double start = 0;
     for (const int before : tasks[task].after) start = std::max(start, ends[before]);
-    ends.push_back(start + tasks[task].cost.us);
+    ends.push_back(start + tasks[task].cost->us);
     if (path_of[task] == std::ssize(paths)) paths.push_back({start});
     paths[path_of[task]].duration = ends.back() - paths[path_of[task]].start;
   }
@@ -125,7 +125,7 @@ ListSchedule list_schedule(std::span<const Task> tasks, int limit, double event_
   std::priority_queue<std::pair<double, int>> ready;  // with negated ids, so that ties keep the graph's order
   for (int task = count - 1; task >= 0; --task) {
     for (const int next : successors[task]) remaining[task] = std::max(remaining[task], remaining[next]);
-    remaining[task] += tasks[task].cost.us;
+    remaining[task] += tasks[task].cost->us;
     waiting[task] = tasks[task].after.size();
     if (waiting[task] == 0) ready.emplace(remaining[task], -task);
   }
@@ -150,7 +150,7 @@ ListSchedule list_schedule(std::span<const Task> tasks, int limit, double event_
     const auto [start, events, stream] = best;
     schedule.streams[task] = stream;
     schedule.order.push_back(task);
-    free_at[stream] = ends[task] = start + tasks[task].cost.us;
+    free_at[stream] = ends[task] = start + tasks[task].cost->us;
     for (const int next : successors[task]) {
       if (--waiting[next] == 0) ready.emplace(remaining[next], -next);
     }

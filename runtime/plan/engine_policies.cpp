@@ -15,7 +15,7 @@ struct Cluster {
   bool attach = false;
   bool force_attach = false;
   bool reserved = false;
-  std::vector<int> predecessors;
+  Ids predecessors;
   int successors_on_own_engine = 0;
   int origin = 0;  // the first cluster in its chain of inheritance
   int slot = 0;    // among its engine's streams, if it is its own origin
@@ -70,13 +70,16 @@ std::vector<bool> held_between_anchors(std::span<const Task> tasks, IsAnchor is_
 std::vector<int> cluster_tasks(std::span<const Task> tasks, const Engines& engines) {
   std::map<std::tuple<int, std::string_view, bool>, int> known;
   std::vector<int> keys;
-  Predecessors predecessors;
   for (const Task& task : tasks) {
     const auto key =
         known.try_emplace({engines.leader(task.engine), label_of(task), task.options->force_attach}, known.size());
     keys.push_back(key.first->second);
-    predecessors.push_back(task.after);
   }
+  const Predecessors predecessors(tasks.size(), [&](auto add) {
+    for (int task = 0; task < std::ssize(tasks); ++task) {
+      for (const int before : tasks[task].after) add(task, before);
+    }
+  });
   return acyclic_clusters(predecessors, keys);
 }
 

@@ -23,6 +23,8 @@ Synchronisation split_full_queues(std::span<const Task> tasks, const HappensBefo
   for (const EventEdge& event : order.events()) records[event.from] = notifies ? records[event.from] + 1 : 1;
 
   Synchronisation result{.streams = order.streams()};
+  result.stream_of.reserve(tasks.size());
+  result.events.reserve(order.events().size());
   std::vector<int> physical(order.streams());
   std::iota(physical.begin(), physical.end(), 0);
   std::vector<int> queued(order.streams());
@@ -33,7 +35,7 @@ Synchronisation split_full_queues(std::span<const Task> tasks, const HappensBefo
     result.events.insert(result.events.end(), waits.begin(), waits.end());
 
     const int stream = order.stream(task);
-    const int commands = tasks[task].cost.tasks + static_cast<int>(waits.size()) + records[task];
+    const int commands = tasks[task].cost->tasks + static_cast<int>(waits.size()) + records[task];
     const bool full =
         limits.depth > 0 && queued[stream] > 0 && queued[stream] + commands + kJoinCommands > limits.depth;
     if (full && result.streams < limits.streams) {
@@ -57,7 +59,7 @@ class EventIds {
 
   int count() const { return static_cast<int>(waiters_.size()); }
 
-  int take(int sender, std::vector<int> waiters) {
+  int take(int sender, Ids waiters) {
     const int id = free_id(sender);
     auto& retired = retired_[order_.stream(waiters.back())];
     retired.emplace(waiters.back(), id);
@@ -77,16 +79,19 @@ class EventIds {
   }
 
   const HappensBefore& order_;
-  std::vector<std::vector<int>> waiters_;         // of each id's latest record
+  std::vector<Ids> waiters_;                      // of each id's latest record
   std::vector<std::multimap<int, int>> retired_;  // for each stream, ids by their last waiter
 };
 
 }  // namespace
 
 HappensBefore::HappensBefore(std::span<const Task> tasks) {
+  stream_.reserve(tasks.size());
+  previous_.reserve(tasks.size());
+  clock_.reserve(tasks.size());
   for (const Task& task : tasks) {
-    stream_.push_back(task.command.stream);
-    streams_ = std::max(streams_, task.command.stream + 1);
+    stream_.push_back(task.stream);
+    streams_ = std::max(streams_, task.stream + 1);
   }
   clocks_.assign(streams_, -1);
   std::vector<int> last(streams_, -1);
@@ -124,7 +129,7 @@ Synchronisation synchronise(std::span<const Task> tasks, const HappensBefore& or
     const size_t per_record = notifies ? 1 : sent[task].size();
     for (size_t first = 0; first < sent[task].size(); first += per_record) {
       const auto events = sent[task].subspan(first, per_record);
-      std::vector<int> waiters;
+      Ids waiters;
       for (const int event : events) waiters.push_back(result.events[event].to);
       const int id = ids.take(task, std::move(waiters));
       for (const int event : events) result.events[event].id = id;
@@ -134,10 +139,10 @@ Synchronisation synchronise(std::span<const Task> tasks, const HappensBefore& or
   return result;
 }
 
-std::vector<Command> commands_of(std::span<const Task> tasks, const Synchronisation& synchronisation) {
+std::vector<hal::TimedCommand> commands_of(std::span<const Task> tasks, const Synchronisation& synchronisation) {
   const std::vector<EventEdge>& events = synchronisation.events;
   const Adjacency sent = sent_by(tasks.size(), events);
-  std::vector<Command> commands;
+  std::vector<hal::TimedCommand> commands;
   commands.reserve(tasks.size() + 2 * events.size());
   auto wait = events.begin();
   for (int task = 0; task < std::ssize(tasks); ++task) {
@@ -145,8 +150,7 @@ std::vector<Command> commands_of(std::span<const Task> tasks, const Synchronisat
     for (; wait != events.end() && wait->to == task; ++wait) {
       commands.push_back({.kind = Command::Kind::Wait, .stream = stream, .event = wait->id});
     }
-    commands.push_back(tasks[task].command);
-    commands.back().stream = stream;
+    commands.push_back({.stream = stream, .cost = tasks[task].cost});
     for (const int event : sent[task]) {
       if (commands.back().event == events[event].id) continue;
       commands.push_back({.kind = Command::Kind::Record, .stream = stream, .event = events[event].id});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "hal/timeline.hpp"
 #include "runtime/plan/tasks.hpp"
 
 namespace jumar {
@@ -52,7 +53,7 @@ struct QueueLimits {
 /// share its record, unless they are `notifies`. An id is recorded again only after its earlier waits have passed.
 Synchronisation synchronise(std::span<const Task> tasks, const HappensBefore& order, QueueLimits limits, bool notifies);
 
-/// The tasks' commands on their physical streams, with records and waits.
-std::vector<Command> commands_of(std::span<const Task> tasks, const Synchronisation& synchronisation);
+/// The tasks in order on their physical streams, with records and waits.
+std::vector<hal::TimedCommand> commands_of(std::span<const Task> tasks, const Synchronisation& synchronisation);
 
 }  // namespace jumar

@@ -16,13 +16,13 @@ class ScheduleOf : public Interface {
 
   int size() const final { return static_cast<int>(graph_.tasks.size()); }
   Operation operation(int task) const final {
-    const int kernel = at(task).command.kernel;
+    const int kernel = command_of(task).kernel;
     return kernel < 0 ? Operation{"Copy"} : operation_of(graph_.plan.kernels[kernel], planning_.hints());
   }
-  std::vector<std::string> nodes(int task) const final { return planning_.rules.names(at(task).command.origins); }
+  std::vector<std::string> nodes(int task) const final { return planning_.rules.names(command_of(task).origins); }
   const std::string& engine(int task) const final { return planning_.engines[at(task).engine].name; }
-  std::span<const int> predecessors(int task) const final { return at(task).after; }
-  int stream(int task) const final { return at(task).command.stream; }
+  std::span<const int> predecessors(int task) const final { return {at(task).after.data(), at(task).after.size()}; }
+  int stream(int task) const final { return at(task).stream; }
 
  protected:
   Task& at(int task) const {
@@ -31,6 +31,8 @@ class ScheduleOf : public Interface {
   }
 
  private:
+  const Command& command_of(int task) const { return graph_.plan.commands[at(task).command]; }
+
   TaskGraph& graph_;
   const Planning& planning_;
 };
@@ -45,7 +47,7 @@ class PassEditor final : public ScheduleOf<StreamEditor> {
     if (stream < 0 || stream >= streams_) {
       fail(ErrorCode::InvalidArgument, "there is no stream {}; get one from new_stream()", stream);
     }
-    at(task).command.stream = stream;
+    at(task).stream = stream;
   }
 
  private:
@@ -67,18 +69,19 @@ class HookEditor final : public ScheduleOf<TaskEditor> {
 };
 
 /// None if its tasks differ in stream or batch label.
-std::optional<ScheduledPartition> scheduled(int id, std::vector<int> members, std::span<const Task> tasks,
+std::optional<ScheduledPartition> scheduled(int id, std::span<const int> members, const TaskGraph& graph,
                                             const Planning& planning) {
-  const int stream = tasks[members.front()].command.stream;
+  const int stream = graph.tasks[members.front()].stream;
   const std::string* label = nullptr;
   for (const int member : members) {
-    if (tasks[member].command.stream != stream) return std::nullopt;
-    for (const int origin : tasks[member].command.origins) {
+    if (graph.tasks[member].stream != stream) return std::nullopt;
+    for (const int origin : graph.command(member).origins) {
       if (label && *label != planning.rules.batch_label(origin)) return std::nullopt;
       label = &planning.rules.batch_label(origin);
     }
   }
-  return ScheduledPartition{id, stream, label ? *label : planning.options.batch_label, std::move(members)};
+  return ScheduledPartition{
+      id, stream, label ? *label : planning.options.batch_label, {members.begin(), members.end()}};
 }
 
 }  // namespace
@@ -99,14 +102,18 @@ void run_hooks(TaskGraph& graph, const Planning& planning) {
     call_extension("the graph hook of engine", engine->name, [&] { engine->graph_hook(editor); });
   }
 
-  std::map<int, std::vector<int>> partitions;
-  for (int task = 0; task < editor.size(); ++task) {
-    if (graph.tasks[task].partition >= 0) partitions[graph.tasks[task].partition].push_back(task);
-  }
-  for (auto& [id, members] : partitions) {
-    const Engine& engine = planning.engines[graph.tasks[members.front()].engine];
-    if (!engine.partition_hook) continue;
-    if (const auto partition = scheduled(id, std::move(members), graph.tasks, planning)) {
+  int count = 0;
+  for (const Task& task : graph.tasks) count = std::max(count, task.partition + 1);
+  const Adjacency members(count, [&](auto add) {
+    for (int id = 0; id < editor.size(); ++id) {
+      const Task& task = graph.tasks[id];
+      if (task.partition >= 0 && planning.engines[task.engine].partition_hook) add(task.partition, id);
+    }
+  });
+  for (int id = 0; id < count; ++id) {
+    if (members[id].empty()) continue;
+    const Engine& engine = planning.engines[graph.tasks[members[id].front()].engine];
+    if (const auto partition = scheduled(id, members[id], graph, planning)) {
       call_extension("the partition hook of engine", engine.name, [&] { engine.partition_hook(*partition, editor); });
     }
   }

@@ -5,7 +5,7 @@
 #include "messages/archive.hpp"
 #include "messages/fail.hpp"
 #include "runtime/ir/ops.hpp"
-#include "runtime/plan/clusters.hpp"
+#include "runtime/plan/adjacency.hpp"
 #include "runtime/plan/support.hpp"
 
 namespace jumar {

@@ -12,10 +12,10 @@ namespace {
 
 bool in_arena(const PlanBuffer& buffer) { return buffer.home == PlanBuffer::Home::Arena; }
 
-void renumber_operands(std::vector<Task>& tasks, std::span<const int> renumbered) {
-  for (Task& task : tasks) {
-    for (Operand& operand : task.command.inputs) operand.buffer = renumbered[operand.buffer];
-    for (Operand& operand : task.command.outputs) operand.buffer = renumbered[operand.buffer];
+void renumber_operands(Plan& plan, std::span<const int> renumbered) {
+  for (Command& command : plan.commands) {
+    for (Operand& operand : command.inputs) operand.buffer = renumbered[operand.buffer];
+    for (Operand& operand : command.outputs) operand.buffer = renumbered[operand.buffer];
   }
 }
 
@@ -27,20 +27,40 @@ std::vector<Lifetime> lifetimes_of(const TaskGraph& graph, const HappensBefore& 
     const auto use = [&](const Operand& operand, bool writes) {
       if (!in_arena(graph.plan.buffers[operand.buffer])) return;
       Lifetime& lifetime = lifetimes[operand.buffer];
-      std::erase_if(lifetime.last_uses, on_this_stream);
-      lifetime.last_uses.push_back(task);
+      Ids& uses = lifetime.last_uses;
+      uses.erase(std::remove_if(uses.begin(), uses.end(), on_this_stream), uses.end());
+      uses.push_back(task);
       if (writes && std::ranges::none_of(lifetime.first_writes, on_this_stream)) lifetime.first_writes.push_back(task);
     };
-    for (const Operand& operand : graph.tasks[task].command.inputs) use(operand, false);
-    for (const Operand& operand : graph.tasks[task].command.outputs) use(operand, true);
+    for (const Operand& operand : graph.command(task).inputs) use(operand, false);
+    for (const Operand& operand : graph.command(task).outputs) use(operand, true);
   }
   return lifetimes;
 }
 
+/// may_overwrite() of a first output, which is slow, once per descriptor and input.
+class OverwriteCheck {
+ public:
+  explicit OverwriteCheck(const Plan& plan) : plan_(plan), answers_(plan.kernels.size()) {}
+
+  bool operator()(int kernel, int input) {
+    Ids& answers = answers_[kernel];
+    answers.resize(plan_.kernels[kernel].inputs.size(), kUnknown);
+    if (answers[input] == kUnknown) answers[input] = may_overwrite(plan_.kernels[kernel], input, 0) ? 1 : 0;
+    return answers[input] == 1;
+  }
+
+ private:
+  static constexpr int kUnknown = -1;
+
+  const Plan& plan_;
+  std::vector<Ids> answers_;
+};
+
 /// The buffer that `task` may write its first output over, or -1.
 int buffer_to_overwrite(const TaskGraph& graph, int task, std::span<const Lifetime> lifetimes,
-                        const HappensBefore& order) {
-  const Command& command = graph.tasks[task].command;
+                        const HappensBefore& order, OverwriteCheck& can_overwrite) {
+  const Command& command = graph.command(task);
   const Kernel& kernel = graph.plan.kernels[command.kernel];
   const auto is_whole = [&](const Operand& operand, const Type& type) {
     const PlanBuffer& buffer = graph.plan.buffers[operand.buffer];
@@ -54,7 +74,7 @@ int buffer_to_overwrite(const TaskGraph& graph, int task, std::span<const Lifeti
     for (int input = 0; safe && input < std::ssize(command.inputs); ++input) {
       const Operand& operand = command.inputs[input];
       safe = operand.buffer != candidate.buffer ||
-             (is_whole(operand, kernel.inputs[input]) && may_overwrite(kernel, input, 0));
+             (is_whole(operand, kernel.inputs[input]) && can_overwrite(command.kernel, input));
     }
     if (safe) return candidate.buffer;
   }
@@ -65,13 +85,14 @@ void run_in_place(TaskGraph& graph, const HappensBefore& order) {
   const std::vector<Lifetime> lifetimes = lifetimes_of(graph, order);
   std::vector<int> merged(lifetimes.size());
   std::iota(merged.begin(), merged.end(), 0);
+  OverwriteCheck can_overwrite(graph.plan);
   for (int task = 0; task < std::ssize(graph.tasks); ++task) {
-    const Command& command = graph.tasks[task].command;
+    const Command& command = graph.command(task);
     if (!graph.tasks[task].in_place || command.kind != Command::Kind::Kernel) continue;
-    const int buffer = buffer_to_overwrite(graph, task, lifetimes, order);
+    const int buffer = buffer_to_overwrite(graph, task, lifetimes, order, can_overwrite);
     if (buffer >= 0) merged[command.outputs[0].buffer] = merged[buffer];
   }
-  renumber_operands(graph.tasks, merged);
+  renumber_operands(graph.plan, merged);
 }
 
 }  // namespace
@@ -81,6 +102,7 @@ void plan_memory(TaskGraph& graph, const HappensBefore& order, std::span<const i
   std::vector<Lifetime> lifetimes = lifetimes_of(graph, order);
   const std::vector<PlanBuffer> old = std::exchange(graph.plan.buffers, {});
   std::vector<PlanBuffer>& buffers = graph.plan.buffers;
+  buffers.reserve(old.size());
   std::vector<int> renumbered(old.size(), -1);
   std::vector<int> working;
   for (int buffer = 0; buffer < std::ssize(old); ++buffer) {
@@ -111,7 +133,7 @@ void plan_memory(TaskGraph& graph, const HappensBefore& order, std::span<const i
       renumbered[members[entry.lifetime]] = static_cast<int>(buffers.size()) - 1;
     }
   }
-  renumber_operands(graph.tasks, renumbered);
+  renumber_operands(graph.plan, renumbered);
 }
 
 }  // namespace jumar

@@ -5,7 +5,6 @@
 
 #include "hal/layout.hpp"
 #include "runtime/plan/arena.hpp"
-#include "runtime/plan/clusters.hpp"
 
 namespace jumar {
 namespace {

@@ -4,7 +4,6 @@
 #include "runtime/fuse/fuse.hpp"
 #include "runtime/ir/composites.hpp"
 #include "runtime/plan/adjacency.hpp"
-#include "runtime/plan/clusters.hpp"
 #include "runtime/plan/operations.hpp"
 #include "runtime/plan/precision.hpp"
 #include "runtime/tune/tune.hpp"
@@ -16,9 +15,14 @@ namespace {
 /// and those lose only the fusions across a cut.
 constexpr size_t kMaxHostPieceNodes = 4096;
 
+Graph without_composites(Graph graph, const Planning& planning) {
+  if (has_composites(graph)) return expand_composites(graph, planning.context);
+  return graph;
+}
+
 Graph optimise_for_host(const Graph& graph, const PartitionInfo& info, const Planning& planning) {
   const bool bf16 = narrows_in_kernels(planning.options, planning.engines.profile()) && !info.options->fp32;
-  Graph tuned = expand_composites(tune(graph, planning.context, {.bf16 = bf16}), planning.context);
+  Graph tuned = without_composites(tune(graph, planning.context, {.bf16 = bf16}), planning);
   if (!planning.options.fuse) return tuned;
   Fusion fusion = fuse(tuned, planning.context);
   for (FusionReport::Declined& declined : fusion.report.declined) {
@@ -56,7 +60,7 @@ Graph optimise_partition(Graph graph, int id, PartitionInfo& info, const Plannin
                                                       : info.engine == engines.host();
   if (for_host) return optimise_for_host(graph, info, planning);
   if (engines[info.engine].run) return call_engine_kernels(std::move(graph), engines[info.engine]);
-  if (engines.side(info.engine) == Side::Host) return expand_composites(graph, planning.context);
+  if (engines.side(info.engine) == Side::Host) return without_composites(std::move(graph), planning);
   return graph;
 }
 
@@ -67,120 +71,144 @@ struct Piece {
   std::vector<ValueId> outputs;
 };
 
-/// The nodes of each piece, in the partitions' order. A piece is a whole partition, or a stretch of a huge one.
-std::vector<std::vector<int>> members_of_pieces(const PartitionedGraph& input, const Engines& engines) {
-  const Adjacency nodes_of(input.partitions.size(), [&](auto add) {
-    for (int node = 0; node < std::ssize(input.partition_of); ++node) add(input.partition_of[node], node);
-  });
-  std::vector<std::vector<int>> members;
-  for (size_t id = 0; id < input.partitions.size(); ++id) {
-    const std::span<const int> nodes = nodes_of[id];
-    const size_t most = input.partitions[id].engine == engines.host() ? kMaxHostPieceNodes : nodes.size();
-    for (size_t first = 0; first < nodes.size(); first += most) {
-      members.emplace_back(nodes.begin() + first, nodes.begin() + std::min(first + most, nodes.size()));
-    }
-  }
-  return members;
-}
-
-/// Takes pieces out of a graph, each once.
-class Cutter {
+/// Builds the optimised graph from the partitions of another, which it takes in topological order.
+class Joiner {
  public:
-  Cutter(Graph& graph, const std::vector<std::vector<int>>& members)
-      : graph_(graph), leaves_(graph.values.size()), inside_(graph.values.size(), {-1, -1}) {
-    std::vector<int> piece_of(graph.nodes.size());
-    for (int piece = 0; piece < std::ssize(members); ++piece) {
-      for (const int node : members[piece]) piece_of[node] = piece;
+  explicit Joiner(Graph& graph)
+      : graph_(graph),
+        joined_{.origins = graph.origins},
+        current_(graph.values.size(), -1),
+        unread_(graph.values.size()),
+        inside_(graph.values.size(), {-1, -1}) {
+    joined_.nodes.reserve(graph.nodes.size());
+    joined_.values.reserve(graph.values.size());
+    for (size_t value = 0; value < graph.values.size(); ++value) {
+      if (graph.values[value].producer < 0) current_[value] = add(GraphValue(graph.values[value]), -1);
     }
-    for (const ValueId output : graph.outputs) leaves_[output] = true;
-    for (size_t node = 0; node < graph.nodes.size(); ++node) {
-      for (const ValueId value : graph.nodes[node].inputs) {
-        const int producer = graph.values[value].producer;
-        if (producer >= 0 && piece_of[producer] != piece_of[node]) leaves_[value] = true;
+    for (const Node& node : graph.nodes) {
+      for (const ValueId input : node.inputs) ++unread_[input];
+    }
+    for (const ValueId output : graph.outputs) ++unread_[output];
+  }
+
+  size_t size() const { return joined_.nodes.size(); }
+
+  /// Takes over nodes as they are.
+  void carry(std::span<const int> nodes) {
+    for (const int index : nodes) {
+      const auto position = static_cast<int>(size());
+      Node& node = joined_.nodes.emplace_back(std::move(graph_.nodes[index]));
+      for (const ValueId input : node.inputs) --unread_[input];
+      for (ValueId& value : node.inputs) value = current_[value];
+      for (ValueId& value : node.outputs) {
+        current_[value] = add(std::move(graph_.values[value]), position);
+        value = current_[value];
       }
     }
   }
 
-  Piece take(std::span<const int> nodes) {
+  /// It copies, since freeing a graph bit by bit would riddle the heap with holes that slow every later pass.
+  Piece cut(std::span<const int> nodes) {
     Piece piece{{.origins = graph_.origins}};
     const auto bring_in = [&](ValueId outer, int producer) {
       auto& [owner, inner] = inside_[outer];
       if (std::exchange(owner, nodes.front()) == nodes.front()) return inner;
       inner = static_cast<ValueId>(piece.graph.values.size());
-      piece.graph.values.push_back({graph_.type(outer), producer, graph_.values[outer].constant});
+      piece.graph.values.push_back({type_of(outer), producer, graph_.values[outer].constant});
       if (producer < 0 && !graph_.values[outer].constant) {
         piece.inputs.push_back(outer);
         piece.graph.inputs.push_back(inner);
-      } else if (producer >= 0 && leaves_[outer]) {
-        piece.outputs.push_back(outer);
-        piece.graph.outputs.push_back(inner);
       }
       return inner;
     };
+    piece.graph.nodes.reserve(nodes.size());
     for (const int index : nodes) {
-      Node node = std::move(graph_.nodes[index]);
+      Node node = graph_.nodes[index];
+      for (const ValueId input : node.inputs) --unread_[input];
       for (ValueId& value : node.inputs) value = bring_in(value, -1);
       for (ValueId& value : node.outputs) value = bring_in(value, static_cast<int>(piece.graph.nodes.size()));
       piece.graph.nodes.push_back(std::move(node));
     }
+    for (const int index : nodes) {
+      for (const ValueId output : graph_.nodes[index].outputs) {
+        if (unread_[output] == 0) continue;
+        piece.outputs.push_back(output);
+        piece.graph.outputs.push_back(inside_[output].second);
+      }
+    }
     return piece;
   }
 
+  void append(Piece piece) {
+    std::vector<ValueId> renamed(piece.graph.values.size(), -1);
+    for (size_t i = 0; i < piece.inputs.size(); ++i) renamed[piece.graph.inputs[i]] = current_[piece.inputs[i]];
+    for (size_t value = 0; value < renamed.size(); ++value) {
+      if (renamed[value] >= 0) continue;
+      const int producer = piece.graph.values[value].producer;
+      renamed[value] =
+          add(std::move(piece.graph.values[value]), producer < 0 ? -1 : producer + static_cast<int>(size()));
+    }
+    for (Node& node : piece.graph.nodes) {
+      for (ValueId& value : node.inputs) value = renamed[value];
+      for (ValueId& value : node.outputs) value = renamed[value];
+      joined_.nodes.push_back(std::move(node));
+    }
+    for (size_t i = 0; i < piece.outputs.size(); ++i) current_[piece.outputs[i]] = renamed[piece.graph.outputs[i]];
+  }
+
+  Graph finish() && {
+    for (const ValueId value : graph_.inputs) joined_.inputs.push_back(current_[value]);
+    for (const ValueId value : graph_.outputs) joined_.outputs.push_back(current_[value]);
+    return std::move(joined_);
+  }
+
  private:
+  ValueId add(GraphValue&& value, int producer) {
+    joined_.values.emplace_back(std::move(value)).producer = producer;
+    return static_cast<ValueId>(joined_.values.size()) - 1;
+  }
+
+  const Type& type_of(ValueId value) const {
+    return current_[value] < 0 ? graph_.type(value) : joined_.type(current_[value]);
+  }
+
   Graph& graph_;
-  std::vector<bool> leaves_;                     // whether something outside its producer's piece reads a value
+  Graph joined_;
+  std::vector<ValueId> current_;                 // the joined value that stands for each
+  std::vector<int> unread_;                      // uses by the outputs, and by the nodes that are still to come
   std::vector<std::pair<int, ValueId>> inside_;  // the first node of the last piece to use it, and its id there
 };
-
-/// Appends `piece` to `whole`. `current` maps each value of the graph that was cut to the one that now stands for it.
-void append(Graph& whole, Piece piece, std::vector<ValueId>& current) {
-  std::vector<ValueId> renamed(piece.graph.values.size(), -1);
-  for (size_t i = 0; i < piece.inputs.size(); ++i) renamed[piece.graph.inputs[i]] = current[piece.inputs[i]];
-  for (size_t value = 0; value < renamed.size(); ++value) {
-    if (renamed[value] >= 0) continue;
-    renamed[value] = static_cast<ValueId>(whole.values.size());
-    GraphValue& added = whole.values.emplace_back(std::move(piece.graph.values[value]));
-    if (added.producer >= 0) added.producer += static_cast<int>(whole.nodes.size());
-  }
-  for (Node& node : piece.graph.nodes) {
-    for (ValueId& value : node.inputs) value = renamed[value];
-    for (ValueId& value : node.outputs) value = renamed[value];
-    whole.nodes.push_back(std::move(node));
-  }
-  for (size_t i = 0; i < piece.outputs.size(); ++i) current[piece.outputs[i]] = renamed[piece.graph.outputs[i]];
-}
 
 }  // namespace
 
 PartitionedGraph optimise(PartitionedGraph input, const Planning& planning) {
-  const std::vector<std::vector<int>> members = members_of_pieces(input, planning.engines);
-  if (members.size() == 1) {
+  const Engines& engines = planning.engines;
+  if (input.partitions.size() == 1 && input.graph.nodes.size() <= kMaxHostPieceNodes) {
     input.graph = optimise_partition(std::move(input.graph), 0, input.partitions[0], planning);
     input.partition_of.assign(input.graph.nodes.size(), 0);
     return input;
   }
-  const Graph& graph = input.graph;
-  PartitionedGraph result{{.origins = graph.origins}};
-  std::vector<ValueId> current(graph.values.size(), -1);
-  for (size_t value = 0; value < graph.values.size(); ++value) {
-    if (graph.values[value].producer >= 0) continue;
-    current[value] = static_cast<ValueId>(result.graph.values.size());
-    result.graph.values.push_back(graph.values[value]);
+  const Adjacency members(input.partitions.size(), [&](auto add) {
+    for (int node = 0; node < std::ssize(input.partition_of); ++node) add(input.partition_of[node], node);
+  });
+  Joiner joiner(input.graph);
+  std::vector<int> partition_of;
+  for (int id = 0; id < members.size(); ++id) {
+    PartitionInfo& info = input.partitions[id];
+    const std::span<const int> nodes = members[id];
+    if (engines.side(info.engine) == Side::Device && !engines[info.engine].optimise) {
+      joiner.carry(nodes);
+    } else {
+      const size_t most = info.engine == engines.host() ? kMaxHostPieceNodes : nodes.size();
+      for (size_t first = 0; first < nodes.size(); first += most) {
+        Piece piece = joiner.cut(nodes.subspan(first, std::min(most, nodes.size() - first)));
+        piece.graph = optimise_partition(std::move(piece.graph), id, info, planning);
+        joiner.append(std::move(piece));
+      }
+    }
+    partition_of.resize(joiner.size(), id);
   }
-  result.graph.nodes.reserve(graph.nodes.size());
-  result.graph.values.reserve(graph.values.size());
-  Cutter cutter(input.graph, members);
-  for (const std::vector<int>& nodes : members) {
-    const int id = input.partition_of[nodes.front()];
-    Piece piece = cutter.take(nodes);
-    piece.graph = optimise_partition(std::move(piece.graph), id, input.partitions[id], planning);
-    append(result.graph, std::move(piece), current);
-    result.partition_of.resize(result.graph.nodes.size(), id);
-  }
-  for (const ValueId value : graph.inputs) result.graph.inputs.push_back(current[value]);
-  for (const ValueId value : graph.outputs) result.graph.outputs.push_back(current[value]);
-  result.partitions = std::move(input.partitions);
-  return result;
+  return {std::move(joiner).finish(), std::move(partition_of), std::move(input.partitions)};
 }
 
 }  // namespace jumar

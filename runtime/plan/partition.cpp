@@ -110,14 +110,15 @@ PartitionedGraph partition(PlacedGraph placed, const Planning& planning) {
     return result;
   }
 
-  Predecessors predecessors(graph.nodes.size());
-  for (size_t node = 0; node < graph.nodes.size(); ++node) {
-    for (const ValueId input : graph.nodes[node].inputs) {
-      if (graph.producer(input)) predecessors[node].push_back(graph.values[input].producer);
-    }
-  }
   const std::vector<std::pair<int, int>> control_edges = control_edges_of(graph, planning.rules);
-  for (const auto& [first, second] : control_edges) predecessors[second].push_back(first);
+  const Predecessors predecessors(graph.nodes.size(), [&](auto add) {
+    for (int node = 0; node < std::ssize(graph.nodes); ++node) {
+      for (const ValueId input : graph.nodes[node].inputs) {
+        if (graph.producer(input)) add(node, graph.values[input].producer);
+      }
+    }
+    for (const auto& [first, second] : control_edges) add(second, first);
+  });
   if (!control_edges.empty()) expect_no_cycle(graph, predecessors, planning.rules);
 
   result.partition_of = acyclic_clusters(predecessors, keys.of_node);
@@ -125,7 +126,8 @@ PartitionedGraph partition(PlacedGraph placed, const Planning& planning) {
   for (size_t node = 0; node < graph.nodes.size(); ++node) {
     result.partitions[result.partition_of[node]] = keys.partitions[keys.of_node[node]];
   }
-  pair_boundaries(result, control_edges);
+  const auto is_shown = [&](const PartitionInfo& info) { return planning.engines[info.engine].optimise != nullptr; };
+  if (std::ranges::any_of(keys.partitions, is_shown)) pair_boundaries(result, control_edges);
   return result;
 }
 

@@ -8,7 +8,7 @@ struct PartitionInfo {
   int engine = 0;
   const NodeOptions* options = nullptr;  // its nodes agree on all that concerns streams
   std::string label;
-  std::vector<Partition::Boundary> placeholders;
+  std::vector<Partition::Boundary> placeholders;  // only where a registered optimiser will see them
   std::vector<Partition::Boundary> ends;
 };
 

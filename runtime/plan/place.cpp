@@ -254,6 +254,10 @@ class Placer {
 
   /// Work that lies wholly between host nodes joins them if its copies cost more than the device saves.
   void move_islands_to_host() {
+    const auto is_host_work = [&](int engine) {
+      return engine != engines_.local() && engines_.side(engine) == Side::Host;
+    };
+    if (std::ranges::none_of(engine_of_, is_host_work)) return;
     for (const auto& [root, island] : find_islands()) {
       if (!island.movable || island.copied.empty()) continue;
       if (std::ranges::any_of(island.nodes, [&](int node) { return host_taker(node) == kUnplaced; })) continue;

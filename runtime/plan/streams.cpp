@@ -40,7 +40,7 @@ constexpr std::array<StreamPolicy, 16> kCandidates = {{{Kind::Count, 1},
 /// No modelled time is below this.
 double busiest_stream_us(std::span<const Task> tasks) {
   std::vector<double> busy(stream_count(tasks));
-  for (const Task& task : tasks) busy[task.command.stream] += task.cost.us;
+  for (const Task& task : tasks) busy[task.stream] += task.cost->us;
   return std::ranges::max(busy);
 }
 
@@ -54,11 +54,10 @@ class Assigner {
     apply_constraints(tasks, proposal, engines_, options_.collective_overlap);
   }
 
-  StreamPolicy fastest(const std::vector<Task>& tasks) {
-    std::vector<Task> in_graph_order = tasks;
-    for (Task& task : in_graph_order) task.command = {};
+  /// It leaves any streams in `tasks`, but keeps their order.
+  StreamPolicy fastest(std::vector<Task>& tasks) {
     // List schedules all share one order, whatever their number of streams.
-    std::vector<Task> in_list_order = in_graph_order;
+    std::vector<Task> in_list_order = tasks;
     // Peers expect collectives in the model's order, which a list schedule would change.
     const int collective = engines_.find("collective");
     const bool may_reorder = std::ranges::count(tasks, collective, &Task::engine) < 2;
@@ -67,7 +66,7 @@ class Assigner {
     // Backwards, because a time from many streams soon rules out the candidates with few.
     for (const StreamPolicy& candidate : kCandidates | std::views::reverse) {
       if (candidate.kind == Kind::ListSchedule && !may_reorder) continue;
-      std::vector<Task>& trial = candidate.kind == Kind::ListSchedule ? in_list_order : in_graph_order;
+      std::vector<Task>& trial = candidate.kind == Kind::ListSchedule ? in_list_order : tasks;
       apply(candidate, trial);
       attach_streams(trial);
       const double tie_us = best_us * (1 + 1e-9);
@@ -98,7 +97,7 @@ class Assigner {
       }
       case Kind::ReusedPaths: {
         const Streams paths = propose({Kind::PathCover}, tasks);
-        for (size_t task = 0; task < tasks.size(); ++task) tasks[task].command.stream = paths[task];
+        for (size_t task = 0; task < tasks.size(); ++task) tasks[task].stream = paths[task];
         return reuse_ended_streams(tasks);
       }
       default:
@@ -110,12 +109,7 @@ class Assigner {
   double modelled_us(std::vector<Task>& tasks) const {
     renumber_streams(tasks, stream_limit(target_));
     const Ordering ordering = order_streams(tasks, options_.notifies, target_);
-    const std::vector<Command> commands = commands_of(tasks, ordering.synchronisation);
-    std::vector<hal::Cost> costs;
-    costs.reserve(commands.size());
-    auto task = tasks.begin();
-    for (const Command& command : commands) costs.push_back(command.event < 0 ? task++->cost : hal::Cost());
-    return hal::model_timeline(*target_.profile, commands, costs).total_us;
+    return hal::model_timeline(*target_.profile, commands_of(tasks, ordering.synchronisation)).total_us;
   }
 
   const Engines& engines_;
@@ -154,23 +148,19 @@ int stream_limit(const Target& target) {
 void estimate_costs(TaskGraph& graph, const Planning& planning) {
   const hal::Profile& profile = planning.engines.profile();
   if (profile.is_host() && StreamPolicy::parse(planning.options.streams).kind == Kind::Auto) return;
-  std::map<std::pair<int, int>, hal::Cost> known;
+  std::map<std::pair<int, int>, const hal::Cost*> known;
   for (Task& task : graph.tasks) {
-    const Command& command = task.command;
-    if (command.kind == Command::Kind::Copy) {
-      const PlanBuffer& from = graph.plan.buffers[command.inputs[0].buffer];
-      const PlanBuffer& to = graph.plan.buffers[command.outputs[0].buffer];
-      const bool is_host_copy =
-          from.side != to.side && (from.home == PlanBuffer::Home::Input || to.home == PlanBuffer::Home::Output);
-      if (!is_host_copy)
-        task.cost = hal::copy_cost(profile, from.side, to.side, command.bytes.evaluate(planning.hints()));
-      continue;
+    const Command& command = graph.plan.commands[task.command];
+    if (command.kind == Command::Kind::Kernel) {
+      const hal::Cost*& cost = known[{command.kernel, task.engine}];
+      if (!cost) {
+        const Kernel bound = jumar::bind(graph.plan.kernels[command.kernel], planning.hints());
+        cost = &graph.costs.emplace_back(planning.engines.cost(task.engine, bound));
+      }
+      task.cost = cost;
+    } else if (!hal::is_host_copy(graph.plan, command)) {
+      task.cost = &graph.costs.emplace_back(hal::copy_cost(profile, graph.plan, command, planning.hints()));
     }
-    const auto [entry, is_new] = known.try_emplace({command.kernel, task.engine});
-    if (is_new)
-      entry->second =
-          planning.engines.cost(task.engine, jumar::bind(graph.plan.kernels[command.kernel], planning.hints()));
-    task.cost = entry->second;
   }
 }
 

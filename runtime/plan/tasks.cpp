@@ -6,7 +6,6 @@
 #include "messages/archive.hpp"
 #include "messages/fail.hpp"
 #include "runtime/plan/alias.hpp"
-#include "runtime/plan/clusters.hpp"
 
 namespace jumar {
 namespace {
@@ -18,7 +17,7 @@ constexpr int64_t kMaxWriters = 256;
 
 struct Location {
   Operand at;
-  std::vector<int> writers;
+  Ids writers;
 };
 
 class TaskMaker {
@@ -34,6 +33,7 @@ class TaskMaker {
 
   TaskGraph make() && {
     result_.tasks.reserve(graph_.nodes.size() + graph_.inputs.size() + graph_.outputs.size());
+    plan().commands.reserve(result_.tasks.capacity());
     plan().buffers.reserve(graph_.values.size() + graph_.inputs.size() + graph_.outputs.size());
     for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
       const ValueId input = graph_.inputs[index];
@@ -209,7 +209,9 @@ class TaskMaker {
     return *find(value, side);
   }
 
-  int add_task(Task task) {
+  int add_task(Command command, Task task) {
+    task.command = static_cast<int>(plan().commands.size());
+    plan().commands.push_back(std::move(command));
     sort_unique(task.reads);
     task.after = task.reads;
     result_.tasks.push_back(std::move(task));
@@ -224,15 +226,13 @@ class TaskMaker {
     JUMAR_ASSERT(from);
     const Type& type = graph_.type(value);
     const NodeOptions& options = rules_.of(origins);
-    return add_task({.command = {.kind = Command::Kind::Copy,
-                                 .side = crosses ? Side::Device : side,
-                                 .inputs = {from->at},
-                                 .outputs = {to},
-                                 .bytes = type.boxed() ? Size() : type.bytes(),
-                                 .origins = std::move(origins)},
-                     .engine = engines_.local(),
-                     .options = &options,
-                     .reads = std::move(from->writers)});
+    return add_task({.kind = Command::Kind::Copy,
+                     .side = crosses ? Side::Device : side,
+                     .inputs = {from->at},
+                     .outputs = {to},
+                     .bytes = type.boxed() ? Size() : type.bytes(),
+                     .origins = std::move(origins)},
+                    {.engine = engines_.local(), .options = &options, .reads = std::move(from->writers)});
   }
 
   void gather_parts(int index) {
@@ -255,8 +255,8 @@ class TaskMaker {
     const Node& node = graph_.nodes[index];
     const Side side = side_of(index);
     const int partition = input_.partition_of[index];
-    Task task{.command = {.side = side, .origins = node.origins},
-              .engine = input_.partitions[partition].engine,
+    Command command{.side = side, .origins = node.origins};
+    Task task{.engine = input_.partitions[partition].engine,
               .partition = partition,
               .options = input_.partitions[partition].options,
               .label = input_.partitions[partition].label,
@@ -264,20 +264,21 @@ class TaskMaker {
     Kernel kernel = kernel_of(graph_, node);
     const auto [known, is_new] = kernels_.try_emplace(digest_of(kernel), plan().kernels.size());
     if (is_new) plan().kernels.push_back(std::move(kernel));
-    task.command.kernel = known->second;
+    command.kernel = known->second;
+    command.inputs.reserve(node.inputs.size());
     for (const ValueId input : node.inputs) {
       const Location from = fetch(input, side);
-      task.command.inputs.push_back(from.at);
+      command.inputs.push_back(from.at);
       task.reads.insert(task.reads.end(), from.writers.begin(), from.writers.end());
     }
-    for (const ValueId output : node.outputs) task.command.outputs.push_back(target_of(output, side));
-    const int id = add_task(std::move(task));
+    for (const ValueId output : node.outputs) command.outputs.push_back(target_of(output, side));
+    const int id = add_task(std::move(command), std::move(task));
     for (const ValueId output : node.outputs) location(output, side) = {target_of(output, side), {id}};
   }
 
   void add_control_edges() {
     std::vector<std::span<const int>> origins;
-    for (const Task& task : result_.tasks) origins.emplace_back(task.command.origins);
+    for (const Command& command : plan().commands) origins.emplace_back(command.origins);
     for (const auto& [first, second] : rules_.control_edges(origins)) {
       JUMAR_ASSERT(first < second);
       result_.tasks[second].wait_for(first);
@@ -300,7 +301,7 @@ class TaskMaker {
 }  // namespace
 
 void Task::wait_for(int task) {
-  const auto place = std::ranges::lower_bound(after, task);
+  const auto place = std::lower_bound(after.begin(), after.end(), task);
   if (place == after.end() || *place != task) after.insert(place, task);
 }
 
@@ -324,9 +325,9 @@ void reorder(std::vector<Task>& tasks, std::span<const int> order) {
   for (const int task : order) {
     position[task] = static_cast<int>(ordered.size());
     ordered.push_back(std::move(tasks[task]));
-    for (std::vector<int>* edges : {&ordered.back().reads, &ordered.back().after}) {
+    for (Ids* edges : {&ordered.back().reads, &ordered.back().after}) {
       for (int& before : *edges) before = position[before];
-      std::ranges::sort(*edges);
+      std::sort(edges->begin(), edges->end());
     }
   }
   tasks = std::move(ordered);

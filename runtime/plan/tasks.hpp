@@ -1,21 +1,26 @@
 #pragma once
 
+#include <deque>
+
 #include "hal/profile.hpp"
 #include "runtime/plan/adjacency.hpp"
 #include "runtime/plan/partition.hpp"
 
 namespace jumar {
 
-/// A kernel or a copy.
+inline constexpr hal::Cost kNoCost;
+
+/// A kernel or a copy. The stream passes go over all tasks many times, so it holds only what they read.
 struct Task {
-  Command command;  // its stream is logical until the plan is assembled
+  int command = 0;  // in TaskGraph::plan
+  int stream = 0;   // logical
   int engine = 0;
   int partition = -1;                    // -1 for a copy
   const NodeOptions* options = nullptr;  // never null
-  std::string label;                     // its partition's
-  std::vector<int> reads;                // the tasks whose results it takes, ascending
-  std::vector<int> after;                // those and the sources of its control edges, ascending
-  hal::Cost cost;                        // once a policy needs it
+  std::string_view label;                // its partition's
+  const hal::Cost* cost = &kNoCost;      // once a policy needs it
+  Ids reads;                             // the tasks whose results it takes, ascending
+  Ids after;                             // those and the sources of its control edges, ascending
   bool all_reduce = false;
   bool in_place = false;
 
@@ -24,8 +29,11 @@ struct Task {
 
 /// Tasks in topological order, and the tables that they index. Each arena buffer is still on its own.
 struct TaskGraph {
-  Plan plan;  // without commands and origins
+  Plan plan;  // without streams, events and origins
   std::vector<Task> tasks;
+  std::deque<hal::Cost> costs;
+
+  const Command& command(int task) const { return plan.commands[tasks[task].command]; }
 };
 
 /// Gives every value a place, and adds a copy wherever one is needed on the other side. Views become aliases, and

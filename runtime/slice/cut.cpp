@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/pending/disjoint_sets.hpp>
+#include <deque>
 
 #include "messages/fail.hpp"
 #include "runtime/ir/ops.hpp"
@@ -42,6 +43,7 @@ Var for_the_caller(Var x) {
   const auto* call = x.made_by<HostCall>();
   if (call && (call->name == "SequenceConstruct" || call->name == "SplitToSequence" || call->name == "ZipMap"))
     return x;
+  x.builder->set_origins(x.producer() ? x.producer()->origins : std::vector<int>());
   return ops::host_call(*x.builder, "ListSequence", {}, {x}, {x.type()})[0];
 }
 
@@ -97,7 +99,7 @@ class Cutter {
     return entry->second;
   }
 
-  const std::deque<Tracer::Traced>& values_;
+  const StableList<Tracer::Traced>& values_;
   int inputs_;
   std::unordered_map<ValueId, int> slots_;
   Cut cut_;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <unordered_map>
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include "runtime/onnx/function.hpp"
 #include "runtime/slice/slice.hpp"
@@ -13,7 +13,7 @@ namespace jumar {
 
 using SharedGraph = std::shared_ptr<const frontend::SourceFunction>;
 /// By a graph's values, the tracer's.
-using ValueIds = std::unordered_map<int, int>;
+using ValueIds = boost::unordered_flat_map<int, int>;
 
 SharedGraph share(const Region& region);
 

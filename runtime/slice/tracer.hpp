@@ -1,7 +1,6 @@
 #pragma once
 
-#include <deque>
-
+#include "runtime/ir/stable_list.hpp"
 #include "runtime/slice/contents.hpp"
 #include "runtime/slice/remainder.hpp"
 
@@ -33,7 +32,7 @@ class Tracer {
   Ids inline_graph(const GraphPtr& graph, const Ids& inputs, const Ids& captures = {});
 
   SliceContents& contents() { return contents_; }
-  const std::deque<Traced>& values() const { return values_; }
+  const StableList<Traced>& values() const { return values_; }
   const std::vector<Deferred>& deferred() const { return deferred_; }
 
  private:
@@ -69,7 +68,7 @@ class Tracer {
   bool in_body_;
   int function_depth_ = 0;
   size_t visits_ = 0;
-  std::deque<Traced> values_;
+  StableList<Traced> values_;
   std::vector<Deferred> deferred_;
 };
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "tests/actors/planning/planned.hpp"
+#include "tests/actors/session/fixtures.hpp"
 
 namespace jumar::testing {
 namespace {
@@ -107,6 +108,22 @@ TEST_CASE("an engine runs what it claims with kernels of its own") {
   CHECK_THROWS_WITH(sum_along("0"), ContainsSubstring("engine 'sums'") && ContainsSubstring("only rows"));
   engine.on_host = false;
   CHECK_THROWS_WITH(sum_along("1"), ContainsSubstring("on_host"));
+}
+
+TEST_CASE("a plan with an engine's own kernel is read from the cache") {
+  Bench host("sim");
+  const TemporaryFolder folder;
+  host.session.cache_dir = folder.path;
+  Engine& engine = host.add_engine("sevens", "Sin");
+  engine.on_host = true;
+  engine.run = [](const Operation& op) { op.outputs[0].values<float>()[0] = 7; };
+  const Model model = model_of("g (float[1] x) => (y) { y = Sin(x) }");
+  for (const int hits : {0, 1}) {
+    Session session(host.session);
+    const GraphHandle graph = session.add("g", model);
+    CHECK(graph.run({Tensor::zeros(DType::F32, {1})})[0].tensor.number_at(0) == 7);
+    CHECK(graph.counters().cache_hits == hits);
+  }
 }
 
 TEST_CASE("under bf16, a node that is pinned to fp32 keeps its precision") {

@@ -24,9 +24,9 @@ TEST_CASE("the model is within 25% of the published square matmuls of a 910B2") 
 
 TEST_CASE("streams overlap as far as their shares allow") {
   const hal::Profile profile = hal::load_profile("910b2", 1);
-  const std::vector<Command> commands = {{.stream = 0}, {.stream = 1}};
   auto total = [&](hal::Cost first, hal::Cost second) {
-    return hal::model_timeline(profile, commands, std::vector{first, second}).total_us;
+    const std::vector<hal::TimedCommand> commands = {{.stream = 0, .cost = &first}, {.stream = 1, .cost = &second}};
+    return hal::model_timeline(profile, commands).total_us;
   };
   CHECK_THAT(total({.us = 10, .cube = 1}, {.us = 10, .vector = 1}), WithinRel(10.0));
   CHECK_THAT(total({.us = 10, .cube = 0.5}, {.us = 10, .cube = 0.5}), WithinRel(10.0));
@@ -36,11 +36,9 @@ TEST_CASE("streams overlap as far as their shares allow") {
 
 TEST_CASE("events and eager launches cost time") {
   const hal::Profile profile = hal::load_profile("910b2", 1);
-  const std::vector<Command> commands = {
-      {.stream = 0}, {.kind = Kind::Record, .event = 0}, {.kind = Kind::Wait, .stream = 1, .event = 0}, {.stream = 1}};
-  const std::vector<hal::Cost> costs(4, {.us = 1});
-  CHECK_THAT(hal::model_timeline(profile, commands, costs).commands[3].start_us,
-             WithinRel(1 + profile.timing.event_us));
-  CHECK_THAT(hal::model_timeline(profile, commands, costs, true).total_us,
-             WithinRel(4 * profile.timing.enqueue_us + 1, 1e-9));
+  const hal::Cost cost{.us = 1};
+  const std::vector<hal::TimedCommand> commands = {
+      {.cost = &cost}, {Kind::Record, 0, 0}, {Kind::Wait, 1, 0}, {.stream = 1, .cost = &cost}};
+  CHECK_THAT(hal::model_timeline(profile, commands).commands[3].start_us, WithinRel(1 + profile.timing.event_us));
+  CHECK_THAT(hal::model_timeline(profile, commands, true).total_us, WithinRel(4 * profile.timing.enqueue_us + 1, 1e-9));
 }

@@ -22,13 +22,14 @@ struct Dag {
 
   /// Adds the next letter's task, after the tasks whose letters `after` holds.
   Task& add(std::string_view engine, std::string_view after = "", NodeOptions node = {}) {
-    Task task{.engine = Engines(target).find(engine), .options = &nodes.emplace_back(node), .label = node.label};
+    const NodeOptions& kept = nodes.emplace_back(std::move(node));
+    Task task{.engine = Engines(target).find(engine), .options = &kept, .label = kept.label};
     for (const char letter : after) task.wait_for(letter - 'A');
     task.reads = task.after;
     return tasks.emplace_back(std::move(task));
   }
 
-  void add_on_stream(int stream, std::string_view after = "") { add("e0", after).command.stream = stream; }
+  void add_on_stream(int stream, std::string_view after = "") { add("e0", after).stream = stream; }
 
   Streams assign() {
     assign_streams(tasks, Engines(target), options, target);
@@ -47,7 +48,7 @@ struct Dag {
   Streams numbered() {
     renumber_streams(tasks, stream_limit(target));
     Streams streams;
-    for (const Task& task : tasks) streams.push_back(task.command.stream);
+    for (const Task& task : tasks) streams.push_back(task.stream);
     return streams;
   }
 

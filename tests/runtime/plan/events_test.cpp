@@ -38,7 +38,8 @@ TEST_CASE("GE case 16: a full queue continues on a new stream") {
   Dag dag;
   dag.profile.limits.queue_depth = 1024 - 27;
   for (int task = 0; task < 406; ++task) dag.add_on_stream(task < 1 ? 0 : task < 3 ? 1 : 2);
-  for (Task& task : dag.tasks) task.cost.tasks = 5;
+  const hal::Cost five_places{.tasks = 5};
+  for (Task& task : dag.tasks) task.cost = &five_places;
   const Synchronisation result = dag.synchronised();
   std::vector<int> tasks(result.streams);
   for (const int stream : result.stream_of) ++tasks[stream];
@@ -89,9 +90,10 @@ TEST_CASE("waits share an event's record, but not a notify's") {
   dag.add_on_stream(0);
   dag.add_on_stream(1, "A");
   dag.add_on_stream(2, "A");
-  const std::vector<Command> commands = commands_of(dag.tasks, dag.synchronised());
-  CHECK(std::ranges::count(commands, Command::Kind::Record, &Command::kind) == (dag.options.notifies ? 2 : 1));
-  CHECK(std::ranges::count(commands, Command::Kind::Wait, &Command::kind) == 2);
+  const std::vector<hal::TimedCommand> commands = commands_of(dag.tasks, dag.synchronised());
+  CHECK(std::ranges::count(commands, Command::Kind::Record, &hal::TimedCommand::kind) ==
+        (dag.options.notifies ? 2 : 1));
+  CHECK(std::ranges::count(commands, Command::Kind::Wait, &hal::TimedCommand::kind) == 2);
 }
 
 TEST_CASE("streams merge until their events fit the device") {

@@ -81,9 +81,11 @@ TEST_CASE("GE case 20: exactly the sequence operators move") {
   })",
                                           {Value(ValueKind::Sequence, {wavy({64})}), wavy({64})});
   CHECK_THAT(tasks_of(slice), ContainsSubstring("Relu@vector") && ContainsSubstring("Add@vector"));
-  REQUIRE(slice.report.fallbacks.size() == 1);
-  CHECK(slice.plan.origins[slice.report.fallbacks[0].origins.at(0)].name == "push");
-  CHECK_THAT(slice.report.fallbacks[0].reason, ContainsSubstring("dynamic data flow"));
+  REQUIRE(!slice.report.fallbacks.empty());
+  for (const PlanReport::Fallback& fallback : slice.report.fallbacks) {
+    CHECK(slice.plan.origins[fallback.origins.at(0)].name == "push");
+    CHECK_THAT(fallback.reason, ContainsSubstring("dynamic data flow"));
+  }
 }
 
 TEST_CASE("each distinct question is asked once, and answers that are given are not asked again") {
@@ -95,7 +97,7 @@ TEST_CASE("each distinct question is asked once, and answers that are given are 
   };
   PreparedSlice slice = npu.prepare("g (float[N] x) => (float[N] y) { a = Sin(x) b = Sin(a) y = Sin(b) }", {wavy({4})});
   SupportAnswers answers;
-  for (const SupportQuestion& question : support_questions(slice, npu.options, npu.target, npu.constants)) {
+  for (const SupportQuestion& question : support_questions(slice, npu.target, npu.constants)) {
     answers[question.key] = answer_question(question, npu.target);
   }
   CHECK(asked == 3);  // cube, vector and aicpu

@@ -196,7 +196,8 @@ TEST_CASE("the path cover is minimal where a greedy one is not") {
 
 TEST_CASE("a list schedule starts the longest way first, and pays for no event that it does not gain by") {
   Dag dag;
-  for (const double us : {1, 1, 50, 40}) dag.add("e1", dag.tasks.empty() ? "" : "A").cost.us = us;
+  const std::vector<hal::Cost> costs = {{1}, {1}, {50}, {40}};
+  for (const hal::Cost& cost : costs) dag.add("e1", dag.tasks.empty() ? "" : "A").cost = &cost;
   const ListSchedule cheap = list_schedule(dag.tasks, 2, 1);
   CHECK(cheap.order == std::vector{0, 2, 3, 1});
   CHECK(cheap.streams == Streams{0, 1, 0, 1});
