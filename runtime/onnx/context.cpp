@@ -64,16 +64,18 @@ int Context::choice(std::string_view name, std::initializer_list<std::string_vie
 DType Context::dtype(std::string_view name) { return dtype_from_code(integer(name)); }
 DType Context::dtype(std::string_view name, DType fallback) { return integer(name, 0) == 0 ? fallback : dtype(name); }
 
-Dims Context::integers(std::string_view name) {
-  return has(name) ? attribute<Dims>(name, "a list of integers") : Dims();
+const Dims& Context::integers(std::string_view name) {
+  static const Dims none;
+  return has(name) ? attribute<Dims>(name, "a list of integers") : none;
 }
 
 std::vector<float> Context::reals(std::string_view name) {
   return has(name) ? attribute<std::vector<float>>(name, "a list of floats") : std::vector<float>();
 }
 
-std::vector<std::string> Context::texts(std::string_view name) {
-  return has(name) ? attribute<std::vector<std::string>>(name, "a list of strings") : std::vector<std::string>();
+const std::vector<std::string>& Context::texts(std::string_view name) {
+  static const std::vector<std::string> none;
+  return has(name) ? attribute<std::vector<std::string>>(name, "a list of strings") : none;
 }
 
 Attributes Context::attributes(std::initializer_list<std::string_view> names) {

@@ -48,9 +48,9 @@ class Context {
   /// A sparse tensor arrives dense.
   const Tensor& tensor(std::string_view name);
   /// An absent list is empty. A TypeProto arrives as the integers {ValueKind, DType}.
-  Dims integers(std::string_view name);
+  const Dims& integers(std::string_view name);
   std::vector<float> reals(std::string_view name);
-  std::vector<std::string> texts(std::string_view name);
+  const std::vector<std::string>& texts(std::string_view name);
   /// Those of `names` that the node has, unchecked, for a HostCall.
   Attributes attributes(std::initializer_list<std::string_view> names);
   const Attributes& all_attributes();

@@ -18,6 +18,19 @@ struct KeyHooks {
   std::unordered_map<const SourceGraph*, Digest>& bodies;  // function calls share them
 
   static void write(auto& writer, const ConstantPtr& constant) { writer(constant ? constant->key() : Digest()); }
+  /// A tree ensemble's lists fill megabytes, which are better hashed where they lie.
+  static void write(auto& writer, const std::same_as<Attribute> auto& attribute) {
+    writer(attribute.index());
+    std::visit(
+        [&]<class T>(const T& value) {
+          if constexpr (reflect::kIsNumberList<T>) {
+            writer(digest_bytes(std::as_bytes(std::span(value))));
+          } else {
+            writer(value);
+          }
+        },
+        attribute);
+  }
   static void write(auto& writer, const std::shared_ptr<const frontend::OperatorDefinition>& definition) {
     writer(definition && definition->kernel ? definition->kernel->identity : "");
   }

@@ -59,7 +59,7 @@ Geometry geometry_of(Context& node, Var x, const Shape& kernel) {
 
 Shape kernel_of(Context& node, Var w) {
   const Shape kernel = sizes_between(w, 2, w.rank());
-  const Dims stated = node.integers("kernel_shape");
+  const Dims& stated = node.integers("kernel_shape");
   bool agrees = stated.empty() || stated.size() == kernel.size();
   for (size_t i = 0; agrees && i < stated.size(); ++i) agrees = node.symbols().equal(kernel[i], stated[i]);
   require(agrees, "'kernel_shape' is not the weights' shape");
@@ -81,7 +81,7 @@ Var conv_transpose(Context& node) {
   Geometry geometry = stated_geometry(node, x, kernel_of(node, w));
   const size_t axes = geometry.spans.size();
   const Dims extra = per_axis(node, "output_padding", axes, 0);
-  const Dims wanted = node.integers("output_shape");
+  const Dims& wanted = node.integers("output_shape");
   require(wanted.empty() || wanted.size() == axes || wanted.size() == axes + 2, "'output_shape' needs {} values", axes);
   for (size_t axis = 0; axis < axes; ++axis) {
     const Size& size = x.shape()[axis + 2];
@@ -117,7 +117,7 @@ std::vector<Var> causal_conv_with_state(Context& node) {
 }
 
 Pool pool_of(Context& node, Pool::Kind kind) {
-  const Dims kernel = node.integers("kernel_shape");
+  const Dims& kernel = node.integers("kernel_shape");
   const Geometry geometry = geometry_of(node, node.input(0), shape_of(kernel));
   return {kind, kernel, geometry.window, geometry.pads_after};
 }

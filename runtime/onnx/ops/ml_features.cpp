@@ -115,7 +115,7 @@ Var normalizer(Context& node) {
 
 Var feature_vectorizer(Context& node) {
   std::vector<Var> parts = node.inputs();
-  const Dims widths = node.integers("inputdimensions");
+  const Dims& widths = node.integers("inputdimensions");
   require(widths.size() == parts.size(), "inputdimensions must have a size for each input");
   for (size_t i = 0; i < parts.size(); ++i) {
     const Var x = ops::cast(parts[i], DType::F32);

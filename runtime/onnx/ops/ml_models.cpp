@@ -106,7 +106,7 @@ Var class_contributions(Context& node, const Dims& counts) {
 
 /// One contest for each pair of classes; a positive score is a vote for the earlier class.
 std::vector<Var> svm_classifier(Context& node) {
-  const Dims counts = node.integers("vectors_per_class");
+  const Dims& counts = node.integers("vectors_per_class");
   if (counts.empty()) {
     ignore_kernel(node);
     return classify_linearly(node, "rho");

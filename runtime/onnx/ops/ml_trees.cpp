@@ -104,8 +104,8 @@ class Forest {
 };
 
 /// An attribute that has an entry for each of `count` nodes or votes.
-Dims column(Context& node, const std::string& name, size_t count) {
-  Dims values = node.integers(name);
+const Dims& column(Context& node, const std::string& name, size_t count) {
+  const Dims& values = node.integers(name);
   require(values.size() == count, "{} must have {} entries, not {}", name, count, values.size());
   return values;
 }
@@ -133,10 +133,10 @@ Test test_named(std::string_view name) {
 
 /// Of TreeEnsembleRegressor and TreeEnsembleClassifier, whose votes are in attributes that start with `prefix`.
 Var listed_forest(Context& node, const std::string& prefix, int64_t targets, ForestAggregate aggregate) {
-  const std::vector<std::string> modes = node.texts("nodes_modes");
+  const std::vector<std::string>& modes = node.texts("nodes_modes");
   const size_t count = modes.size();
-  const Dims trees = column(node, "nodes_treeids", count);
-  const Dims ids = column(node, "nodes_nodeids", count);
+  const Dims& trees = column(node, "nodes_treeids", count);
+  const Dims& ids = column(node, "nodes_nodeids", count);
   boost::unordered_flat_map<std::pair<int64_t, int64_t>, int32_t> places;
   places.reserve(count);
   for (size_t i = 0; i < count; ++i) {
@@ -148,9 +148,9 @@ Var listed_forest(Context& node, const std::string& prefix, int64_t targets, For
     return found->second;
   };
 
-  const Dims vote_targets = node.integers(prefix + "_ids");
-  const Dims vote_trees = column(node, prefix + "_treeids", vote_targets.size());
-  const Dims vote_nodes = column(node, prefix + "_nodeids", vote_targets.size());
+  const Dims& vote_targets = node.integers(prefix + "_ids");
+  const Dims& vote_trees = column(node, prefix + "_treeids", vote_targets.size());
+  const Dims& vote_nodes = column(node, prefix + "_nodeids", vote_targets.size());
   const Tensor weights = real_column(node, prefix + "_weights", vote_targets.size());
   // A counting sort puts each node's votes together, from its start up to the next node's.
   std::vector<int32_t> voters(vote_targets.size());
@@ -160,9 +160,9 @@ Var listed_forest(Context& node, const std::string& prefix, int64_t targets, For
   std::vector<ForestVote> votes(voters.size());
   for (size_t i = voters.size(); i-- > 0;) votes[--starts[voters[i]]] = {weights.number_at(i), vote_targets[i]};
 
-  const Dims features = column(node, "nodes_featureids", count);
-  const Dims if_true = column(node, "nodes_truenodeids", count);
-  const Dims if_false = column(node, "nodes_falsenodeids", count);
+  const Dims& features = column(node, "nodes_featureids", count);
+  const Dims& if_true = column(node, "nodes_truenodeids", count);
+  const Dims& if_false = column(node, "nodes_falsenodeids", count);
   const Dims missing = missing_goes_true(node, count);
   const Tensor thresholds = real_column(node, "nodes_values", count);
   Forest forest(node, count, targets, aggregate);
@@ -198,7 +198,7 @@ std::vector<Var> tree_classifier(Context& node) {
   const Tensor labels = list_attribute(node, {"classlabels_int64s", "classlabels_strings"});
   Var scores = listed_forest(node, "class", labels.size(), ForestAggregate::Sum);
   const Var base = base_values(node);
-  const Dims voted = node.integers("class_ids");
+  const Dims& voted = node.integers("class_ids");
   if (labels.size() != 2 || voted.empty() || std::ranges::count(voted, voted[0]) != std::ssize(voted)) {
     scores = plus(scores, base);
     return classify(node, labels, scores, scores);
@@ -214,9 +214,9 @@ std::vector<Var> tree_classifier(Context& node) {
 }
 
 Var tree_ensemble(Context& node) {
-  const Dims features = node.integers("nodes_featureids");
+  const Dims& features = node.integers("nodes_featureids");
   const auto branches = static_cast<int32_t>(features.size());
-  const Dims targets = node.integers("leaf_targetids");
+  const Dims& targets = node.integers("leaf_targetids");
   const int64_t aggregate = node.integer("aggregate_function", 1);
   const int64_t transform = node.integer("post_transform", 0);
   require(aggregate >= 0 && aggregate <= 3 && transform >= 0 && transform <= 4,
@@ -229,10 +229,10 @@ Var tree_ensemble(Context& node) {
     require(index >= 0 && index < (is_leaf ? std::ssize(targets) : branches), "there is no node or leaf {}", index);
     return static_cast<int32_t>(is_leaf ? branches + index : index);
   };
-  const Dims if_true = column(node, "nodes_truenodeids", branches);
-  const Dims if_false = column(node, "nodes_falsenodeids", branches);
-  const Dims true_is_leaf = column(node, "nodes_trueleafs", branches);
-  const Dims false_is_leaf = column(node, "nodes_falseleafs", branches);
+  const Dims& if_true = column(node, "nodes_truenodeids", branches);
+  const Dims& if_false = column(node, "nodes_falsenodeids", branches);
+  const Dims& true_is_leaf = column(node, "nodes_trueleafs", branches);
+  const Dims& false_is_leaf = column(node, "nodes_falseleafs", branches);
   const Dims missing = missing_goes_true(node, branches);
   const Tensor modes = real_column(node, "nodes_modes", branches);
   const Tensor thresholds = real_column(node, "nodes_splits", branches);

@@ -146,7 +146,7 @@ Var split_to_sequence(Context& node) {
 
 Var optional(Context& node) {
   const Var x = node.any_input(0);
-  const Dims declared = node.integers("type");
+  const Dims& declared = node.integers("type");
   require(x || declared.size() == 2, "an empty optional needs the attribute 'type'");
   const Type type{x ? x.dtype() : static_cast<DType>(declared[1]), {}, ValueKind::Optional};
   return host_call(node, "Optional", x ? std::vector{x} : std::vector<Var>(), type);

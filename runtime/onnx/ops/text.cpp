@@ -64,7 +64,7 @@ Var tf_idf_vectorizer(Context& node) {
   const Dims numbers = is_text ? Dims() : node.integers("pool_int64s");
   const Tensor pool =
       is_text ? Tensor::of_strings({std::ssize(words)}, words) : Tensor::of({std::ssize(numbers)}, numbers);
-  const Dims columns = node.integers("ngram_indexes");
+  const Dims& columns = node.integers("ngram_indexes");
   require(!columns.empty() && std::ranges::min(columns) >= 0 && std::ranges::max(columns) < kMaxTensorBytes &&
               count_ngrams(node.integers("ngram_counts"), pool.size()) == std::ssize(columns),
           "ngram_indexes must give a column for each n-gram of the pool");
