@@ -33,9 +33,10 @@ uint64_t WrappedStreams::wrap(void* handle, bool is_event) {
   const std::lock_guard lock(mutex_);
   if (closing_) fail(ErrorCode::NotFound, "the session has ended");
   for (const auto& [id, known] : wrapped_) {
-    if (known->handle == handle && known->stream->is_in_current_context()) return id;
+    if (known->handle == handle && known->is_event == is_event && known->stream->is_in_current_context()) return id;
   }
-  const auto wrapped = std::make_shared<Wrapped>(handle, hal::wrap_native_stream(is_event ? nullptr : handle));
+  const auto wrapped =
+      std::make_shared<Wrapped>(handle, is_event, hal::wrap_native_stream(is_event ? nullptr : handle));
   return wrapped_.emplace(stage_.next_id(), wrapped).first->first;
 }
 

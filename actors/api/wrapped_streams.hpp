@@ -43,6 +43,7 @@ class WrappedStreams {
   /// An event has a stream of its own, which carries its records and waits for streams that are not wrapped.
   struct Wrapped {
     void* handle = nullptr;
+    bool is_event = false;
     std::unique_ptr<hal::NativeStream> stream;
     std::mutex mutex;
     hal::ThreadLane watcher{"jumar-fence", 1};

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "runtime/onnx/export.hpp"
+#include "runtime/onnx/node_names.hpp"
 
 namespace jumar::actors {
 namespace {
@@ -11,13 +12,6 @@ constexpr size_t kMaxStages = 16;
 /// Clients bound their own requests by credits.
 constexpr int kHostedQueue = 1 << 16;
 
-void collect_names(const frontend::SourceGraph& graph, std::set<std::string>& names) {
-  for (const frontend::SourceNode& node : graph.nodes) {
-    names.insert(node.op->name);
-    for (const auto& [attribute, body] : node.op->bodies) collect_names(*body, names);
-  }
-}
-
 /// Variables and gears stay with the client. A control edge from an earlier stage holds by itself.
 GraphOptions options_for(const frontend::SourceGraph& stage, GraphOptions options) {
   options.variables.clear();
@@ -25,8 +19,7 @@ GraphOptions options_for(const frontend::SourceGraph& stage, GraphOptions option
   options.slicing = true;
   options.max_queued = kHostedQueue;
   if (options.compile.nodes.empty()) return options;
-  std::set<std::string> names;
-  collect_names(stage, names);
+  const auto names = frontend::node_names(stage);
   std::erase_if(options.compile.nodes, [&](const auto& node) { return !names.contains(node.first); });
   for (auto& [name, node] : options.compile.nodes)
     std::erase_if(node.after, [&](const auto& other) { return !names.contains(other); });

@@ -40,7 +40,7 @@ Stage::Stage(const SessionOptions& options, Surroundings surroundings)
       tap_(std::move(surroundings.tap)),
       pool_(surroundings.executor ? nullptr : hal::make_thread_pool(options.threads)),
       executor_(pool_ ? *pool_ : *surroundings.executor),
-      system_(executor_, surroundings.system, surroundings.configure),
+      system_(executor_, surroundings.system, {}),
       link_(std::move(surroundings.link)) {}
 
 Address Stage::spawn(std::string name, std::unique_ptr<Actor> actor) {

@@ -16,7 +16,6 @@ class WrappedStreams;
 struct Surroundings {
   hal::Executor* executor = nullptr;
   caf::actor_system* system = nullptr;
-  ActorSystem::Configure configure;
   std::shared_ptr<Tap> tap;
   std::shared_ptr<Link> link;
 };
@@ -42,7 +41,6 @@ class Stage : public std::enable_shared_from_this<Stage> {
   Stage(const SessionOptions& options, Surroundings surroundings);
 
   hal::Executor& executor() const { return executor_; }
-  ActorSystem& system() { return system_; }
   /// To other nodes; null for a session that has none. close() ends it.
   std::shared_ptr<Link>& link() { return link_; }
   /// Set once, when the session's actor exists.

@@ -4,6 +4,7 @@
 
 #include "messages/reflect.hpp"
 #include "runtime/compile.hpp"
+#include "runtime/onnx/node_names.hpp"
 #include "runtime/plan/precision.hpp"
 #include "runtime/plan/streams.hpp"
 
@@ -11,13 +12,6 @@ namespace jumar {
 namespace {
 
 using Names = std::set<std::string, std::less<>>;
-
-void collect_node_names(const frontend::SourceGraph& graph, Names& names) {
-  for (const frontend::SourceNode& node : graph.nodes) {
-    names.insert(node.op->name);
-    for (const auto& [attribute, body] : node.op->bodies) collect_node_names(*body, names);
-  }
-}
 
 /// An engine's functions are covered by Extensions::version.
 struct SkipFunctions {
@@ -54,8 +48,7 @@ void check_options(const CompileOptions& options, const frontend::SourceGraph& m
     if (!pass.run) fail(ErrorCode::InvalidArgument, "the stream pass '{}' has no function", pass.name);
   }
 
-  Names node_names;
-  if (!options.nodes.empty()) collect_node_names(model, node_names);
+  const Names node_names = options.nodes.empty() ? Names() : frontend::node_names(model);
   const auto expect_node = [&](const std::string& name) {
     if (node_names.contains(name)) return;
     fail(ErrorCode::InvalidArgument, "the options name the node '{}', which the model does not have", name);

@@ -165,6 +165,34 @@ TEST_CASE("a failure of CANN's on a wrapped stream ends the request, and leaves 
   CHECK(host.fetch_output() == Floats{2, 4});
 }
 
+TEST_CASE("threads may share a wrapped stream, and it passes their requests only once all have ended") {
+  CannHost host;
+  const HostStream stream = host.session.wrap_stream(host.stream);
+  const Model model = model_of("g (float[2] x, float[2] a) => (float[2] b) { b = Add(a, x) }");
+  const GraphHandle add = host.session.add("add", model, GraphOptions{.variables = {{"sum", "a", "b"}}});
+  host.session.set_variable("sum", row({0, 0}));
+  host.enqueue_input({1, 2});
+  std::array<std::vector<Request>, 4> requests;
+  {
+    std::vector<std::jthread> threads;
+    for (std::vector<Request>& own : requests) {
+      threads.emplace_back([&] {
+        for (int i = 0; i < 25; ++i) {
+          own.push_back(add.submit({host.x}, {.stream = stream}));
+          if (i % 3 == 0) own[i / 2].cancel();
+        }
+      });
+    }
+  }
+  host.fetch_output();
+  float succeeded = 0;
+  for (const std::vector<Request>& own : requests) {
+    CHECK(std::ranges::all_of(own, &Request::done));
+    for (const Request& request : own) succeeded += code_of([&] { request.get(); }) == "ok" ? 1 : 0;
+  }
+  CHECK(floats_in(host.session.variable("sum")) == Floats{succeeded, 2 * succeeded});
+}
+
 TEST_CASE("wrapping needs a handle, and a context on the calling thread") {
   CannHost host;
   CHECK(code_of([&] { host.session.wrap_stream(nullptr); }) == "invalid_argument");

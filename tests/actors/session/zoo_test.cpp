@@ -34,6 +34,20 @@ TEST_CASE("GPT-2 generates with its KV cache in variables", "[.zoo]") {
   CHECK(graph.counters().moved_bytes == 0);
 }
 
+TEST_CASE("with slicing off, all slices of the Piper voice are compiled when it is added", "[.zoo]") {
+  Session session;
+  const GraphHandle graph =
+      session.add("piper", Model::from_file(kZoo + "piper/model.onnx"), GraphOptions{.slicing = false});
+  const uint64_t ahead = graph.counters().compiles;
+  Inputs inputs;
+  for (const char* file : {"input_0.pb", "input_1.pb", "input_2.pb"}) {
+    inputs.values.push_back(read_onnx_value(kZoo + "piper/test_data_set_0/" + file).value);
+  }
+  graph.run(inputs);
+  CHECK(graph.summary().slices > 1);
+  CHECK(graph.counters().compiles == ahead);
+}
+
 TEST_CASE("MiniLM over 200 shapes takes at most 2 compilations", "[.zoo]") {
   Session session;
   const GraphHandle graph = session.add(kZoo + "minilm/model.onnx");
