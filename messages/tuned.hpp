@@ -117,8 +117,8 @@ struct DepthwiseConv {
 /// Weights of a few bits lie in strips of this many columns.
 constexpr int64_t kBlockedColumns = 64;
 
-/// (x, U32 [strips, blocks, rows, kBlockedColumns], tail...), a matmul over x's last axis. A block's rows are words of
-/// unsigned levels along the depth, then an F32 scale and an F32 shift. A weight is level * scale + shift.
+/// (x, U32 [strips, blocks, rows, kBlockedColumns], tail...), a matmul over x's last axis. A block's rows are an F32
+/// scale and an F32 shift, then words of unsigned levels along the depth. A weight is level * scale + shift.
 struct BlockedMatMul {
   int64_t bits = 4;
   int64_t block_size = 32;

@@ -4,17 +4,14 @@
 #include <cstring>
 #include <numeric>
 
+#include "runtime/plan/clusters.hpp"
+
 #include "runtime/plan/alias.hpp"
 
 namespace jumar::fusion {
 namespace {
 
 constexpr int kSearchLimit = 512;  // edges; it keeps the whole pass linear
-
-void sort_unique(std::vector<int>& values) {
-  std::ranges::sort(values);
-  values.erase(std::unique(values.begin(), values.end()), values.end());
-}
 
 bool only_renames(const Graph& graph, const Node& node) {
   if (!node.as<Reshape>()) return false;

@@ -58,9 +58,9 @@ Tensor BlockedWeights::in_strips() const {
   for_each_block(*this, [&](int64_t column, int64_t block, const std::byte* levels, double scale, double zero) {
     uint32_t* to =
         out + (column / kBlockedColumns * shape[1] + block) * rows * kBlockedColumns + column % kBlockedColumns;
-    for (int64_t word = 0; word < rows - 2; ++word, to += kBlockedColumns) std::memcpy(to, levels + word * 4, 4);
     to[0] = std::bit_cast<uint32_t>(static_cast<float>(scale));
     to[kBlockedColumns] = std::bit_cast<uint32_t>(static_cast<float>(-zero * scale));
+    for (int64_t row = 2; row < rows; ++row, levels += 4) std::memcpy(to + row * kBlockedColumns, levels, 4);
   });
   return strips;
 }

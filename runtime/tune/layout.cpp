@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "runtime/tune/passes.hpp"
 
@@ -25,24 +26,16 @@ bool keeps_axes(const View& view) {
   return true;
 }
 
-/// Whether each window holds some of the input.
-bool never_empty(const Pool& pool) {
-  for (size_t axis = 0; axis < pool.kernel.size(); ++axis) {
-    const int64_t pad = std::max(pool.window.pads_before[axis].upper_bound(), pool.pads_after[axis].upper_bound());
-    if (pool.window.dilations[axis] > 1 || pad >= pool.kernel[axis]) return false;
+/// For each value, whether a convolution or pool depends on it.
+std::vector<bool> values_before_windows(const Graph& graph) {
+  std::vector<bool> before(graph.values.size());
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    if (!node.as<Conv>() && !node.as<Pool>() &&
+        std::ranges::none_of(node.outputs, [&](ValueId y) { return before[y]; }))
+      continue;
+    for (const ValueId input : node.inputs) before[input] = true;
   }
-  return true;
-}
-
-Var lower_pool(const Pool& pool, Var x, const Shape& result) {
-  auto pooled = [&](Var y) { return add_tuned({ChannelsLastPool{pool}}, {y}, {y.dtype(), result}); };
-  if (pool.kind == Pool::Kind::Max) {
-    if (is_byte(x.dtype())) return pooled(x);
-    if (const auto source = as_dequantized(x); source && source->levels.scale > 0 && never_empty(pool)) {
-      return (ops::cast(pooled(source->bytes), DType::F32) - source->levels.zero) * source->levels.scale;
-    }
-  }
-  return computes_in_f32(x.dtype()) ? ops::cast(pooled(ops::cast(x, DType::F32)), x.dtype()) : Var();
+  return before;
 }
 
 class Lowering {
@@ -50,13 +43,16 @@ class Lowering {
   Lowering(const Graph& graph, const TuneOptions& options)
       : graph_(graph),
         options_(options),
-        has_windows_(
-            std::ranges::any_of(graph.nodes, [](const Node& node) { return node.as<Conv>() || node.as<Pool>(); })),
+        before_window_(values_before_windows(graph)),
+        has_windows_(std::ranges::count(before_window_, true) > 0),
         twins_(graph.values.size()) {}
 
   Replacement operator()(Builder& builder, const Node& node, std::span<const Var> inputs) {
     const Type& result = graph_.type(node.outputs[0]);
     if (node.as<MatMul>()) return replace_with(lower_matmul_by_constant(inputs, result, options_));
+    if (const auto* pool = node.as<Pool>(); pool && !twins_[node.inputs[0]] && !is_byte(result.dtype)) {
+      return replace_with(lower_pool(*pool, inputs[0], result.shape, false));  // quicker than two transposes
+    }
     if (!has_windows_ || inputs.empty() || result.boxed() || result.rank() < 3) return {};
     const Var twin = in_channels_last(builder, node, inputs, {result.dtype, channels_last(result.shape)});
     if (!twin) return {};
@@ -78,11 +74,7 @@ class Lowering {
     };
 
     if (const auto* conv = node.as<Conv>()) return lower_conv(*conv, moved(0), inputs, result.shape, options_);
-    if (const auto* pool = node.as<Pool>()) {
-      // A lone F32 pool is quicker where it lies than between two transposes.
-      const bool pays = has_twin(node.inputs[0]) || result.dtype != DType::F32;
-      return pays && rank <= 4 ? lower_pool(*pool, moved(0), result.shape) : Var();
-    }
+    if (const auto* pool = node.as<Pool>()) return lower_pool(*pool, moved(0), result.shape, true);
     if (node.as<Unary>() || node.as<Binary>() || node.as<Select>() || node.as<Cast>()) {
       auto decides = [&](ValueId value) { return has_twin(value) && twins_[value].shape() == result.shape; };
       return std::ranges::any_of(node.inputs, decides) ? on_all_moved(node.op) : Var();
@@ -95,6 +87,8 @@ class Lowering {
       const Var back = ops::move_axis(ops::view(inputs[0], *view, graph_.type(node.outputs[0]).shape), 1, -1);
       return back.made_by<View>() ? Var() : back;
     }
+    // A last upsampling is best transposed while it is small.
+    if (node.as<Gather>() && !before_window_[node.outputs[0]]) return {};
     return has_twin(node.inputs[0]) ? follow(builder, node, twins_[node.inputs[0]], inputs, result) : Var();
   }
 
@@ -125,6 +119,7 @@ class Lowering {
 
   const Graph& graph_;
   const TuneOptions& options_;
+  std::vector<bool> before_window_;
   bool has_windows_;
   std::vector<Var> twins_;  // for values of `graph_`: the same in the new graph, channels-last
 };

@@ -25,6 +25,8 @@ Graph fold_packing(const Graph& graph, const PassContext& context);
 
 /// Channels-last to channels-last. Null where the host has no Tuned kernel for it.
 Var lower_conv(const Conv& conv, Var x, std::span<const Var> inputs, const Shape& result, const TuneOptions& options);
+/// `x` and `result` are in one layout, which stays. Null where the host has only a plain kernel.
+Var lower_pool(const Pool& pool, Var x, const Shape& result, bool channels_last);
 Var lower_matmul_by_constant(std::span<const Var> inputs, const Type& result, const TuneOptions& options);
 
 struct DequantizedBytes {

@@ -89,6 +89,22 @@ def families(n: int, channels: int, side: int) -> dict[str, Recipe]:
     def permutation(rng: Any) -> Any:
         return rng.permutation(n)[:, None]
 
+    def doubles(rng: Any) -> Any:
+        return rng.standard_normal((n, n))
+
+    def levels(*shape: int) -> Any:
+        return lambda rng: rng.integers(-60, 60, shape).astype(np.int8)
+
+    def quantized_conv(groups: int) -> Recipe:
+        return graph(
+            f"y = QLinearConv<{same}, group={groups}>(x, s, z, w, s, wz, s, z)",
+            {"x": integers(256, 1, channels, side, side, dtype=np.uint8)},
+            s=2.0**-9,
+            z=np.uint8(128),
+            w=levels(channels, channels // groups, 3, 3),
+            wz=np.int8(0),
+        )
+
     return {
         "add": graph("y = Add(x, z)", two),
         "broadcast": graph("y = Mul(x, z)", {"x": (n, 1), "z": (1, n)}),
@@ -96,6 +112,9 @@ def families(n: int, channels: int, side: int) -> dict[str, Recipe]:
         "tanh": graph("y = Tanh(x)", one),
         "gelu": graph("y = Gelu(x)", one),
         "pow": graph("a = Abs(x) y = Pow(a, c)", one, c=1.7),
+        "log": graph("a = Abs(x) y = Log(a)", one),
+        "sin": graph("y = Sin(x)", one),
+        "logic": graph("a = Less(x, z) b = IsNaN(x) y = Xor(a, b)", two),
         "where": graph("m = Greater(x, z) y = Where(m, x, z)", two),
         "cast": graph("y = Cast<to=10>(x)", one),
         "integer": graph("a = Mul(x, x) y = Mod(a, c)", {"x": integers(1000, n, n)}, c=[7]),
@@ -105,6 +124,9 @@ def families(n: int, channels: int, side: int) -> dict[str, Recipe]:
         "softmax": graph("y = Softmax(x)", one),
         "layer-norm": graph("y = LayerNormalization(x, w, b)", one, w=(n,), b=(n,)),
         "instance-norm": graph("y = InstanceNormalization(x, w, b)", image, w=(channels,), b=(channels,)),
+        "batch-norm": graph(
+            "y = BatchNormalization(x, w, w, w, v)", image, w=(channels,), v=[np.float32(2)] * channels
+        ),
         "cumsum": graph("y = CumSum(x, axis)", one, axis=1),
         "topk": graph("y, i = TopK(x, k)", one, k=[5]),
         "transpose": graph("y = Transpose(x)", one),
@@ -112,12 +134,16 @@ def families(n: int, channels: int, side: int) -> dict[str, Recipe]:
         "concat": graph("y = Concat<axis=1>(x, z)", two),
         "pad": graph('y = Pad<mode="reflect">(x, pads)', one, pads=[2, 2, 2, 2]),
         "tile": graph("y = Tile(x, times)", one, times=[2, 2]),
+        "expand": graph("y = Expand(x, to)", {"x": (n, 1)}, to=[n, n]),
         "gather": graph("y = Gather(x, i)", one | {"i": rows}),
         "gather-elements": graph("y = GatherElements<axis=1>(x, i)", one | {"i": integers(n, n, n)}),
         "scatter": graph("y = ScatterND(x, i, z)", two | {"i": permutation}),
         "nonzero": graph("m = Greater(x, z) y = NonZero(m)", two),
         "trilu": graph("y = Trilu(x)", one),
         "quantize": graph("y, s, p = DynamicQuantizeLinear(x)", {"x": integers(256, n, n, dtype=np.float32)}),
+        "dequantize": graph("y = DequantizeLinear(x, s)", {"x": levels(n, n)}, s=(n,)),
+        "matmul-double": graph("y = MatMul(x, z)", {"x": doubles, "z": doubles}),
+        "matmul-activations": graph("y = MatMul(x, z)", two),
         "matmul": graph("y = MatMul(x, w)", one, w=weights(n, n)),
         "matvec": graph("y = MatMul(x, w)", {"x": (1, n)}, w=weights(n, n)),
         "matmul-integer": graph(
@@ -126,9 +152,25 @@ def families(n: int, channels: int, side: int) -> dict[str, Recipe]:
         "einsum": graph('y = Einsum<equation="bcij,bckj->bcik">(x, x)', image),
         "conv": graph(f"y = Conv<{same}>(x, w)", image, w=weights(channels, channels, 3, 3)),
         "conv-depthwise": graph(f"y = Conv<{same}, group={channels}>(x, w)", image, w=weights(channels, 1, 3, 3)),
+        "conv-grouped": graph(f"y = Conv<{same}, group={channels // 4}>(x, w)", image, w=weights(channels, 4, 3, 3)),
+        "conv-dilated": graph(
+            "y = Conv<pads=[6, 6, 6, 6], dilations=[6, 6]>(x, w)", image, w=weights(channels, channels, 3, 3)
+        ),
+        "conv-3d": graph(
+            "y = Conv(x, w)", {"x": (1, channels, 4, side // 2, side // 2)}, w=weights(channels, channels, 3, 3, 3)
+        ),
+        "conv-quantized": quantized_conv(1),
+        "conv-depthwise-quantized": quantized_conv(channels),
+        "conv-transpose-odd": graph(
+            "y = ConvTranspose<strides=[2, 2]>(x, w)", image, w=weights(channels, channels, 3, 3)
+        ),
         "conv-transpose": graph("y = ConvTranspose<strides=[2, 2]>(x, w)", image, w=weights(channels, channels, 2, 2)),
         "max-pool": graph(f"y = MaxPool<kernel_shape=[3, 3], strides=[2, 2], {same}>(x)", image),
         "average-pool": graph(f"y = AveragePool<kernel_shape=[3, 3], {same}>(x)", image),
+        "global-pool": graph("y = GlobalAveragePool(x)", image),
+        "pool-3d": graph(
+            "y = MaxPool<kernel_shape=[2, 2, 2], strides=[2, 2, 2]>(x)", {"x": (1, channels, 4, side, side)}
+        ),
         "resize": graph('y = Resize<mode="linear">(x, "", "", to)', image, to=[1, channels, 2 * side, 2 * side]),
         "grid-sample": graph("y = GridSample(x, grid)", image | {"grid": (1, side, side, 2)}),
         "gru": graph(

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import timm
 import torch
 import transformers
+from onnxruntime import quantization
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
@@ -72,9 +75,31 @@ def classifier(name: str, export: Exporter) -> Recipe:
     return from_transformers("AutoModelForImageClassification", name, ["logits"], export, sizes)
 
 
+def quantized(source: Recipe, form: str) -> Recipe:
+    """Statically, to unsigned activations and signed weights with a scale for each channel."""
+
+    def save(path: Path) -> None:
+        batches = iter([photos(4, 224, 224)])
+        with TemporaryDirectory() as folder:
+            source.save(Path(folder) / "float.onnx")
+            quantization.quantize_static(
+                Path(folder) / "float.onnx",
+                path,
+                SimpleNamespace(get_next=lambda: next(batches, None)),
+                quant_format=quantization.QuantFormat[form],
+                activation_type=quantization.QuantType.QUInt8,
+                per_channel=True,
+            )
+
+    # A last-bit difference moves a value to the next of 256 levels, and later layers spread that to a few levels.
+    return Recipe(save, source.inputs, atol=0.5)
+
+
 RECIPES = {
     "resnet50": classifier("microsoft/resnet-50", torchscript),
     "resnet18": from_timm("resnet18.a1_in1k", dynamo),
+    "resnet50-quantized": quantized(classifier("microsoft/resnet-50", torchscript), "QDQ"),
+    "mobilenetv2-quantized": quantized(from_timm("mobilenetv2_100", torchscript, trained=False), "QOperator"),
     "mobilenetv3": from_timm("mobilenetv3_small_100.lamb_in1k", dynamo),
     "efficientnet-b0": from_timm("efficientnet_b0.ra_in1k", torchscript),
     "convnext-tiny": from_timm("convnext_tiny.fb_in1k", dynamo),

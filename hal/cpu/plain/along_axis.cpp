@@ -45,7 +45,6 @@ struct Lane {
 
   Candidate candidate(int64_t index) const {
     const uint64_t key = order_key(x, first + index * step);
-
     return {largest ? ~key : key, index};
   }
 

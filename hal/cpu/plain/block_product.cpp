@@ -18,40 +18,45 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// Two vectors of sums for each row stay in registers.
-template <class T>
-void multiply_block(const ProductBlock& block) {
+constexpr int kVectors = HWY_REGISTERS >= 32 ? 4 : 2;
+
+/// The sums of `count` columns from `first` stay in registers. Those are kWhole if they fill all vectors.
+template <class T, bool kWhole>
+void multiply_strip(const ProductBlock& block, int64_t first, int64_t count) {
   constexpr int64_t kRows = ProductBlock::kMaxRows;
   const hn::ScalableTag<T> d;
-  const int64_t lanes = hn::Lanes(d);
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  auto lanes = [&](int v) { return std::clamp<int64_t>(count - v * kLanes, 0, kLanes); };
   const T* rows[kRows];
-  for (int64_t i = 0; i < kRows; ++i)
+  hn::Vec<decltype(d)> sums[kRows][kVectors];
+  HWY_UNROLL(6) for (int64_t i = 0; i < kRows; ++i) {
     rows[i] = static_cast<const T*>(block.a) + std::min(i, block.rows - 1) * block.depth;
-
-  for (int64_t column = 0; column < block.columns; column += 2 * lanes) {
-    const int64_t left = std::min(lanes, block.columns - column);
-    const int64_t right = std::min(lanes, block.columns - column - left);
-    hn::Vec<decltype(d)> sums[kRows][2];
-    for (auto& pair : sums) pair[0] = pair[1] = hn::Zero(d);
-    const T* b = static_cast<const T*>(block.b) + column;
-    for (int64_t k = 0; k < block.depth; ++k, b += block.b_stride) {
-      const auto first = hn::LoadN(d, b, left);
-      const auto second = hn::LoadN(d, b + left, right);
-      HWY_UNROLL(6)
-      for (int64_t i = 0; i < kRows; ++i) {
-        const auto factor = hn::Set(d, rows[i][k]);
-        sums[i][0] = hn::MulAdd(factor, first, sums[i][0]);
-        sums[i][1] = hn::MulAdd(factor, second, sums[i][1]);
-      }
+    HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::Zero(d);
+  }
+  const T* b = static_cast<const T*>(block.b) + first;
+  for (int64_t k = 0; k < block.depth; ++k, b += block.b_stride) {
+    hn::Vec<decltype(d)> parts[kVectors];
+    HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) {
+      parts[v] = kWhole ? hn::LoadU(d, b + v * kLanes) : hn::LoadN(d, b + v * kLanes, lanes(v));
     }
-    HWY_UNROLL(6)
-    for (int64_t i = 0; i < kRows; ++i) {
-      if (i >= block.rows) continue;
-      T* c = static_cast<T*>(block.c) + i * block.c_stride + column;
-      hn::StoreN(sums[i][0], d, c, left);
-      hn::StoreN(sums[i][1], d, c + left, right);
+    HWY_UNROLL(6) for (int64_t i = 0; i < kRows; ++i) {
+      const auto factor = hn::Set(d, rows[i][k]);
+      HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) sums[i][v] = hn::MulAdd(factor, parts[v], sums[i][v]);
     }
   }
+  HWY_UNROLL(6) for (int64_t i = 0; i < kRows; ++i) {
+    if (i >= block.rows) continue;
+    T* c = static_cast<T*>(block.c) + i * block.c_stride + first;
+    HWY_UNROLL(4) for (int v = 0; v < kVectors; ++v) hn::StoreN(sums[i][v], d, c + v * kLanes, lanes(v));
+  }
+}
+
+template <class T>
+void multiply_block(const ProductBlock& block) {
+  constexpr int64_t kStrip = kVectors * hn::MaxLanes(hn::ScalableTag<T>());
+  int64_t first = 0;
+  for (; first + kStrip <= block.columns; first += kStrip) multiply_strip<T, true>(block, first, kStrip);
+  if (first < block.columns) multiply_strip<T, false>(block, first, block.columns - first);
 }
 
 }  // namespace

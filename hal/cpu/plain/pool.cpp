@@ -4,6 +4,7 @@
 #include "hal/cpu/plain/elements.hpp"
 #include "hal/cpu/plain/plain.hpp"
 #include "hal/cpu/plain/window.hpp"
+#include "hal/cpu/range.hpp"
 
 namespace jumar::hal::cpu {
 namespace {
@@ -19,7 +20,7 @@ std::vector<double> divisors_of(const Pool& pool, const Dims& image, const Dims&
     for (const double outer : divisors) {
       for (int64_t position = 0; position < positions[axis]; ++position) {
         const int64_t start = position * pool.window.strides[axis] - (with_pads ? 0 : pad);
-        const auto [first, end] = indices_inside(start, pool.window.dilations[axis], pool.kernel[axis], size);
+        const auto [first, end] = places_inside(pool.kernel[axis], pool.window.dilations[axis], start, size);
         wider.push_back(outer * (end - first));
       }
     }

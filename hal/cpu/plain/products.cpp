@@ -6,8 +6,8 @@
 namespace jumar::hal::cpu {
 namespace {
 
-/// The columns of b that stay in the cache while the rows of a pass by.
-constexpr int64_t kBlockColumns = 64;
+/// Of the columns of b that stay in the cache while the rows of a pass by.
+constexpr int64_t kBlockBits = 2048;
 constexpr int64_t kBlockRows = ProductBlock::kMaxRows;
 
 /// Input `index` in `dtype`, less its zero point if it has one. That has one element, or one for each index of `axis`.
@@ -41,25 +41,26 @@ void multiply(const Operands& io, BlockProduct product, const Tensor& a, const T
   const int64_t height = a.shape()[a.rank() - 2];
   const int64_t depth = a.shape().back();
   const int64_t width = b.shape().back();
+  const int64_t block_columns = kBlockBits / bits_of(c.dtype());
   const int64_t down = (height + kBlockRows - 1) / kBlockRows;
-  const int64_t across = (width + kBlockColumns - 1) / kBlockColumns;
-  const double cost = 0.25 * depth * std::min(width, kBlockColumns);
+  const int64_t across = (width + block_columns - 1) / block_columns;
+  const double cost = 0.25 * depth * std::min(width, block_columns);
   io.for_ranges(c.size() / (height * width) * across * down, cost, [&](int64_t begin, int64_t end) {
     // Rows of b that lie far apart compete for the same cache sets, so a panel that is read many times is copied.
     const bool packs = down > 2 && across > 1;
-    const Tensor panel(c.dtype(), {packs ? depth : 0, kBlockColumns});
+    const Tensor panel(c.dtype(), {packs ? depth : 0, block_columns});
     for (int64_t block = begin; block < end; ++block) {
       const int64_t batch = block / (across * down);
       const int64_t row = block % down * kBlockRows;
-      const int64_t column = block / down % across * kBlockColumns;
-      const int64_t columns = std::min(kBlockColumns, width - column);
+      const int64_t column = block / down % across * block_columns;
+      const int64_t columns = std::min(block_columns, width - column);
       const int64_t first = broadcast_batch(batch, c.shape(), b.shape()) * depth * width + column;
       if (packs && (block == begin || row == 0)) {
-        for (int64_t k = 0; k < depth; ++k) copy_elements(b, first + k * width, panel, k * kBlockColumns, columns);
+        for (int64_t k = 0; k < depth; ++k) copy_elements(b, first + k * width, panel, k * block_columns, columns);
       }
       product({at(a, (broadcast_batch(batch, c.shape(), a.shape()) * height + row) * depth),
                packs ? panel.data() : at(b, first), at(c, (batch * height + row) * width + column),
-               std::min(kBlockRows, height - row), depth, columns, packs ? kBlockColumns : width, width});
+               std::min(kBlockRows, height - row), depth, columns, packs ? block_columns : width, width});
     }
   });
 }

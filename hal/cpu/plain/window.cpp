@@ -1,16 +1,10 @@
 #include "hal/cpu/plain/window.hpp"
 
-#include <algorithm>
+#include "hal/cpu/range.hpp"
 
 namespace jumar::hal::cpu {
 
 Dims spatial_dims(const Dims& shape) { return {shape.begin() + 2, shape.end()}; }
-
-std::pair<int64_t, int64_t> indices_inside(int64_t start, int64_t step, int64_t count, int64_t size) {
-  const int64_t first = start >= 0 ? 0 : (-start - 1) / step + 1;
-  const int64_t end = start >= size ? 0 : std::min(count, (size - 1 - start) / step + 1);
-  return {first, std::max(first, end)};
-}
 
 WindowRuns::WindowRuns(const Dims& image, const Dims& positions, const Dims& kernel, const Window& window)
     : rows_(1), runs_(1) {
@@ -31,10 +25,10 @@ WindowRuns::WindowRuns(const Dims& image, const Dims& positions, const Dims& ker
     const int64_t dilation = window.dilations[axis];
     const int64_t pad = window.pads_before[axis].value();
     const int64_t travel = std::max<int64_t>(positions[axis] - 1, 0) * step_;
-    const auto [first_tap, end_tap] = indices_inside(travel - pad, dilation, kernel[axis], image[axis] + travel);
+    const auto [first_tap, end_tap] = places_inside(kernel[axis], dilation, travel - pad, image[axis] + travel);
     for (int64_t tap = first_tap; tap < end_tap; ++tap) {
       const int64_t start = tap * dilation - pad;
-      const auto [first, end] = indices_inside(start, step_, positions[axis], image[axis]);
+      const auto [first, end] = places_inside(positions[axis], step_, start, image[axis]);
       if (first < end) runs_.push_back({tap, first, start + first * step_, end - first});
     }
   }

@@ -39,7 +39,4 @@ class WindowRuns {
   int64_t step_ = 1;
 };
 
-/// The indices i below `count` for which `start + i * step` is in [0, size), as [first, second).
-std::pair<int64_t, int64_t> indices_inside(int64_t start, int64_t step, int64_t count, int64_t size);
-
 }  // namespace jumar::hal::cpu

@@ -10,6 +10,7 @@
 #include <cstdlib>
 
 #include "hal/cpu/tile/tile.hpp"
+#include "hal/cpu/tuned/dispatch.hpp"
 #include "messages/fail.hpp"
 
 namespace jumar::hal::cpu {
@@ -38,7 +39,13 @@ struct Target {
   VectorRoutines routines;
 };
 
-/// Best first. Asking the CPU is slow in a virtual machine, so it is done once.
+/// Asking the CPU is slow in a virtual machine, so it is done once.
+int64_t supported_targets() {
+  static const int64_t supported = hwy::SupportedTargets() | HWY_STATIC_TARGET;
+  return supported;
+}
+
+/// Best first.
 const std::vector<Target>& available_targets() {
   static const std::vector<Target> targets = [] {
 #define JUMAR_LIST_TARGET(TARGET, N)                                                                                \
@@ -46,8 +53,7 @@ const std::vector<Target>& available_targets() {
    {N::unary_routine, N::function_routine, N::power_routine, N::binary_routine, N::select_routine, N::fold_routine, \
     N::convert_routine, N::count_routine, N::copy_routine, N::gather_rows_routine, N::chain_routine}},
     std::vector<Target> all{HWY_VISIT_TARGETS(JUMAR_LIST_TARGET)};
-    const int64_t supported = hwy::SupportedTargets() | HWY_STATIC_TARGET;
-    std::erase_if(all, [&](const Target& target) { return (target.bit & supported) == 0; });
+    std::erase_if(all, [](const Target& target) { return (target.bit & supported_targets()) == 0; });
     std::ranges::sort(all, {}, &Target::bit);
     all.erase(std::ranges::unique(all, {}, &Target::bit).begin(), all.end());  // the baseline is visited twice
     return all;
@@ -63,15 +69,22 @@ std::vector<std::string> simd_targets() {
   return names;
 }
 
-const VectorRoutines& vector_routines() {
+int64_t allowed_targets() {
   const char* wanted = std::getenv("JUMAR_SIMD");
+  if (wanted == nullptr || *wanted == '\0') return supported_targets();
   std::string names;
   for (const Target& target : available_targets()) {
     const std::string_view name = hwy::TargetName(target.bit);
-    if (wanted == nullptr || *wanted == '\0' || name == wanted) return target.routines;
+    if (name == wanted) return supported_targets() & -target.bit;  // better targets have lower bits
     (names += ' ') += name;
   }
   fail(ErrorCode::InvalidArgument, "JUMAR_SIMD is '{}', but this machine has only:{}", wanted, names);
+}
+
+const VectorRoutines& vector_routines() {
+  const int64_t allowed = allowed_targets();
+  return std::ranges::find_if(available_targets(), [&](const Target& target) { return (target.bit & allowed) != 0; })
+      ->routines;
 }
 
 }  // namespace jumar::hal::cpu

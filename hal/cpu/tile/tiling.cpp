@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "hal/cpu/tile/arithmetic.hpp"
 #include "messages/tile_axes.hpp"
 
 namespace jumar::hal::cpu {
@@ -19,7 +20,7 @@ constexpr int64_t kLongestShuffle = 4;      // the stride up to which one load o
 
 int64_t size_of(const LoopNest& nest, int axis) { return std::max<int64_t>(nest.axes[axis].size.value(), 1); }
 int64_t stride_of(const Instruction& instruction, int axis) { return instruction.access.strides[axis].value(); }
-int64_t width_of(const Instruction& instruction) { return std::max(bits_of(instruction.dtype) / 8, 1); }
+int64_t width_of(const Instruction& instruction) { return register_width(instruction.dtype); }
 
 bool moves_data(const Instruction& instruction) {
   return instruction.as<Instruction::Load>() || instruction.as<Instruction::Store>();

@@ -16,7 +16,7 @@ namespace jumar::hal::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kVectors = kBlockedColumns / kWidth;
-constexpr int64_t kFetchedWordsAhead = 2048;
+constexpr int64_t kFetchedWordsAhead = 2560;
 
 /// Calls `use(k, vector, weights)` for each step k of `blocks` blocks of a strip.
 template <int kBitCount, class Use>
@@ -24,18 +24,18 @@ HWY_INLINE void for_each_weight(const Word* from, int64_t blocks, int64_t block_
   constexpr int kPerWord = 32 / kBitCount;
   const auto mask = hn::Set(kBits, (1U << kBitCount) - 1);
   auto load = [](const Word* place) HWY_ATTR {
-    __builtin_prefetch(place + kFetchedWordsAhead, 0, 2);
+    __builtin_prefetch(place + kFetchedWordsAhead);
     return hn::LoadU(kFloats, place);
   };
-  for (int64_t k = 0; blocks > 0; --blocks, from += 2 * kBlockedColumns) {
-    const Word* const end = from + block_size / kPerWord * kBlockedColumns;
+  for (int64_t k = 0; blocks > 0; --blocks) {
     Floats scales[kVectors];
     Floats shifts[kVectors];
     JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      scales[v] = load(end + v * kWidth);
-      shifts[v] = load(end + kBlockedColumns + v * kWidth);
+      scales[v] = load(from + v * kWidth);
+      shifts[v] = load(from + kBlockedColumns + v * kWidth);
     }
-    for (; from < end; from += kBlockedColumns, k += kPerWord) {
+    from += 2 * kBlockedColumns;
+    for (const int64_t end = k + block_size; k < end; from += kBlockedColumns, k += kPerWord) {
       hn::Vec<hn::RebindToUnsigned<FloatTag>> words[kVectors];
       JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) words[v] = hn::BitCast(kBits, load(from + v * kWidth));
       JUMAR_UNROLLED for (int i = 0; i < kPerWord; ++i) {
@@ -71,10 +71,16 @@ class BlockedProduct final : public CpuKernel {
   void run(const Call& call) const override {
     call.workers.parallel_for(chunks_, [&](int64_t chunk, int worker) {
       const Range columns = share(columns_, chunks_, chunk, kBlockedColumns);
-      for (int64_t row = 0; row < rows_; row += kBlockRows) {
+      auto for_each_strip = [&](auto multiply) {
         for (int64_t column = columns.begin; column < columns.end; column += kBlockedColumns) {
-          const Range strip{column, std::min(column + kBlockedColumns, columns.end)};
-          rows_ == 1 ? one_row(call, strip) : many_rows(call, worker, {row, std::min(row + kBlockRows, rows_)}, strip);
+          multiply(Range{column, std::min(column + kBlockedColumns, columns.end)});
+        }
+      };
+      if (rows_ == 1) return for_each_strip([&](Range strip) { one_row(call, strip); });
+      const int64_t blocks = divide_up(rows_, kBlockRows);
+      for (int64_t block = 0; block < blocks; ++block) {
+        for (int64_t first = 0; first < depth_; first += pass_depth_) {
+          for_each_strip([&](Range strip) { many_rows(call, worker, share(rows_, blocks, block), strip, first); });
         }
       }
     });
@@ -107,28 +113,27 @@ class BlockedProduct final : public CpuKernel {
     if (tail.activation) activate(*tail.activation, out, columns.size());
   }
 
-  void many_rows(const Call& call, int worker, Range rows, Range columns) const {
+  /// One pass, over the depth from `first`.
+  void many_rows(const Call& call, int worker, Range rows, Range columns, int64_t first) const {
     auto* floats = scratch_.at<float>(call, floats_, worker);
     const int64_t offset = rows.begin * columns_ + columns.begin;
     float* out = static_cast<float*>(call.outputs[0]) + offset;
     const TailOperands whole_tail = TailOperands::of(tail_, call.inputs).at(offset, columns.begin);
-    for (int64_t first = 0; first < depth_; first += pass_depth_) {
-      const int64_t depth = std::min(pass_depth_, depth_ - first);
-      for_each_weight<kBitCount>(weights(call, columns.begin, first), depth / block_size_, block_size_,
-                                 [=](int64_t k, int v, Floats w)
-                                     HWY_ATTR { hn::Store(w, kFloats, floats + k * kBlockedColumns + v * kWidth); });
-      TailOperands tail = first + depth == depth_ ? whole_tail : TailOperands();
-      tail.residual = first == 0 ? whole_tail.residual : out;
-      multiply_({.rows = rows.size(),
-                 .columns = columns.size(),
-                 .words = depth,
-                 .a = static_cast<const float*>(call.inputs[0]) + rows.begin * depth_ + first,
-                 .a_stride = depth_,
-                 .b = {floats, kPanelColumns, kBlockedColumns},
-                 .out = out,
-                 .out_stride = columns_,
-                 .tail = tail});
-    }
+    const int64_t depth = std::min(pass_depth_, depth_ - first);
+    for_each_weight<kBitCount>(weights(call, columns.begin, first), depth / block_size_, block_size_,
+                               [=](int64_t k, int v, Floats w)
+                                   HWY_ATTR { hn::Store(w, kFloats, floats + k * kBlockedColumns + v * kWidth); });
+    TailOperands tail = first + depth == depth_ ? whole_tail : TailOperands();
+    tail.residual = first == 0 ? whole_tail.residual : out;
+    multiply_({.rows = rows.size(),
+               .columns = columns.size(),
+               .words = depth,
+               .a = static_cast<const float*>(call.inputs[0]) + rows.begin * depth_ + first,
+               .a_stride = depth_,
+               .b = {floats, kPanelColumns, kBlockedColumns},
+               .out = out,
+               .out_stride = columns_,
+               .tail = tail});
   }
 
   Multiply multiply_ = multiply_for(Arithmetic::F32);

@@ -126,7 +126,7 @@ class DirectConv final : public CpuKernel {
       row_parts_ *= finer;
     } else {
       auto leaves_whole_strips = [&](int64_t parts) {
-        return columns_ % (parts * kTileColumns) == 0 && columns_ >= (paired_ ? 8 : 3) * parts * kTileColumns;
+        return columns_ % (parts * kTileColumns) == 0 && columns_ >= (paired_ ? 12 : 3) * parts * kTileColumns;
       };
       while (finer > 1 && !leaves_whole_strips(column_parts_ * finer)) --finer;
       column_parts_ *= finer;

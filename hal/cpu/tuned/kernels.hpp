@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "hal/cpu/kernel.hpp"
+#include "hal/cpu/range.hpp"
 #include "messages/tuned.hpp"
 
 // One function for each kind of TunedKernel, and what their implementations share.
@@ -24,22 +25,6 @@ CpuKernelPtr prepare_planar_pool(const Pool& pool, const Kernel& kernel, int thr
 /// 32 bits of a matrix operand: one F32, two BF16 or four 8-bit integers. It is loaded and stored only as bits.
 using Word = float;
 
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-constexpr int64_t round_up(int64_t a, int64_t unit) { return divide_up(a, unit) * unit; }
-
-struct Range {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  int64_t size() const { return end - begin; }
-};
-
-/// Part `index` of `parts` nearly equal ones, cut at multiples of `unit`.
-inline Range share(int64_t total, int64_t parts, int64_t index, int64_t unit = 1) {
-  const int64_t units = divide_up(total, unit);
-  return {std::min(total, units * index / parts * unit), std::min(total, units * (index + 1) / parts * unit)};
-}
-
 /// How many chunks suit this many multiplications: one where a hand-off would cost more than it saves, and several for
 /// each thread where the work is so long that a delayed thread would hold the others up.
 inline int64_t chunks_for(double multiplications, int threads) {
@@ -49,12 +34,6 @@ inline int64_t chunks_for(double multiplications, int threads) {
     return static_cast<int64_t>(std::clamp<double>(multiplications / kWorthAThread, 1, threads));
   }
   return threads * static_cast<int64_t>(std::clamp<double>(multiplications / (threads * kLongChunk), 1, 8));
-}
-
-/// The places in [0, count) at which `place * stride + offset` lies in [0, limit).
-inline Range places_inside(int64_t count, int64_t stride, int64_t offset, int64_t limit) {
-  const int64_t begin = std::min(count, offset >= 0 ? 0 : divide_up(-offset, stride));
-  return {begin, std::clamp(limit <= offset ? 0 : divide_up(limit - offset, stride), begin, count)};
 }
 
 /// Lays out a kernel's scratch: first what all threads share, then an equal area for each.

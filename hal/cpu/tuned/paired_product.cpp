@@ -173,6 +173,7 @@ template <int kRows, int kVectors, bool kPaired>
 bool multiply_tile(Pass& pass, int64_t tile, int64_t first_row) {
   const Segment segment = pass.segment;
   const int64_t vector_stride = pass.end.vector_stride;
+  fetch_for_tile<kRows, kVectors>(pass.end, first_row);
   Floats sums[kRows][kVectors];
   JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
     const Floats column_term = hn::Neg(hn::LoadU(kFloats, pass.pair_sums + v * vector_stride));

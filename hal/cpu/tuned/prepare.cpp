@@ -1,20 +1,6 @@
-#include <hwy/targets.h>
-
-#include <cstdlib>
-
-#include "hal/cpu/tuned/dispatch.hpp"
 #include "hal/cpu/tuned/kernels.hpp"
 
 namespace jumar::hal::cpu {
-
-int64_t allowed_targets() {
-  static const int64_t supported = hwy::SupportedTargets() | HWY_STATIC_TARGET;  // slow in a virtual machine
-  const char* wanted = std::getenv("JUMAR_SIMD");
-  for (int64_t rest = supported; wanted && rest != 0; rest &= rest - 1) {
-    if (std::string_view(wanted) == hwy::TargetName(rest & -rest)) return rest | HWY_STATIC_TARGET;
-  }
-  return supported;
-}
 
 std::vector<WindowAxis> window_axes(const Kernel& kernel, const Dims& taps, const Window& window, size_t count,
                                     size_t first) {

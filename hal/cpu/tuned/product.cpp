@@ -81,6 +81,7 @@ template <Arithmetic kArithmetic, int kRows, int kVectors>
 void multiply_tile(Pass& pass, int64_t first_row) {
   const Product& product = *pass.product;
   const int64_t vector_stride = kWidth == kPanelColumns ? pass.end.vector_stride : kWidth;
+  if (kArithmetic != Arithmetic::Int8 && pass.end.addend) fetch_for_tile<kRows, kVectors>(pass.end, first_row);
   Floats sums[kRows][kVectors];
   JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
     Floats start = hn::Zero(kFloats);

@@ -55,6 +55,19 @@ struct StripEnd {
   const Activation* later;
 };
 
+/// Asks for the lines that a tile will add and write, which lie too far apart for the CPU to foresee.
+template <int kRows, int kVectors>
+HWY_INLINE void fetch_for_tile(const StripEnd& end, int64_t first_row) {
+  const float* addend = end.addend == end.out ? nullptr : end.addend;
+  JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
+    JUMAR_UNROLLED for (int64_t i = 0; i < kVectors * kWidth; i += kPanelColumns) {
+      const int64_t offset = (first_row + r) * end.stride + i;
+      __builtin_prefetch(end.out + offset, 1);
+      if (addend) __builtin_prefetch(addend + offset);
+    }
+  }
+}
+
 template <int kRows, int kVectors>
 HWY_INLINE void finish_tile(Floats (&sums)[kRows][kVectors], const StripEnd& end, int64_t first_row) {
   const int64_t stride = end.stride;

@@ -166,14 +166,15 @@ TEST_CASE("pools agree with the plain kernel") {
   for (unsigned seed = 0; seed < 60; ++seed) {
     CAPTURE(seed);
     Comparison test(seed);
-    const RandomWindow made = random_window(test, test.between(1, 2), test.one_of({8, 19, 70}));
+    const RandomWindow made = random_window(test, test.between(1, 3), test.one_of({8, 19, 70}));
     const Pool pool{static_cast<Pool::Kind>(seed % 3), made.kernel, made.window, made.after};
     const Var x = test.input(made.input);
     const Var channels_last = channels_last_input(test, made.input);
     const auto result = test.run({ops::pool(x, pool, seed % 2 == 0), ops::pool(channels_last, pool, seed % 2 == 0)});
     CHECK(result.error < kRounding);
-    CHECK(result.count("planar pool") == 1);
-    CHECK(result.count("channels-last pool") == 1);
+    const int stages = made.kernel.size() == 3 ? 2 : 1;
+    CHECK(result.count("planar pool") == stages);
+    CHECK(result.count("channels-last pool") == stages);
   }
 }
 

@@ -62,9 +62,17 @@ TEST_CASE("pads, gathers, softmax and reshapes follow a convolution into its lay
   Var y = conv(test.input({2, 20, 6, 5}), test.weights({7, 20, 1, 1}));
   y = ops::pad(y, {0, 1, 2, 0}, {0, 0, 1, 3}, ops::scalar_like(y, 2));
   y = ops::softmax(ops::gather(y, y.builder->constant(Tensor::of<int64_t>({3}, {4, 0, 4})), 2), 1);
-  const auto result = test.run({ops::swap_axes(ops::reshape(y, {2, 8, 24}), 1, 2)});
+  const auto result = test.run({ops::swap_axes(conv(ops::reshape(y, {2, 8, 24}), test.weights({4, 8, 1})), 1, 2)});
   CHECK(result.error < kRounding);
   CHECK(result.count("View") == 1);
+}
+
+TEST_CASE("an upsampling after the last convolution is transposed while it is small") {
+  Comparison test;
+  const Var y = conv(test.input({1, 20, 2, 5}), test.weights({7, 20, 1, 1}));
+  const auto result = test.run({ops::gather(y, y.builder->constant(Tensor::of<int64_t>({4}, {0, 0, 1, 1})), 2)});
+  CHECK(result.error < kRounding);
+  CHECK(result.tasks == Tasks{"View", "matmul", "View", "Gather"});
 }
 
 TEST_CASE("activations become tails in the spellings that lowerings give them") {
