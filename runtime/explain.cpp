@@ -15,7 +15,11 @@ using Json = nlohmann::ordered_json;
 class Explainer {
  public:
   Explainer(const CompiledSlice& slice, std::span<const int64_t> symbols)
-      : slice_(slice), plan_(slice.plan), report_(slice.report), symbols_(symbols), names_(slice.signature.symbols) {}
+      : slice_(slice), plan_(slice.plan), report_(slice.report), symbols_(symbols), names_(slice.signature.symbols) {
+    for (const PlanReport::Fallback& fallback : report_.fallbacks) {
+      for (const int origin : fallback.origins) fallbacks_.emplace(origin, &fallback);
+    }
+  }
 
   Json interface() const {
     Json json = {
@@ -31,10 +35,6 @@ class Explainer {
   }
 
   Json tasks(const hal::Timeline& timeline, const MemoryTrace& memory) const {
-    std::map<int, const std::string*> fallback_of;
-    for (const PlanReport::Fallback& fallback : report_.fallbacks) {
-      for (const int origin : fallback.origins) fallback_of.emplace(origin, &fallback.reason);
-    }
     Json tasks = Json::array();
     for (size_t index = 0; index < plan_.commands.size(); ++index) {
       const Command& command = plan_.commands[index];
@@ -51,9 +51,7 @@ class Explainer {
       task["after"] = after;
       task["start_us"] = timeline.commands[index].start_us;
       task["duration_us"] = timeline.commands[index].end_us - timeline.commands[index].start_us;
-      for (const int origin : command.origins) {
-        if (command.side == Side::Host && fallback_of.contains(origin)) task["fallback"] = *fallback_of.at(origin);
-      }
+      if (const std::string* reason = fallback_of(command)) task["fallback"] = *reason;
       for (size_t step = 0; step < planned.body_engines.size(); ++step) {
         const Plan& body = *std::get<Loop>(plan_.kernels[command.kernel].op).body;
         task["body"].push_back(work(body, body.commands[step], step, planned.body_engines[step]));
@@ -94,6 +92,20 @@ class Explainer {
   }
 
  private:
+  /// A node's primitives may each have a reason, and a fused task is none of them.
+  const std::string* fallback_of(const Command& command) const {
+    if (command.side != Side::Host || fallbacks_.empty()) return nullptr;
+    const std::string primitive = command.kernel < 0 ? "" : name_of(plan_.kernels[command.kernel].op);
+    const std::string* reason = nullptr;
+    for (const int origin : command.origins) {
+      for (auto [entry, last] = fallbacks_.equal_range(origin); entry != last; ++entry) {
+        if (entry->second->primitive == primitive) return &entry->second->reason;
+        reason = &entry->second->reason;
+      }
+    }
+    return reason;
+  }
+
   static Json nodes(const Plan& plan, const std::vector<int>& origins) {
     Json names = Json::array();
     for (const int origin : origins) names.push_back(plan.origins[origin].name);
@@ -135,6 +147,7 @@ class Explainer {
   const PlanReport& report_;
   std::span<const int64_t> symbols_;
   std::span<const std::string> names_;
+  std::multimap<int, const PlanReport::Fallback*> fallbacks_;  // by origin
 };
 
 }  // namespace
@@ -165,8 +178,9 @@ Explanation explain(const CompiledSlice& slice, std::span<const int64_t> symbols
   json["fallbacks"] = explainer.fallbacks();
   json["declined_fusions"] = explainer.declined_fusions();
   Json& buffers = json["buffers"] = Json::array();
-  for (const auto& [bytes, first, last] : memory.buffers)
+  for (const auto& [bytes, first, last] : memory.buffers) {
     buffers.push_back({{"bytes", bytes}, {"first", first}, {"last", last}});
+  }
   result.json = json.dump(-1, ' ', false, Json::error_handler_t::replace);
   return result;
 }

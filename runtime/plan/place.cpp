@@ -62,7 +62,8 @@ class Placer {
   bool is_view(int node) const { return engine_of_[node] == engines_.local(); }
   bool on_host(int node) const { return engines_.side(engine_of_[node]) == Side::Host; }
   void note(int node, std::string reason) {
-    planning_.report.fallbacks.push_back({graph_.nodes[node].origins, std::move(reason)});
+    planning_.report.fallbacks.push_back(
+        {graph_.nodes[node].origins, std::move(reason), name_of(graph_.nodes[node].op)});
   }
 
   void record_failure(int node, const std::string& reasons) {

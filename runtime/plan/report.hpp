@@ -21,6 +21,7 @@ struct PlanReport {
   struct Fallback {
     std::vector<int> origins;
     std::string reason;
+    std::string primitive;
   };
   struct DeclinedFusion {
     std::vector<int> producer;  // origins

@@ -39,7 +39,7 @@ class TaskMaker {
       const ValueId input = graph_.inputs[index];
       plan().inputs.push_back(graph_.type(input));
       const Side side = boundary_.input(index).side;
-      location(input, side) = {{add_buffer(Home::Input, index, side, graph_.type(input))}};
+      location(input, side) = Location{{add_buffer(Home::Input, index, side, graph_.type(input))}};
     }
     find_aliases();
     const std::vector<std::pair<ValueId, Operand>> copied_outputs = direct_outputs();

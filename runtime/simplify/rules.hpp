@@ -1,6 +1,6 @@
 #pragma once
 
-#include <unordered_set>
+#include <vector>
 
 #include "runtime/ir/ops.hpp"
 
@@ -11,11 +11,14 @@ namespace jumar::rules {
 /// Which values more than one node reads. A rule that took over their producers' work would do it twice.
 class Sharing {
  public:
-  void mark(Var x) { shared_.insert(x.id); }
-  bool is_shared(Var x) const { return shared_.contains(x.id); }
+  void mark(Var x) {
+    if (x.id >= shared_.size()) shared_.resize(x.id + 1);
+    shared_[x.id] = true;
+  }
+  bool is_shared(Var x) const { return x.id < shared_.size() && shared_[x.id]; }
 
  private:
-  std::unordered_set<ValueId> shared_;
+  std::vector<bool> shared_;
 };
 
 struct Operands {

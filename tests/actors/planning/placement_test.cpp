@@ -75,6 +75,21 @@ TEST_CASE("a loop runs on an NPU if its trips are known and the NPU takes all it
                     ContainsSubstring("its trips depend on data"));
 }
 
+TEST_CASE("a loop that is too long for the NPU says so") {
+  const Model model = model_of(R"(g (float[n, 1] x) => (y) {
+      [scan] y = Scan(x) <num_scan_inputs = 1, body = b (float[1] row) => (float[1] out) { out = Cos(row) }> })");
+  const Tensor too_long = Tensor::zeros(DType::F32, {20'000, 1});
+  Bench npu;
+  const Planned plan{nlohmann::json::parse(Session(npu.session).add("g", model).explain({too_long}))["slices"][0]};
+  CHECK_THAT(plan.task("scan")["fallback"], ContainsSubstring("16,384"));
+
+  npu.options.host_fallback = false;
+  Session session(npu.session);
+  const GraphHandle graph = session.add("g", model);
+  CHECK(graph.run({Tensor::zeros(DType::F32, {2, 1})})[0].tensor.number_at(1) == 1);
+  CHECK_THROWS_WITH(graph.run({too_long}), ContainsSubstring("16,384"));
+}
+
 TEST_CASE("the cube takes a product's bias, unless an option keeps them apart") {
   Bench npu;
   const char* nodes =
