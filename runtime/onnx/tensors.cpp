@@ -40,7 +40,16 @@ template <class T>
 Tensor from_field(DType dtype, const Dims& shape, const google::protobuf::RepeatedField<T>& field, size_t width) {
   expect_length(dtype, shape, field.size(), byte_count(dtype, element_count(shape)) / width, "values");
   Tensor tensor(dtype, shape);
-  for (int i = 0; i < field.size(); ++i) std::memcpy(tensor.data() + i * width, field.data() + i, width);
+  for (int i = 0; i < field.size(); ++i) {
+    // Writers differ on whether they extend a sign, so either reading may fit.
+    if constexpr (std::is_integral_v<T>) {
+      const int64_t half = width < sizeof(T) ? int64_t{1} << (8 * width - 1) : 0;
+      if (half > 0 && (std::cmp_less(field[i], -half) || std::cmp_greater_equal(field[i], 2 * half))) {
+        fail(ErrorCode::InvalidModel, "{} does not fit in {}", field[i], name_of(dtype));
+      }
+    }
+    std::memcpy(tensor.data() + i * width, field.data() + i, width);
+  }
   return with_clean_bools(std::move(tensor));
 }
 

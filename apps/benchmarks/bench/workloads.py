@@ -44,6 +44,7 @@ GROUPS = {
     | {"minilm-512": Workload(MODELS / "minilm", [2])},
     "light": models("mobilenetv3", "efficientnet-b0", "lstm", "piper") | {"minilm-16": Workload(MODELS / "minilm")},
     "other": models("dinov2", "detr", "t5", "whisper-tiny", "wav2vec2", "forest", "mlp")
+    | models("resnet50-quantized", "mobilenetv2-quantized")
     | {
         "minilm-128": Workload(MODELS / "minilm", [1]),
         "minilm-quantized": Workload(MODELS / "minilm-quantized", [1]),

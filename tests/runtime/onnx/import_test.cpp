@@ -92,6 +92,7 @@ TEST_CASE("a graph that breaks the rules is refused by name") {
   expect_refusal("g () => (float y) { y = Constant <value_int = 1, value_float = 1.0> () }", InvalidModel,
                  {"Constant"});
   expect_refusal("g () => (float[3] w) <float[3] w = {1, 2}> {}", InvalidModel, {"'w'", "needs 3 values"});
+  expect_refusal("g () => (int8[1] w) <int8[1] w = {300}> {}", InvalidModel, {"'w'", "300 does not fit in int8"});
   expect_refusal("g (float x) => (float y) { y = Elu <alpha = 1.0, alpha = 2.0> (x) }", InvalidModel, {"twice"});
   expect_refusal("g (float x) => (float y) { y = ", InvalidModel, {"not ONNX text"});
   expect_error([] { Model::from_text(with_header("g (float x) => (float x) {}", 28)); }, Unsupported, {"28", "27"});
