@@ -23,18 +23,25 @@ void expect_bytes(const Tensor& tensor) {
   }
 }
 
-/// Where requests run on other nodes or in stages, their variables travel with them from the host.
-bool keeps_variables_on_host(const SessionOptions& options) {
-  return !options.nodes.empty() || options.distribute == "pipeline";
+/// Null for the host's memory: where requests run on other nodes or in stages, and where no device is in working order.
+std::shared_ptr<hal::Device> home_of_variable(const actors::SessionPort& session, const Tensor& value) {
+  if (!session.options().nodes.empty() || session.options().distribute == "pipeline") return nullptr;
+  std::shared_ptr<hal::Device> home;
+  for (const auto& slot : session.devices()) {
+    const std::shared_ptr<hal::Device> device = slot->current();
+    if (device->is_retired()) continue;
+    if (!home || (hal::holding_of(value) != nullptr && hal::holding_of(value)->device.lock() == device)) home = device;
+  }
+  return home;
 }
 
 Value copy_for_variable(const actors::SessionPort& session, const Value& value) {
   const Tensor& tensor = value.tensor;
   if (value.kind != ValueKind::Tensor || bits_of(tensor.dtype()) == 0) return actors::detach(value);
   expect_bytes(tensor);
-  if (keeps_variables_on_host(session.options())) return hal::copy_to_host(tensor);
-  const int rank = hal::side_of(tensor) == Side::Device ? hal::holding_of(tensor)->rank : 0;
-  const Tensor copy = hal::allocate_tensor(*device_for(session, rank, tensor.dtype()), tensor.dtype(), tensor.shape());
+  const std::shared_ptr<hal::Device> home = home_of_variable(session, tensor);
+  if (!home) return hal::copy_to_host(tensor);
+  const Tensor copy = hal::allocate_tensor(*home, tensor.dtype(), tensor.shape());
   hal::copy_tensor(tensor, copy);
   return copy;
 }

@@ -20,8 +20,7 @@ const std::vector<std::string> kReaders = {
     "y = Reshape(present, last)",
     "a = Abs(present)  y = ReduceMax(a, axis)",
     "y = Concat<axis = AXIS>(present, past)",
-    "i = NonZero(x)  n = Size(i)  c = CastLike(n, x)  a = Add(past, c)  b = Mul(present, c)  y = Concat<axis = "
-    "AXIS>(a, b)",
+    "i = NonZero(x)  n = Size(i)  c = CastLike(n, x)  a = Add(past, c)  y = Concat<axis = AXIS>(a, present)",
 };
 const std::vector<std::string> kWriters = {
     "present = Concat<axis = AXIS>(past, x)",

@@ -91,6 +91,19 @@ TEST_CASE("what an NPU held is reported lost after a reset, until it is set agai
   simulation.finish();
 }
 
+TEST_CASE("once its device is given up, a variable can be set on another") {
+  Simulation simulation(0, {.devices = {"sim:910b2", "sim:910b2"}});
+  Session& session = simulation.session();
+  const GraphHandle relu = session.add("relu", model_named("relu"));
+  simulation.inject({.kind = Fault::Kind::DeviceLost, .times = -1});
+  while (session.devices()[0].available) CHECK(code_of([&] { relu.run({row({1})}, {.device = 0}); }) != "ok");
+  simulation.clear_faults();
+  session.set_variable("sum", row({3}));
+  const GraphOptions options{.variables = {{"sum", "before", "after"}}};
+  CHECK(first(session.add("g", model_named("accumulate"), options).run({row({2})})) == Floats{-32});
+  simulation.finish();
+}
+
 TEST_CASE("the disk cache keeps plans for operands on the host and on the device apart") {
   const TemporaryFolder folder;
   for (const uint64_t compiles : {1, 0}) {
