@@ -87,9 +87,9 @@ RowFacts measure_row(const float* row, int64_t depth, float least_sum) {
   const float mean = hn::ReduceSum(kFloats, magnitudes) * each;
   if (hn::AllTrue(kFloats, hn::Eq(magnitudes, hn::Zero(kFloats)))) return {0, 0, -1};
   const Floats pair_square = hn::Mul(hn::SumOfLanes(kFloats, squares), hn::Set(kFloats, 3 * each));
-  const float level = std::max(hn::GetLane(hn::Sqrt(hn::Sqrt(pair_square))), mean / 4);
-  // Past these, the products within pairs overflow or lose their last bits.
-  if (!(mean > 1e-15F && level < 1e15F)) return {0, 1, NAN};
+  const float level = hn::GetLane(hn::Sqrt(hn::Sqrt(pair_square)));
+  // A row with little in its pairs may be picking weights. Products of extreme values overflow or lose their last bits.
+  if (!(level > mean / 4 && level > 1e-9F && level < 1e9F)) return {0, 1, NAN};
 
   const float unscale = std::bit_cast<float>(std::bit_cast<uint32_t>(level) & 0x7F800000U) / kBalancedLevel;
   const float scale = 1 / unscale;

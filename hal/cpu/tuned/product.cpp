@@ -22,8 +22,8 @@ constexpr int kMaxRows = 8;
 constexpr int max_rows(int vectors) { return vectors == kMaxVectors ? kTileRows : kMaxRows; }
 /// The depth of one pass over a strip. It keeps the strip in the second-level cache, and long sums accurate.
 constexpr int64_t kPassWords = 1152;
-/// How many lines a tile can prefetch in each step, beside its loads.
-constexpr int fetched_lines(int vectors) { return vectors == 4 ? 2 : 1; }
+/// How many lines a tile can prefetch in each step, beside its loads. One of so few rows is the only tile of its strip.
+constexpr int fetched_lines(int rows, int vectors) { return rows <= 2 ? 0 : vectors == 4 ? 2 : 1; }
 
 /// What the tiles of one pass over one strip share.
 struct Pass {
@@ -113,8 +113,9 @@ void multiply_tile(Pass& pass, int64_t first_row) {
       JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) a[r] = product.a + (first_row + r) * product.a_stride;
     }
     for (int64_t k = words.begin; k < words.end; ++k, b += row_stride, ahead += ahead_step) {
-      __builtin_prefetch(ahead, 0, 2);
-      if constexpr (fetched_lines(kVectors) == 2) __builtin_prefetch(ahead + kLineBytes, 0, 2);
+      JUMAR_UNROLLED for (int line = 0; line < fetched_lines(kRows, kVectors); ++line) {
+        __builtin_prefetch(ahead + line * kLineBytes, 0, 2);
+      }
       Floats weights[kVectors];
       JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(kFloats, b + v * vector_stride);
       JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
@@ -166,7 +167,7 @@ void multiply_with(const TileFunction* tiles, const Product& product) {
     // While the tiles work on this strip, they fetch the next one from memory between them.
     const Word* next = strip.end < product.columns ? product.b.at(strip.end & -kPanelColumns) : product.upcoming;
     const bool fetches = next && row_tiles.count > 1 && product.b.row_stride == kPanelColumns;
-    const int64_t ahead_step = fetches ? std::min<int64_t>(fetched_lines(vectors) * kLineBytes,
+    const int64_t ahead_step = fetches ? std::min<int64_t>(fetched_lines(kTileRows, vectors) * kLineBytes,
                                                            divide_up(kStripColumns * sizeof(Word), row_tiles.count))
                                        : 0;
     const char* ahead = reinterpret_cast<const char*>(fetches ? next : weights);

@@ -71,9 +71,10 @@ TEST_CASE("large inputs with small weights do not drown the others") {
   CHECK(worst_error(large, [](float w, int64_t k, int64_t) { return k % 12 < 2 ? 1e-5F * w : w; }, false) < kRounding);
 }
 
-TEST_CASE("weights that pick inputs, zeros and whole numbers are exact") {
+TEST_CASE("operands that pick from the other, zeros and whole numbers are exact") {
   auto uneven = [](float x, int64_t, int64_t k) { return k % 2 == 0 ? 1e6F * x : x; };
   CHECK(worst_error(uneven, [](float, int64_t k, int64_t column) { return k == column ? 1.0F : 0.0F; }, true) == 0);
+  CHECK(worst_error([](float, int64_t row, int64_t k) { return k == 7 * row ? 1.0F : 0.0F; }, same, false) == 0);
   auto whole = [](float x, int64_t row, int64_t column) { return row == 3 || column == 5 ? 0 : std::round(9 * x); };
   CHECK(worst_error(whole, whole, false) == 0);
 }
