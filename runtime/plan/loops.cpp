@@ -25,7 +25,7 @@ std::optional<Size> trips_of(const Graph& graph, const Node& node) {
   const bool goes_on = stacks || known_scalar(*node.body, node.body->outputs[0]) == Size(1);
   const std::optional<Size> asked = known_scalar(graph, node.inputs[0]);
   if (!asked || !goes_on || known_scalar(graph, node.inputs[1]) != Size(1)) return std::nullopt;
-  const Size trips = max(*asked, 0);
+  Size trips = max(*asked, 0);
   if (!stacks && loop.scanned == 0) return trips;
   const Size& rows = graph.type(stacks ? node.outputs.back() : node.inputs[2 + loop.carried]).shape[0];
   return rows == trips || rows == *asked ? std::optional(rows) : std::nullopt;
