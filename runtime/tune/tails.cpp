@@ -283,7 +283,10 @@ Var add_with_tail(const Graph& graph, const Chain& chain, const std::vector<Var>
   Var offset = listed(chain.offset);
   const Var scale = listed(chain.scale);
   Var bias = listed(chain.bias);
-  if (first && bias && !offset && (offset = in_units(bias, scale))) bias = {};
+  if (const Var units = first && bias && !offset ? in_units(bias, scale) : Var()) {
+    offset = units;
+    bias = {};
+  }
   auto add_per_column = [&](Var values, float divisor) {
     if (values) inputs.push_back(ops::broadcast_to(divisor == 1 ? values : values / divisor, {shape.back()}));
     return static_cast<bool>(values);
