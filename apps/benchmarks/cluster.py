@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import json
 import os
 import signal
 import statistics
@@ -21,6 +20,7 @@ import onnx
 import jumar
 from case_files import data_set
 from locations import MODELS, PROGRAM
+from reports import report
 
 RESNET = [str(MODELS / "resnet50/model.onnx"), "--data", str(data_set(MODELS / "resnet50", 0))]
 RELU = '<ir_version: 10, opset_import: ["": 21]> g (float[4] x) => (float[4] y) { y = Relu(x) }'
@@ -37,10 +37,6 @@ def nodes(count: int) -> Iterator[tuple[list[subprocess.Popen[str]], list[str]]]
         for process in processes:
             process.kill()
             process.wait()
-
-
-def report(*arguments: str) -> Any:
-    return json.loads(subprocess.run([PROGRAM, *arguments, "--json"], check=True, stdout=subprocess.PIPE).stdout)
 
 
 def agreement(_: float) -> None:

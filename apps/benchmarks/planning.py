@@ -1,9 +1,7 @@
 """Measures the planner: stream policies, arenas, agreement between policies, and scaling."""
 
 import argparse
-import json
 import random
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -15,7 +13,8 @@ import onnx
 from numpy.typing import NDArray
 
 from case_files import data_set
-from locations import MODELS, PROGRAM
+from locations import MODELS
+from reports import print_heading, print_row, report
 
 NPU = ["--device", "sim:910b2"]
 POLICIES = ["auto", "per-engine", "path-cover", "4", "1"]
@@ -26,24 +25,11 @@ def model_arguments(name: str) -> list[str]:
     return [str(MODELS / name / "model.onnx"), "--data", str(data_set(MODELS / name, 0))]
 
 
-def jumar(*arguments: str) -> Any:
-    return json.loads(subprocess.run([PROGRAM, *arguments, "--json"], check=True, stdout=subprocess.PIPE).stdout)
-
-
 def slices(name: str, *options: str) -> list[dict[str, Any]]:
     """A model runs only if a later slice depends on its data."""
     arguments = ["explain", *model_arguments(name), *options]
-    found = jumar(*arguments, "--no-run")["slices"]
-    return list(jumar(*arguments)["slices"] if found[0]["next"] else found)
-
-
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_heading(*cells: str) -> None:
-    print_row(*cells)
-    print("|" + "---|" * len(cells))
+    found = report(*arguments, "--no-run")["slices"]
+    return list(report(*arguments)["slices"] if found[0]["next"] else found)
 
 
 def policies(names: Sequence[str]) -> bool:
@@ -87,7 +73,7 @@ def agreement(names: Sequence[str]) -> bool:
         results = set()
         for setting in settings:
             with tempfile.TemporaryDirectory() as folder:
-                jumar("run", *model_arguments(name), *NPU, *setting, "-o", folder)
+                report("run", *model_arguments(name), *NPU, *setting, "-o", folder)
                 results.add(b"".join(file.read_bytes() for file in sorted(Path(folder).iterdir())))
         print(f"{name}: {len(results)} distinct result(s) from {len(settings)} runs", flush=True)
         agree &= len(results) == 1
@@ -114,7 +100,7 @@ def random_model(nodes: int, window: int) -> onnx.ModelProto:
 
 def compile_cost(model: Path, options: Sequence[str]) -> NDArray[np.float64]:
     """The least seconds and peak MiB, of three processes that load, compile and run `model`."""
-    runs = [jumar("bench", str(model), *options, "--seconds", "0.001") for _ in range(3)]
+    runs = [report("bench", str(model), *options, "--seconds", "0.001") for _ in range(3)]
     return np.array([min(run["first_result_ms"] for run in runs) / 1000, min(run["peak_memory_mib"] for run in runs)])
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 
-from planning import jumar, print_heading, print_row
+from reports import print_heading, print_row, report
 
 SIZES = (10_000, 100_000)
 ACTIVATIONS = ("Tanh", "Neg", "Sigmoid", "Abs")
@@ -73,7 +73,7 @@ def compile_seconds(lines: list[str], command: str) -> float:
         file = Path(folder) / "model.onnx"
         save(lines, file)
         before = processor_seconds()
-        jumar(command, str(file), "--dim", "N=2")
+        report(command, str(file), "--dim", "N=2")
         return processor_seconds() - before
 
 

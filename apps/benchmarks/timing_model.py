@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from locations import MODELS, ROOT
-from planning import jumar, print_heading, print_row
+from reports import print_heading, print_row, report
 
 SIZES = [1024, 2048, 4096, 8192]
 # zzc0721/torch-performance-test-data, issue 109
@@ -25,7 +25,7 @@ MODEL_RATES: list[tuple[str, list[str], dict[int, float]]] = [
 
 
 def explain(model: Path, device: str, *options: str) -> Any:
-    return jumar("explain", str(model), "--no-run", "--device", device, *options)
+    return report("explain", str(model), "--no-run", "--device", device, *options)
 
 
 def matmuls() -> bool:
