@@ -21,7 +21,8 @@ def test_corpus():
     for name, status in EXCLUDED.items():
         report = reports.pop(name)
         # An unseeded draw of a few values matches the recorded one now and then.
-        assert report["status"] == status or (name in DRAWN and "bernoulli" in name and "seed" not in name), name
+        may_match = "bernoulli" in name and "seed" not in name
+        assert report["status"] == status or (may_match and report["status"] == "pass"), name
     assert_all_pass(reports)
 
 
