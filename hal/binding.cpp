@@ -42,22 +42,27 @@ std::vector<Value> load_constants(Device& device, const Plan& plan) {
     device.transfer(to, Side::Device, from, Side::Host, bytes);
   };
   std::vector<Value> constants(buffers.size());
-  // The largest go first, so that the threads finish together.
-  std::vector<size_t> order(buffers.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](size_t i) { return element_count(plan.constants[buffers[i]->index]->shape()); });
-  std::atomic<size_t> taken = 0;
   PagePool pages;
-  device.executor().workers().parallel_for(std::ssize(buffers), [&](int64_t, int) {
+  const auto load = [&](size_t i) {
     const PagePool::Use use(pages);
-    const size_t i = order[taken++];
     const Constant& constant = *plan.constants[buffers[i]->index];
     const Side side = buffers[i]->side;
     const bool apart = side == Side::Device && device.keeps_memory_apart();
     constants[i] =
         Tensor(constant.dtype(), constant.shape(), device.memory().weight(constant, side, apart ? upload : nullptr));
-  });
+  };
+  const auto elements = [&](size_t i) { return element_count(plan.constants[buffers[i]->index]->shape()); };
+  std::vector<size_t> order(buffers.size());
+  std::iota(order.begin(), order.end(), 0);
+  int64_t total = 0;
+  for (const size_t i : order) total += elements(i);
+  // A very large weight sets the peak of memory, so it goes apart from the rest, which then reuse its source's pages.
+  // They stay in order, since neighbours in a plan tend to be neighbours in memory.
+  const auto rest = std::ranges::stable_partition(order, [&](size_t i) { return elements(i) > total / 8; });
+  for (const std::span<size_t> group : {std::span(order.begin(), rest.begin()), std::span(rest.begin(), rest.end())}) {
+    std::atomic<size_t> taken = 0;
+    device.executor().workers().parallel_for(std::ssize(group), [&](int64_t, int) { load(group[taken++]); });
+  }
   return constants;
 }
 

@@ -65,7 +65,7 @@ PagePool::Use::Use(PagePool& pool) : outer_(std::exchange(pool_in_use, &pool)) {
 PagePool::Use::~Use() { pool_in_use = outer_; }
 
 PagePool::~PagePool() {
-  return_to_system(SIZE_MAX);
+  keep_at_most(0);
   unmap(untouched_, untouched_bytes_);
 }
 
@@ -74,7 +74,8 @@ std::byte* PagePool::take(size_t bytes) {
   // A range that is too short wraps around to a huge excess.
   const auto best = std::ranges::min_element(free_, {}, [&](const auto& range) { return range.second - bytes; });
   if (best == free_.end() || best->second < bytes) {
-    return_to_system(bytes);  // so that the pool never raises the peak
+    // A packed weight is a little larger than its source, so it fits only once two neighbours are free.
+    keep_at_most(bytes);
     std::byte* data = take_untouched(bytes);
     lock.unlock();
     fault_in(data, bytes);
@@ -124,11 +125,13 @@ void PagePool::fault_in(std::byte* data, size_t bytes) {
     madvise(data + offset, bytes - offset, advice);
 }
 
-void PagePool::return_to_system(size_t bytes) {
-  for (size_t returned = 0; returned < bytes && !free_.empty();) {
+void PagePool::keep_at_most(size_t bytes) {
+  size_t kept = 0;
+  for (const auto& [data, length] : free_) kept += length;
+  while (kept > bytes) {
     const auto range = free_.extract(free_.begin());
     unmap(range.key(), range.mapped());
-    returned += range.mapped();
+    kept -= range.mapped();
   }
 }
 

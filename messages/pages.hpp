@@ -44,7 +44,7 @@ class PagePool {
  private:
   std::byte* take_untouched(size_t bytes);
   void fault_in(std::byte* data, size_t bytes);
-  void return_to_system(size_t bytes);
+  void keep_at_most(size_t bytes);
 
   std::mutex mutex_;
   std::map<std::byte*, size_t> free_;
