@@ -79,7 +79,7 @@ def test_the_manuals_program_builds_through_find_package(prefix, manual_folder):
 def test_the_program_with_device_tensors_copies_none(prefix, manual_folder):
     (manual_folder / "main.cpp").write_text(code_blocks("memory.md", "cpp")[0])
     compile_with_system_compiler(prefix, manual_folder / "main.cpp", manual_folder / "main", "-ljumar")
-    assert execute(manual_folder / "main", cwd=manual_folder, env={}).returncode == 0
+    execute(manual_folder / "main", cwd=manual_folder, env={}, status=0)
 
 
 def test_a_caf_host_runs_a_graph_and_outlives_the_session(prefix, tmp_path):

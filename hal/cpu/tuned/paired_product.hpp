@@ -11,9 +11,9 @@
 
 namespace jumar::hal::cpu {
 
-/// The mean magnitude that the columns of packed F32 weights are scaled to, or to less than twice that. It is low, so
-/// that sums overflow no sooner than with common weights.
-constexpr float kBalancedLevel = 1.0F / 64;
+/// The mean magnitude that the columns of packed F32 weights are scaled to, or to less than twice that. It is so low
+/// that a scaled sum of up to 32,768 steps cannot overflow.
+constexpr float kBalancedLevel = 0x1p-16F;
 
 constexpr int64_t kMinPairedRows = 13;
 

@@ -133,14 +133,19 @@ void balance_columns(Word* weights, int64_t depth) {
 
   // Sparse columns pick some inputs, which may be far smaller than those that pairs would mix them with.
   const Floats negligible = hn::Mul(mean, all(1.0F / 256));
+  // Whole numbers, and others on a coarse grid, often make exact sums that pairs would round.
+  const Floats per_grid = hn::Max(hn::Div(all(4096), power), all(1));
+  auto coarse = hn::Gt(mean, all(0));
   auto count = hn::Zero(kIntegers);
   auto lossless = hn::Gt(mean, all(0));
   for (int64_t k = 0; k < depth; ++k) {
     count = hn::Sub(count, hn::BitCast(kIntegers, hn::VecFromMask(kFloats, hn::Lt(hn::Abs(at(k)), negligible))));
     lossless = hn::And(lossless, hn::Eq(hn::Mul(hn::Mul(at(k), wanted), back), at(k)));
+    const Floats steps = hn::Mul(at(k), per_grid);
+    coarse = hn::And(coarse, hn::Eq(hn::Round(steps), steps));
   }
   const auto dense = hn::RebindMask(kFloats, hn::Le(count, hn::Set(kIntegers, static_cast<int32_t>(depth / 3))));
-  const auto fits = hn::And(dense, lossless);
+  const auto fits = hn::AndNot(coarse, hn::And(dense, lossless));
   const auto empty = hn::Eq(total, all(0));
   const Floats scale = hn::IfThenElse(fits, wanted, all(1));
   const Floats unscale = hn::IfThenElse(fits, back, all(1));

@@ -29,7 +29,7 @@ Lines sequence(const Simulation& simulation, size_t from, const std::set<std::st
   return lines;
 }
 
-TEST_CASE("a request on two streams with a NonZero follows the design's sequence over two slices") {
+TEST_CASE("a request on two streams with a NonZero follows the documented sequence over two slices") {
   Simulation simulation(GENERATE(range(0, 10)));
   const GraphHandle graph = add_forked(simulation);
   CHECK(first(graph.run({row({-1, 1, -2})})) == Floats{0, 2});

@@ -79,6 +79,19 @@ TEST_CASE("operands that pick from the other, zeros and whole numbers are exact"
   CHECK(worst_error(whole, whole, false) == 0);
 }
 
+TEST_CASE("whole numbers are exact wherever a plain sum's are") {
+  auto pixel = [](float x, int64_t, int64_t) { return std::round(255 * std::abs(x)); };
+  CHECK(worst_error(pixel, [](float w, int64_t, int64_t) { return w > -0.6F ? 1.0F : 0.0F; }, false) == 0);
+  CHECK(worst_error(pixel, [](float w, int64_t, int64_t) { return w > 0 ? 0.25F : 0.75F; }, false) == 0);
+  auto mask = [](float x, int64_t, int64_t) { return x > 0 ? 1.0F : 0.0F; };
+  CHECK(worst_error(mask, [](float w, int64_t, int64_t) { return std::round(3e4F * std::abs(w)); }, false) == 0);
+}
+
+TEST_CASE("huge inputs by small weights do not overflow") {
+  auto huge = [](float x, int64_t, int64_t) { return 3e38F * std::min(std::abs(x), 1.0F); };
+  CHECK(worst_error(huge, [](float w, int64_t, int64_t) { return 1e-3F * std::abs(w); }, false) < kRounding);
+}
+
 TEST_CASE("NaN and infinity stay in their rows and columns") {
   for (const float special : {NAN, INFINITY, -3e37F}) {
     auto planted = [=](float x, int64_t row, int64_t column) { return row == 9 && column == 6 ? special : x; };
