@@ -8,6 +8,12 @@ target_link_libraries(jumar_onednn PRIVATE jumar_messages DNNL::dnnl)
 set_target_properties(jumar_onednn PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/jumar)
 add_dependencies(jumar_hal jumar_onednn)
 
+# CANN's C functions are declared here with opaque pointers, so their C++ types never match those of a library.
+if(JUMAR_SANITIZERS MATCHES undefined)
+  file(GLOB cann_callers CONFIGURE_DEPENDS ascend/*.cpp)
+  set_source_files_properties(${cann_callers} PROPERTIES COMPILE_OPTIONS -fno-sanitize=function)
+endif()
+
 # The device profiles are built in, as {name, text} pairs.
 file(GLOB profiles CONFIGURE_DEPENDS profiles/*.json)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${profiles})

@@ -35,6 +35,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 jumar_test(test_ascend ${sources})
 target_link_libraries(test_ascend PRIVATE standin_machine)
 add_dependencies(test_ascend standin_cann)
+if(JUMAR_SANITIZERS MATCHES undefined)
+  target_compile_options(test_ascend PRIVATE -fno-sanitize=function) # as hal/ascend
+endif()
 target_compile_definitions(test_ascend PRIVATE STANDIN_FOLDER="${PROJECT_BINARY_DIR}/cann/9/lib64")
 
 add_test(NAME test_ascend_cases COMMAND jumar_cli check tests/cases --device ascend WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
