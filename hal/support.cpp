@@ -46,9 +46,6 @@ std::string_view engine_for(const Profile& profile, const Kernel& kernel) {
 
 std::string refusal(const Profile& profile, std::string_view engine, const Kernel& kernel, const CallCheck& check) {
   const std::string_view own = engine_for(profile, kernel);
-  if (engine == "local") {
-    return std::holds_alternative<Reshape>(kernel.op) ? "" : "it takes only views that need no task";
-  }
   if (engine == "host") return own == "collective" && !profile.is_host() ? "collectives run on the device" : "";
   if (!profile.types.contains(engine)) return fmt::format("{} has no engine '{}'", profile.name, engine);
   if (engine == "vector" && own == "aicpu") return type_refusal(profile, engine, kernel);

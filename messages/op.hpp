@@ -229,6 +229,11 @@ using Op = std::variant<Sizes, Iota, Unary, Binary, Select, Cast, Reduce, Reshap
                         Cumulative, TopK, MatMul, Conv, Pool, Softmax, Normalize, Attention, HostCall, Loop, Collective,
                         Fused, Tuned, Layer>;
 
+template <class... Kinds>
+bool is_any(const Op& op) {
+  return (std::holds_alternative<Kinds>(op) || ...);
+}
+
 /// Such as "MatMul", "Add", "ReduceSum" or a HostCall's name.
 std::string name_of(const Op& op);
 

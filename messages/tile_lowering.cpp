@@ -6,11 +6,6 @@
 namespace jumar {
 namespace {
 
-template <class... Kinds>
-bool is_any(const Op& op) {
-  return (std::holds_alternative<Kinds>(op) || ...);
-}
-
 /// Builds one primitive's nest. Its axes are the output's, or a reduction's input's.
 class Lowering {
  public:

@@ -38,7 +38,7 @@ CpuKernelPtr prepare(const Kernel& kernel, int threads);
 
 /// Fused, Iota, Unary, Binary, Select, Cast, Reduce, View, Pad, Concat and Gather.
 CpuKernelPtr prepare_tile(const Kernel& kernel, int threads);
-/// Tuned; and MatMul, Conv or Pool where oneDNN has a fast kernel, else null.
+/// Tuned; and a bare MatMul, Conv or Pool where there is a fast kernel for it, else null.
 CpuKernelPtr prepare_tuned(const Kernel& kernel, int threads);
 /// Scatter, Cumulative and TopK; and MatMul, Conv and Pool in every type and rank.
 CpuKernelPtr prepare_plain(const Kernel& kernel, int threads);

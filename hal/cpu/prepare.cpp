@@ -30,11 +30,6 @@ class CopyBytes final : public CpuKernel {
   size_t bytes_;
 };
 
-template <class... Kinds>
-bool is_any(const Op& op) {
-  return (std::holds_alternative<Kinds>(op) || ...);
-}
-
 bool is_empty(const Type& type) { return !type.boxed() && type.elements() == 0; }
 
 }  // namespace

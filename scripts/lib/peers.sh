@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by zoo and bench. Keeps the exporters and the peer runtimes in an environment of their own.
+# Sourced by the scripts that measure. Keeps the exporters and the peer runtimes in an environment of their own.
 # shellcheck source=scripts/lib/environment.sh
 source "$(dirname "${BASH_SOURCE[0]}")/environment.sh"
 

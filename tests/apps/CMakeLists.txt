@@ -8,6 +8,6 @@ foreach(file ${files})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT JUMAR_BUILD=${PROJECT_BINARY_DIR})
 endforeach()
 
-# The tests build these against the installed tree. This target brings them before the warnings and the linter.
-add_library(test_apps_hosts OBJECT host/guest.cpp host/plugin.cpp)
+# The tests build this against the installed tree. This target brings it before the warnings and the linter.
+add_library(test_apps_hosts OBJECT host/guest.cpp)
 target_link_libraries(test_apps_hosts PRIVATE jumar)

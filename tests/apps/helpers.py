@@ -19,8 +19,8 @@ ENDLESS = """g (float[2] x) => (float[2] y) <bool go = {1}> {
 }"""
 
 
-def parse(graph):
-    opsets = '["": 25, "ai.onnx.ml": 3, "com.example": 1]'
+def parse(graph, opset=25):
+    opsets = f'["": {opset}, "ai.onnx.ml": 3, "com.microsoft": 1, "com.example": 1]'
     return onnx.parser.parse_model(f"<ir_version: 13, opset_import: {opsets}> {graph}")
 
 

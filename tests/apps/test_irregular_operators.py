@@ -3,23 +3,13 @@
 import math
 
 import numpy as np
-import onnx
 import pytest
 from peer_cases import CASES, RECORDED
+from sessions import run, session
 
 import jumar
 
 RANDOM = np.random.default_rng(0)
-
-
-def session(graph, **options):
-    opsets = '["": 21, "ai.onnx.ml": 3, "com.microsoft": 1]'
-    model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: {opsets}> {graph}")
-    return jumar.InferenceSession(model.SerializeToString(), **options)
-
-
-def run(graph, **feed):
-    return session(graph).run(None, feed)
 
 
 @pytest.fixture(scope="module")
@@ -179,19 +169,6 @@ def test_integer_keys_are_found_close_together_or_far_apart(keys):
     assert y.tolist() == [dict(zip(keys, range(4), strict=True)).get(key, -1) for key in x]
 
 
-@pytest.mark.parametrize("name", ["m.onnxtxt", "M.ONNXTXT"])
-def test_a_model_in_text_as_editors_save_it(name, tmp_path):
-    def load(graph, encoding):
-        (tmp_path / name).write_text(f'<ir_version: 10, opset_import: ["": 21]>\r\n{graph}', encoding)
-        return jumar.InferenceSession(tmp_path / name)
-
-    graph = "g () => (y) { y = Constant<value_float = 1e2>() }"
-    assert load(graph, "utf-8-sig").run(None, {}) == [100]
-    for text, encoding, cause in [(graph, "utf-16", "UTF-8"), (graph.replace("e2", "e99"), "utf-8", "out of range")]:
-        with pytest.raises(jumar.Error, match=cause):
-            load(text, encoding)
-
-
 @pytest.mark.parametrize("shape", [(1, 1, 5, 5), (2, 3, 7, 4), (1, 2, 4, 9), (1, 2, 4, 6)])
 def test_unpooling_puts_each_maximum_back_where_it_was(shape):
     x = RANDOM.uniform(1, 2, shape).astype(np.float32)
@@ -320,29 +297,3 @@ def test_fusions_that_onnx_runtime_runs_only_on_gpus_equal_their_parts(fused, pa
     inputs = ", ".join(f"float{shape} {name}" for name, shape in shapes.items())
     got, expected = (run(f"g ({inputs}) => (y) {{ {nodes} }}", **feed)[0] for nodes in (fused, parts))
     np.testing.assert_allclose(got, expected, atol=1e-5, strict=True)
-
-
-@pytest.mark.parametrize("trips", [1, 2, 7, 1000])
-def test_a_loop_that_ends_by_its_data_stacks_every_row(trips):
-    numbers, words = run(
-        """g (int64 last, int64[2] x) => (y, z) <bool go = {1}> {
-            y, z = Loop("", go) <body = body (int64 i, bool c) => (bool on, row, text) {
-                on = Less(i, last) row = Add(x, i) text = Cast<to = 8>(i) }> }""",
-        last=np.array(trips - 1),
-        x=np.int64([0, 5000]),
-    )
-    assert numbers.tolist() == [[i, 5000 + i] for i in range(trips)]
-    assert words.tolist() == [str(i) for i in range(trips)]
-
-
-def test_a_scan_with_a_growing_state_stacks_on_any_axis_in_either_direction():
-    x = RANDOM.standard_normal((5, 2, 3))
-    _, y = run(
-        """g (double[1] first, double[5, 2, 3] x) => (last, y) {
-            last, y = Scan<num_scan_inputs = 1, scan_output_axes = [-2], scan_output_directions = [1],
-                body = body (state, row) => (longer, same) {
-                    longer = Concat<axis = 0>(state, first) same = Identity(row) }>(first, x) }""",
-        first=np.zeros(1),
-        x=x,
-    )
-    np.testing.assert_array_equal(y, np.stack(x[::-1], 1))

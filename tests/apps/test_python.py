@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from helpers import AFFINE, BUILD, ENDLESS, execute, parse
+from sessions import session
 
 import jumar
 import jumar.backend
@@ -18,10 +19,6 @@ import jumar.backend
 X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
 B = np.float32([1, 0, -1])
 PAIR = {"x": np.zeros(2, np.float32)}
-
-
-def session(graph, **options):
-    return jumar.InferenceSession(parse(graph).SerializeToString(), **options)
 
 
 def in_new_process(graph, script):
@@ -174,10 +171,13 @@ def test_calls_leak_no_python_objects():
     affine.run(None, feeds)
     references = sys.getrefcount(X)
     tracemalloc.start()
-    for _ in range(2000):
-        affine.run(None, feeds)
-    assert tracemalloc.get_traced_memory()[0] < 16000
+    traced = []
+    for _ in range(2):  # the first round fills the interpreter's caches
+        for _ in range(2000):
+            affine.run(None, feeds)
+        traced.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
+    assert traced[1] - traced[0] < 16000
     assert sys.getrefcount(X) == references
 
 
@@ -240,3 +240,16 @@ def test_a_variable_keeps_state_between_runs():
     np.testing.assert_array_equal(counter.get_variable("seen"), np.int32([1, 2, 3]), strict=True)
     with pytest.raises(jumar.Error, match="names no 'sen'"):
         counter.set_variable("sen", [1])
+
+
+@pytest.mark.parametrize("name", ["m.onnxtxt", "M.ONNXTXT"])
+def test_a_model_in_text_as_editors_save_it(name, tmp_path):
+    def load(graph, encoding):
+        (tmp_path / name).write_text(f'<ir_version: 10, opset_import: ["": 21]>\r\n{graph}', encoding)
+        return jumar.InferenceSession(tmp_path / name)
+
+    graph = "g () => (y) { y = Constant<value_float = 1e2>() }"
+    assert load(graph, "utf-8-sig").run(None, {}) == [100]
+    for text, encoding, cause in [(graph, "utf-16", "UTF-8"), (graph.replace("e2", "e99"), "utf-8", "out of range")]:
+        with pytest.raises(jumar.Error, match=cause):
+            load(text, encoding)

@@ -2,13 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import parse
-
-import jumar
-
-
-def session(graph, **options):
-    return jumar.InferenceSession(parse(graph).SerializeToString(), **options)
+from sessions import run, session
 
 
 def filters(count, source, name):
@@ -90,3 +84,29 @@ def test_a_carried_sequence_leaves_the_model_in_full(trips):
     ).run(None, {"n": np.array(trips), "word": np.array(["w"])})
     assert [item.tolist() for item in held] == [["w"]] * (trips + 2)
     assert joined.tolist() == ["w"] * (trips + 2)
+
+
+@pytest.mark.parametrize("trips", [1, 2, 7, 1000])
+def test_a_loop_that_ends_by_its_data_stacks_every_row(trips):
+    numbers, words = run(
+        """g (int64 last, int64[2] x) => (y, z) <bool go = {1}> {
+            y, z = Loop("", go) <body = body (int64 i, bool c) => (bool on, row, text) {
+                on = Less(i, last) row = Add(x, i) text = Cast<to = 8>(i) }> }""",
+        last=np.array(trips - 1),
+        x=np.int64([0, 5000]),
+    )
+    assert numbers.tolist() == [[i, 5000 + i] for i in range(trips)]
+    assert words.tolist() == [str(i) for i in range(trips)]
+
+
+def test_a_scan_with_a_growing_state_stacks_on_any_axis_in_either_direction():
+    x = np.random.default_rng(0).standard_normal((5, 2, 3))
+    _, y = run(
+        """g (double[1] first, double[5, 2, 3] x) => (last, y) {
+            last, y = Scan<num_scan_inputs = 1, scan_output_axes = [-2], scan_output_directions = [1],
+                body = body (state, row) => (longer, same) {
+                    longer = Concat<axis = 0>(state, first) same = Identity(row) }>(first, x) }""",
+        first=np.zeros(1),
+        x=x,
+    )
+    np.testing.assert_array_equal(y, np.stack(x[::-1], 1))

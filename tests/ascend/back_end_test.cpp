@@ -73,7 +73,7 @@ TEST_CASE("a late fault names the nodes that it may come from, and the very node
     const Card card(strict);
     standin::inject("task", 507015, 2);
     const std::string error =
-        error_of([&] { Request(card.binding, {Tensor::zeros(DType::F32, {1})}).submit().result(); });
+        failure_of([&] { Request(card.binding, {Tensor::zeros(DType::F32, {1})}).submit().result(); });
     CHECK_THAT(error, ContainsSubstring("device_fault") && ContainsSubstring("507015") && ContainsSubstring("EZ9999") &&
                           ContainsSubstring(strict ? "node 'product'" : "node '"));
   }
@@ -97,12 +97,12 @@ TEST_CASE("a closed device leaves nothing in CANN, and another user's context st
 
 TEST_CASE("without CANN, or past the last card, the device says what is missing") {
   const auto executor = hal::make_thread_pool(1);
-  CHECK_THAT(error_of([&] { hal::open_device({.name = "ascend:2"}, *executor); }),
+  CHECK_THAT(failure_of([&] { hal::open_device({.name = "ascend:2"}, *executor); }),
              ContainsSubstring("CANN sees 2 cards"));
-  CHECK_THAT(error_of([&] { hal::open_device({.name = "ascend:x"}, *executor); }),
+  CHECK_THAT(failure_of([&] { hal::open_device({.name = "ascend:x"}, *executor); }),
              ContainsSubstring("invalid_argument"));
   setenv("JUMAR_CANN_PATH", "/no/such/folder", 1);
-  const std::string error = error_of([&] { hal::open_device({.name = "ascend"}, *executor); });
+  const std::string error = failure_of([&] { hal::open_device({.name = "ascend"}, *executor); });
   const hal::DeviceListing listed = hal::list_devices().back();
   setenv("JUMAR_CANN_PATH", STANDIN_FOLDER, 1);
   CHECK_THAT(error, ContainsSubstring("unavailable: CANN was not found"));
@@ -127,7 +127,7 @@ TEST_CASE("a group gets new communicators once a lost rank is opened again") {
   };
   CHECK(sum() == 3);
   standin::inject("task", 507015);
-  CHECK_THAT(error_of([&] { run_on(devices[1], diamond(Side::Device), {Tensor::zeros(DType::F32, {1})}, {1}); }),
+  CHECK_THAT(failure_of([&] { run_on(devices[1], diamond(Side::Device), {Tensor::zeros(DType::F32, {1})}, {1}); }),
              ContainsSubstring("device_fault"));
   devices[1] = open(1);
   CHECK(sum() == 3);

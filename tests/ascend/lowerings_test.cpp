@@ -7,6 +7,7 @@
 
 #include "hal/ascend/acl_program.hpp"
 #include "runtime/compile.hpp"
+#include "tests/actors/session/fixtures.hpp"
 #include "tests/ascend/standin/machine.hpp"
 #include "tests/support/hand_plan.hpp"
 
@@ -17,12 +18,6 @@ using namespace jumar::testing;
 using Catch::Matchers::ContainsSubstring;
 
 namespace {
-
-Tensor waves(const Dims& shape) {
-  Tensor tensor(DType::F32, shape);
-  for (int64_t i = 0; i < tensor.size(); ++i) tensor.values<float>()[i] = std::sin(1.7F * (i + tensor.size())) / 2;
-  return tensor;
-}
 
 void expect_close(const std::vector<Value>& results, const std::vector<Value>& expected) {
   REQUIRE(results.size() == expected.size());
@@ -39,9 +34,9 @@ void expect_close(const std::vector<Value>& results, const std::vector<Value>& e
 
 /// `shapes` are those of the data, the weights, the bias and the result.
 void check_layer(Layer layer, const std::array<Dims, 4>& shapes, size_t calls_per_product) {
-  std::vector<Value> inputs = {waves(shapes[0]), waves(shapes[1])};
-  if (layer.bias) inputs.emplace_back(waves(shapes[2]));
-  if (layer.residual) inputs.emplace_back(waves(shapes[3]));
+  std::vector<Value> inputs = {wavy(shapes[0]), wavy(shapes[1])};
+  if (layer.bias) inputs.emplace_back(wavy(shapes[2]));
+  if (layer.residual) inputs.emplace_back(wavy(shapes[3]));
   HandPlan hand(Side::Device);
   std::vector<int> operands;
   for (const Value& input : inputs) operands.push_back(hand.input(floats(shape_of(input.tensor.shape()))));
@@ -53,10 +48,6 @@ void check_layer(Layer layer, const std::array<Dims, 4>& shapes, size_t calls_pe
   const auto pool = hal::make_thread_pool(1);
   expect_close(run_on(hal::open_device({.name = "ascend"}, *pool), hand, inputs),
                run_on(hal::open_device({.name = "sim:910b2", .expand = expand_for_host}, *pool), hand, inputs));
-}
-
-Model model_of(const std::string& graph) {
-  return Model::from_text(R"(<ir_version: 10, opset_import: ["": 21]> )" + graph);
 }
 
 GraphOptions without_fallback() {
@@ -95,8 +86,7 @@ TEST_CASE("a layer gives the same result whole and in bands, the last of which i
 
 TEST_CASE("recurrent operators run on the device, at every length") {
   std::vector<std::vector<Value>> requests;
-  for (const int64_t steps : {3, 4, 1})
-    requests.push_back({waves({steps, 2, 3}), waves({2, 20, 3}), waves({2, 20, 5})});
+  for (const int64_t steps : {3, 4, 1}) requests.push_back({wavy({steps, 2, 3}), wavy({2, 20, 3}), wavy({2, 20, 5})});
   check_on_devices(R"(g (float[T, 2, 3] x, float[2, 20, 3] w, float[2, 20, 5] r) => (y, h, c) {
     y, h, c = LSTM<hidden_size = 5, direction = "bidirectional">(x, w, r) })",
                    requests);
@@ -109,7 +99,7 @@ TEST_CASE("a loop on the device has its trip's number, its constants and loops o
       row = Gather(v, i)
       s = Scan(v) <num_scan_inputs = 1, body = s (float[2] a) => (float[2] b) { m = Mul(a, k) b = Softmax(m) }>
       w = Add(s, row) }> })",
-                   {{waves({3, 2})}});
+                   {{wavy({3, 2})}});
 }
 
 TEST_CASE("an index out of range in any trip on the device fails the request") {
@@ -117,6 +107,6 @@ TEST_CASE("an index out of range in any trip on the device fails the request") {
   const GraphHandle graph = session.add("g", model_of(R"(g (float[2] x, int64[3] at) => (y) {
     y = Scan(at) <num_scan_inputs = 1, body = b (int64 i) => (float e) { e = Gather(x, i) }> })"),
                                         without_fallback());
-  CHECK(graph.run({waves({2}), Tensor::of<int64_t>({3}, {0, 1, -1})})[0].tensor.size() == 3);
-  CHECK_THROWS_WITH(graph.run({waves({2}), Tensor::of<int64_t>({3}, {0, 2, 1})}), ContainsSubstring("range"));
+  CHECK(graph.run({wavy({2}), Tensor::of<int64_t>({3}, {0, 1, -1})})[0].tensor.size() == 3);
+  CHECK_THROWS_WITH(graph.run({wavy({2}), Tensor::of<int64_t>({3}, {0, 2, 1})}), ContainsSubstring("range"));
 }

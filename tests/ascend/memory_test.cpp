@@ -26,9 +26,9 @@ TEST_CASE("a growing cache allocates nothing on the card for each token") {
   Session session({.devices = {"ascend"}});
   const GraphHandle graph = session.add("g", decoder(), GraphOptions{.variables = {{"kv", "past", "present", 128}}});
   session.set_variable("kv", Tensor::zeros(DType::F32, {1, 2, 0, 8}));
-  graph.run({wave({1, 2, 64, 8}, 0), index_of(0)});
+  graph.run({wavy({1, 2, 64, 8}, 0), index_of(0)});
   const int before = standin::calls_of("aclrtMalloc");
-  for (int token = 0; token < 20; ++token) graph.run({wave({1, 2, 1, 8}, token), index_of(0)});
+  for (int token = 0; token < 20; ++token) graph.run({wavy({1, 2, 1, 8}, token), index_of(0)});
   CHECK(standin::calls_of("aclrtMalloc") == before);
 }
 

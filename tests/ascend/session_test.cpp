@@ -5,17 +5,15 @@
 
 #include <jumar/session.hpp>
 
+#include "tests/actors/session/fixtures.hpp"
 #include "tests/ascend/standin/machine.hpp"
 
 using namespace jumar;
 using Catch::Matchers::ContainsSubstring;
-using Floats = std::vector<float>;
+using testing::Floats;
+using testing::model_of;
 
 namespace {
-
-Model model_of(const std::string& graph) {
-  return Model::from_text(R"(<ir_version: 10, opset_import: ["": 21, "jumar": 1]> )" + graph);
-}
 
 Model branches() {
   return model_of(R"(g (float[N, 64] x, float[64, 64] w) => (float[N, 64] y) {

@@ -24,12 +24,6 @@ inline Model decoder() {
       })");
 }
 
-inline Tensor wave(const Dims& shape, int seed) {
-  Floats values(element_count(shape));
-  for (size_t i = 0; i < values.size(); ++i) values[i] = std::sin(static_cast<float>(seed * 97 + i));
-  return Tensor::of(shape, values);
-}
-
 inline bool is_close(const Value& a, const Value& b) {
   return a.tensor.shape() == b.tensor.shape() &&
          std::ranges::equal(floats_in(a), floats_in(b), [](float x, float y) { return std::abs(x - y) < 1e-4F; });
@@ -49,7 +43,7 @@ struct Decoding {
   }
 
   void step(int64_t tokens = 1) {
-    const Tensor x = wave({past.tensor.shape()[0], 2, tokens, 8}, ++steps);
+    const Tensor x = wavy({past.tensor.shape()[0], 2, tokens, 8}, ++steps);
     const Outputs expected = by_hand.run({x, index_of(0), past});
     past = expected[1];
     CHECK(is_close(kept.run({x, index_of(0)}).at(0), expected[0]));
@@ -102,11 +96,11 @@ inline void check_cache_grows_in_place(Session& session) {
 }
 
 inline void check_failure_keeps_cache(Session& session) {
-  Decoding decoding(session, wave({2, 2, 3, 8}, 0), 0);
+  Decoding decoding(session, wavy({2, 2, 3, 8}, 0), 0);
   for (int round = 0; round < 3; ++round) {
     decoding.step();
     const Tensor before = session.variable("kv").tensor;
-    CHECK(code_of([&] { decoding.kept.run({wave({2, 2, 1, 8}, 50), index_of(2)}); }) == "invalid_argument");
+    CHECK(code_of([&] { decoding.kept.run({wavy({2, 2, 1, 8}, 50), index_of(2)}); }) == "invalid_argument");
     CHECK(code_of([&] { decoding.kept.run({}); }) == "invalid_argument");
     CHECK(session.variable("kv").tensor == before);
   }

@@ -5,6 +5,7 @@
 
 #include "hal/launch.hpp"
 #include "messages/fail.hpp"
+#include "tests/support/basics.hpp"
 
 // Plans written command by command, and a way to run them, for tests below the compiler.
 
@@ -16,17 +17,6 @@ template <class T = float>
 std::vector<T> elements(const Value& value) {
   const std::span<T> values = value.tensor.values<T>();
   return {values.begin(), values.end()};
-}
-
-/// The error that `action` throws, as "code: message"; empty if there is none.
-template <class Action>
-std::string error_of(Action&& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return std::string(name_of(error.code())) + ": " + error.what();
-  }
-  return {};
 }
 
 /// Values are buffer numbers. No two arena buffers share bytes, unless a test edits `above`.

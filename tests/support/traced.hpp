@@ -7,6 +7,7 @@
 #include "hal/cpu/kernel.hpp"
 #include "runtime/onnx/model_state.hpp"
 #include "runtime/slice/slice.hpp"
+#include "tests/support/basics.hpp"
 
 namespace jumar::testing {
 
@@ -16,12 +17,6 @@ inline Model graph_text(const std::string& graph, int opset = 21) {
 }
 
 /// Floats in [-1, 1], with no two neighbours alike.
-inline Tensor wavy(const Dims& shape, double phase = 0) {
-  const Tensor tensor(DType::F32, shape);
-  for (float& value : tensor.values<float>()) value = static_cast<float>(std::sin(phase += 1.7));
-  return tensor;
-}
-
 inline Tensor integers(const Dims& values) { return Tensor::of({static_cast<int64_t>(values.size())}, values); }
 
 /// One region, traced for some inputs.

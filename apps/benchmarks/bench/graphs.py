@@ -39,6 +39,10 @@ def integers(high: int, *shape: int, dtype: type = np.int64) -> Any:
     return lambda rng: rng.integers(0, high, shape).astype(dtype)
 
 
+def uniform(low: float, high: float, *shape: int) -> Any:
+    return lambda rng: rng.uniform(low, high, shape).astype(np.float32)
+
+
 def chain(length: int) -> str:
     steps = ["Add({}, c)", "Relu({})", "Mul({}, c)"]
     names = ["x", *(f"v{index}" for index in range(1, length)), "y"]

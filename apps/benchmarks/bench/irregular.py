@@ -5,16 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from bench.graphs import graph, integers
+from bench.graphs import graph, integers, uniform
 from zoo.recipe import Recipe
 
 IMAGE = {"x": (1, 64, 112, 112)}
 MATRIX = {"x": (1024, 1024)}
 VOCABULARY = [f"word{i}" for i in range(2000)]
-
-
-def uniform(low: float, high: float, *shape: int) -> Any:
-    return lambda rng: rng.uniform(low, high, shape).astype(np.float32)
 
 
 def boxes(side: int, *shape: int) -> Any:

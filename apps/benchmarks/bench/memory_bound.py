@@ -1,15 +1,9 @@
 """Graphs whose time goes into moving data, as exporters spell them."""
 
-from typing import Any
-
 import numpy as np
 
-from bench.graphs import PATTERNS, graph, integers
+from bench.graphs import PATTERNS, graph, integers, uniform
 from zoo.recipe import Recipe
-
-
-def positive(*shape: int) -> Any:
-    return lambda rng: rng.uniform(1, 2, shape).astype(np.float32)
 
 
 def embeddings(count: int, batch: int) -> Recipe:
@@ -54,7 +48,7 @@ MEMORY_BOUND |= {
         " y = Concat<axis=-1>(low, high)",
         {"x": (8, 25200, 4)},
         centres=(25200, 2),
-        sizes=positive(25200, 2),
+        sizes=uniform(1, 2, 25200, 2),
         tenth=0.1,
         fifth=0.2,
         half=0.5,
@@ -91,7 +85,7 @@ HELD_OUT = {
     "adam-step": graph(
         "a = Mul(m, keep) b = Mul(g, take) mean = Add(a, b) c = Mul(v, keep) q = Mul(g, g) d = Mul(q, take)"
         " spread = Add(c, d) r = Sqrt(spread) e = Add(r, tiny) u = Div(mean, e) s = Mul(u, take) y = Sub(x, s)",
-        {"x": (1234567,), "g": (1234567,), "m": (1234567,), "v": positive(1234567)},
+        {"x": (1234567,), "g": (1234567,), "m": (1234567,), "v": uniform(1, 2, 1234567)},
         keep=0.9,
         take=0.1,
         tiny=1e-8,

@@ -16,11 +16,16 @@ using Entry = void (*)(const Kernel& kernel, int threads, CpuKernelPtr& prepared
 /// Below this, creating a primitive takes longer than many runs of a plain kernel.
 constexpr double kMinMultiplications = 1 << 18;
 
-Entry load_module() {
+/// Found as the library loads, since its own path may be relative to a working directory that changes.
+const std::filesystem::path kModule = [] {
   Dl_info self{};
   dladdr(&kMinMultiplications, &self);
-  const auto path = std::filesystem::path(self.dli_fname).parent_path() / "../lib/jumar/libjumar_onednn.so";
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  std::error_code ignored;
+  return std::filesystem::absolute(self.dli_fname, ignored).parent_path() / "../lib/jumar/libjumar_onednn.so";
+}();
+
+Entry load_module() {
+  void* module = dlopen(kModule.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!module) fail(ErrorCode::Unavailable, "the installation is incomplete: {}", dlerror());
   return reinterpret_cast<Entry>(dlsym(module, "jumar_prepare_onednn"));
 }

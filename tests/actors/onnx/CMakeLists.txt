@@ -1,4 +1,4 @@
-add_library(test_plugin MODULE plugin.cpp)
+add_library(test_plugin MODULE ../../apps/host/plugin.cpp)
 target_link_libraries(test_plugin PRIVATE jumar)
 
 # A plugin resolves its symbols in libjumar, so this program uses that too.

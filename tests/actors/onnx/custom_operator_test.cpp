@@ -107,7 +107,7 @@ TEST_CASE("a custom operator's faults fail the request") {
 }
 
 TEST_CASE("a plugin brings operators") {
-  CHECK(run(with_operators("y = com.example.Double(x)", load_plugin(JUMAR_TEST_PLUGIN)), {1, 3}) == list({2, 6}));
+  CHECK(run(with_operators("y = com.example.Twice(x)", load_plugin(JUMAR_TEST_PLUGIN)), {1, 3}) == list({2, 6}));
   CHECK_THROWS_WITH(load_plugin("missing.so"), ContainsSubstring("missing.so"));
 }
 

@@ -127,8 +127,8 @@ TEST_CASE("an engine runs what it claims with kernels of its own") {
 
 TEST_CASE("a plan with an engine's own kernel is read from the cache") {
   Bench host("sim");
-  const TemporaryFolder folder;
-  host.session.cache_dir = folder.path;
+  const Folder folder;
+  host.session.cache_dir = folder.root();
   Engine& engine = host.add_engine("sevens", "Sin");
   engine.on_host = true;
   engine.run = [](const Operation& op) { op.outputs[0].values<float>()[0] = 7; };

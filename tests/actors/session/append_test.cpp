@@ -59,11 +59,11 @@ TEST_CASE("a variable gives what passing its value by hand gives, however it is 
     options.variables = {{"v", "past", "present", pick(std::array{0, 5})}};
     const GraphHandle kept = session.add("kept", by_hand.model(), options);
     shape[axis] = random() % 3;
-    Value past = wave(shape, seed);
+    Value past = wavy(shape, seed);
     session.set_variable("v", past);
     for (int step = 0; step < 5; ++step) {
       shape[axis] = step == 3 ? 0 : 1 + random() % 2;
-      const Tensor x = wave(shape, step);
+      const Tensor x = wavy(shape, step);
       const Outputs expected = by_hand.run({x, past});
       past = expected[1];
       REQUIRE(kept.run({x}).at(0).tensor == expected[0].tensor);
@@ -88,8 +88,8 @@ TEST_CASE("the caches of ONNX's Attention grow in place") {
   Outputs expected(3, Tensor::zeros(DType::F32, {2, 2, 0, 16}));
   for (const char* name : {"k", "v"}) session.set_variable(name, expected[0]);
   for (int token = 0; token < 4; ++token) {
-    const Tensor q = wave({2, 4, 1, 16}, token);
-    const Tensor x = wave({2, 2, 1, 16}, -token);
+    const Tensor q = wavy({2, 4, 1, 16}, token);
+    const Tensor x = wavy({2, 2, 1, 16}, -token);
     expected = by_hand.run({q, x, expected[1], expected[2]});
     CHECK(is_close(kept.run({q, x})[0], expected[0]));
   }

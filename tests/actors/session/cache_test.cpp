@@ -40,8 +40,8 @@ Ran run_once(const SessionOptions& options, const Model& model,
 std::vector<fs::path> files_in(const std::string& folder) { return {fs::directory_iterator(folder), {}}; }
 
 TEST_CASE("a second session reads every slice from the cache") {
-  const TemporaryFolder folder;
-  const SessionOptions options{.devices = {GENERATE("sim", "sim:910b2")}, .cache_dir = folder.path};
+  const Folder folder;
+  const SessionOptions options{.devices = {GENERATE("sim", "sim:910b2")}, .cache_dir = folder.root()};
   const auto custom = [] {
     return model_of(R"(g (float[N] x) => (float[1, M] y) {
       a = test.Meet(x)  i = NonZero(a)  f = Cast<to = 1>(i)  s = Softsign(f)  y = test.Meet(s) })",
@@ -64,30 +64,30 @@ TEST_CASE("a second session reads every slice from the cache") {
 }
 
 TEST_CASE("models that differ in one weight, and other options or devices, never share an entry") {
-  const TemporaryFolder folder;
-  const SessionOptions options{.cache_dir = folder.path};
+  const Folder folder;
+  const SessionOptions options{.cache_dir = folder.root()};
   CHECK(run_once(options, dense(2)).output[0] == 65);
   const Ran other = run_once(options, dense(3));
   CHECK(other.output[0] == 66);
   CHECK(other.cache_hits == 0);
-  CHECK(run_once({.cache_dir = folder.path, .graph = {.compile = {.fuse = false}}}, dense(2)).cache_hits == 0);
-  CHECK(run_once({.devices = {"sim:310p3"}, .cache_dir = folder.path}, dense(2)).cache_hits == 0);
-  CHECK(files_in(folder.path).size() == 4);
+  CHECK(run_once({.cache_dir = folder.root(), .graph = {.compile = {.fuse = false}}}, dense(2)).cache_hits == 0);
+  CHECK(run_once({.devices = {"sim:310p3"}, .cache_dir = folder.root()}, dense(2)).cache_hits == 0);
+  CHECK(files_in(folder.root()).size() == 4);
 }
 
 TEST_CASE("a damaged or foreign entry is compiled again") {
-  const TemporaryFolder folder;
-  const SessionOptions options{.cache_dir = folder.path};
+  const Folder folder;
+  const SessionOptions options{.cache_dir = folder.root()};
   const auto read = [](const fs::path& path) {
     std::ifstream file(path, std::ios::binary);
     return std::string(std::istreambuf_iterator<char>(file), {});
   };
   run_once(options, dense(3));
-  const std::string foreign = read(files_in(folder.path).at(0));
-  fs::remove_all(folder.path);
+  const std::string foreign = read(files_in(folder.root()).at(0));
+  fs::remove_all(folder.root());
   const Model model = dense(2);
   const Floats expected = run_once(options, model).output;
-  const fs::path path = files_in(folder.path).at(0);
+  const fs::path path = files_in(folder.root()).at(0);
   const std::string good = read(path);
 
   std::vector<std::string> damaged{foreign, "", "not a plan", good.substr(0, 100), good.substr(0, good.size() - 1)};
@@ -104,8 +104,8 @@ TEST_CASE("a damaged or foreign entry is compiled again") {
 }
 
 TEST_CASE("a process that is killed while writing leaves a usable cache") {
-  const TemporaryFolder folder;
-  const SessionOptions options{.cache_dir = folder.path};
+  const Folder folder;
+  const SessionOptions options{.cache_dir = folder.root()};
   run_once(options, dense(2));
   const pid_t child = fork();
   if (child == 0) {
@@ -120,39 +120,39 @@ TEST_CASE("a process that is killed while writing leaves a usable cache") {
   int status = 0;
   waitpid(child, &status, 0);
   REQUIRE((WIFSIGNALED(status) && WTERMSIG(status) == SIGXFSZ));
-  CHECK(files_in(folder.path).size() == 2);
+  CHECK(files_in(folder.root()).size() == 2);
   CHECK(run_once(options, dense(2)).cache_hits == 1);
   CHECK(run_once(options, dense(3)).output[0] == 66);
   CHECK(run_once(options, dense(3)).cache_hits == 1);
 }
 
 TEST_CASE("the cache drops its least recently used entries past its size, and nobody else's files") {
-  const TemporaryFolder folder;
-  SessionOptions options{.cache_dir = folder.path};
+  const Folder folder;
+  SessionOptions options{.cache_dir = folder.root()};
   run_once(options, dense(1));
-  const fs::path oldest = files_in(folder.path).at(0);
+  const fs::path oldest = files_in(folder.root()).at(0);
   options.max_cache_bytes = fs::file_size(oldest) * 5 / 2;
-  std::ofstream(folder.path + "/notes.txt") << std::string(options.max_cache_bytes, 'x');
+  std::ofstream(folder.root() + "/notes.txt") << std::string(options.max_cache_bytes, 'x');
   run_once(options, dense(2));
-  for (const fs::path& path : files_in(folder.path)) {
+  for (const fs::path& path : files_in(folder.root())) {
     fs::last_write_time(path, fs::last_write_time(path) - std::chrono::minutes(path == oldest ? 2 : 1));
   }
   CHECK(run_once(options, dense(1)).cache_hits == 1);
   run_once(options, dense(3));
-  CHECK(files_in(folder.path).size() == 3);
-  CHECK(fs::exists(folder.path + "/notes.txt"));
+  CHECK(files_in(folder.root()).size() == 3);
+  CHECK(fs::exists(folder.root() + "/notes.txt"));
   CHECK(run_once(options, dense(1)).cache_hits == 1);
   CHECK(run_once(options, dense(2)).cache_hits == 0);
 }
 
 TEST_CASE("deleting the cache under a running session loses nothing") {
-  const TemporaryFolder folder;
-  const SessionOptions options{.cache_dir = folder.path};
+  const Folder folder;
+  const SessionOptions options{.cache_dir = folder.root()};
   run_once(options, dense(2));
   Session session(options);
   const GraphHandle graph = session.add("g", dense(2));
   graph.compile();
-  fs::remove_all(folder.path);
+  fs::remove_all(folder.root());
   CHECK(first(graph.run({Tensor::of({1, 64}, Floats(64, 1))}))[0] == 65);
   CHECK(first(session.add("other", model_named("relu")).run({row({1})})) == Floats{1});
 }

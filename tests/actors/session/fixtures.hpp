@@ -3,23 +3,22 @@
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <condition_variable>
-#include <filesystem>
-#include <fstream>
 #include <jumar/session.hpp>
 #include <mutex>
+
+#include "tests/support/basics.hpp"
 
 namespace jumar::testing {
 
 using Floats = std::vector<float>;
 
 inline Model model_of(const std::string& graph, const LoadOptions& options = {}) {
-  return Model::from_text(R"(<ir_version: 10, opset_import: ["": 21, "test": 1]> )" + graph, options);
+  return Model::from_text(R"(<ir_version: 10, opset_import: ["": 21, "test": 1, "jumar": 1]> )" + graph, options);
 }
 
 /// One of the scenarios' models.
 inline Model model_named(const std::string& name) {
-  std::ifstream file(JUMAR_TESTS_DIR "/scenarios/models/" + name + ".onnxtxt");
-  return Model::from_text(std::string(std::istreambuf_iterator<char>(file), {}));
+  return Model::from_file(JUMAR_TESTS_DIR "/scenarios/models/" + name + ".onnxtxt");
 }
 
 inline Tensor row(const Floats& values) { return Tensor::of({static_cast<int64_t>(values.size())}, values); }
@@ -31,15 +30,6 @@ inline Floats floats_in(const Value& value) {
 }
 inline Floats first(const Outputs& outputs) { return floats_in(outputs.at(0)); }
 
-/// What `call` throws, as "code: message"; "ok" if nothing.
-inline std::string failure_of(const std::function<void()>& call) {
-  try {
-    call();
-    return "ok";
-  } catch (const Error& error) {
-    return std::string(name_of(error.code())) + ": " + error.what();
-  }
-}
 inline std::string code_of(const std::function<void()>& call) {
   const std::string failure = failure_of(call);
   return failure.substr(0, failure.find(':'));
@@ -76,13 +66,5 @@ inline LoadOptions with_meet(std::function<void()> visit) {
   };
   return {.operators = {meet}};
 }
-
-struct TemporaryFolder {
-  TemporaryFolder() { REQUIRE(mkdtemp(path.data()) != nullptr); }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() { std::filesystem::remove_all(path); }
-
-  std::string path = std::filesystem::temp_directory_path() / "jumar-test-XXXXXX";
-};
 
 }  // namespace jumar::testing

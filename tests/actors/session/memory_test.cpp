@@ -33,7 +33,7 @@ TEST_CASE("a variable counts against the device's budget, and grows without room
   Session session({.devices = {GENERATE("sim", "sim:910b2")}, .device_memory = 1 << 20});
   CHECK(contains(failure_of([&] { session.set_variable("v", Tensor::zeros(DType::F32, {1 << 19})); }),
                  "resource_exhausted: the variable 'v'"));
-  Decoding decoding(session, wave({1, 2, 2, 8}, 0), 1 << 20);
+  Decoding decoding(session, wavy({1, 2, 2, 8}, 0), 1 << 20);
   for (int token = 0; token < 3; ++token) decoding.step();
 }
 
@@ -55,9 +55,9 @@ TEST_CASE("two variables that get one output grow apart") {
 
 TEST_CASE("a cache that grows in place is as it was after a request is cancelled, at any moment") {
   Simulation simulation(GENERATE(range(0, 12)), {.devices = {GENERATE("sim", "sim:910b2")}});
-  Decoding decoding(simulation.session(), wave({2, 2, 1, 8}, 0), 0);
+  Decoding decoding(simulation.session(), wavy({2, 2, 1, 8}, 0), 0);
   for (int round = 0; round < 6; ++round) {
-    const Tensor x = wave({2, 2, 1, 8}, 70 + round);
+    const Tensor x = wavy({2, 2, 1, 8}, 70 + round);
     const Request request = decoding.kept.submit({x, index_of(0)});
     for (uint64_t jobs = simulation.random(40); jobs > 0; --jobs) simulation.step();
     request.cancel();
@@ -105,9 +105,9 @@ TEST_CASE("once its device is given up, a variable can be set on another") {
 }
 
 TEST_CASE("the disk cache keeps plans for operands on the host and on the device apart") {
-  const TemporaryFolder folder;
+  const Folder folder;
   for (const uint64_t compiles : {1, 0}) {
-    Session session({.devices = {"sim:910b2"}, .cache_dir = folder.path});
+    Session session({.devices = {"sim:910b2"}, .cache_dir = folder.root()});
     Decoding decoding(session, Tensor::zeros(DType::F32, {2, 2, 0, 8}), 4);
     for (int token = 0; token < 3; ++token) decoding.step();
     CHECK(std::min<uint64_t>(decoding.kept.counters().compiles, 1) == compiles);

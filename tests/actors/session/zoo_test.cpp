@@ -5,7 +5,7 @@
 namespace jumar::testing {
 namespace {
 
-const std::string kZoo = ".deps/zoo-models/";
+const std::string kZoo = std::string(std::getenv("JUMAR_DEPS") ? std::getenv("JUMAR_DEPS") : ".deps") + "/zoo-models/";
 
 TEST_CASE("GPT-2 generates with its KV cache in variables", "[.zoo]") {
   const Model model = Model::from_file(kZoo + "gpt2/model.onnx");

@@ -52,7 +52,7 @@ TEST_CASE("a wait for an event with no record holds nothing up") {
   const auto stream = back_end.device->create_stream();
   stream->wait(*back_end.device->create_event());
   drain(*back_end.device, *stream);
-  CHECK((back_end.options.strict || !stream->take_error()));
+  CHECK(stream->take_error().has_value() == (back_end.options.strict && back_end.options.name.starts_with("sim")));
 }
 
 TEST_CASE("one plan serves every size, again and again, on two streams") {
@@ -100,7 +100,7 @@ TEST_CASE("outputs go to the caller's buffer, if it fits") {
     Request(binding, {line({x, -1})}, into).submit().result();
     CHECK(elements(into[0]) == diamond_of({x, -1}));
   }
-  CHECK_THAT(error_of([&] { Request(binding, {line({1, 2})}, std::vector<Value>{line({0})}); }),
+  CHECK_THAT(failure_of([&] { Request(binding, {line({1, 2})}, std::vector<Value>{line({0})}); }),
              ContainsSubstring("float32[1]"));
 }
 
@@ -120,7 +120,7 @@ TEST_CASE("a cancelled launch ends on every stream, and writes no output") {
   const std::vector<Value> into = {line({7, 7})};
   Request request(bind_on(back_end.device, diamond(back_end.side), {2}), {line({1, 2})}, into);
   request.launch.cancel();
-  CHECK_THAT(error_of([&] { request.submit().result(); }), ContainsSubstring("cancelled"));
+  CHECK_THAT(failure_of([&] { request.submit().result(); }), ContainsSubstring("cancelled"));
   CHECK(elements(into[0]) == Floats{7, 7});
 }
 
@@ -132,7 +132,7 @@ TEST_CASE("an index out of range fails its request alone, by node, shapes and st
   const auto binding = bind_on(back_end.device, hand);
   auto pick = [&](int last) { return Request(binding, {Tensor::of<int32_t>({2}, {1, last})}).submit().result()[0]; };
   for (const int bad : {3, -4, INT32_MAX}) {
-    CHECK_THAT(error_of([&] { pick(bad); }),
+    CHECK_THAT(failure_of([&] { pick(bad); }),
                ContainsSubstring("invalid_argument: node 'pick' (Gather) with float32[3], int32[2] on stream 1"));
     CHECK(elements(pick(-3)) == Floats{20, 10});
   }
@@ -147,14 +147,14 @@ TEST_CASE("WrapIndex wraps negative indices, and fails past either end") {
   const auto binding = bind_on(back_end.device, hand);
   auto wrap = [&](int last) { return Request(binding, {Tensor::of<int32_t>({2}, {4, last})}).submit().result()[0]; };
   CHECK(elements<int32_t>(wrap(-3)) == std::vector{4, 0});
-  for (const int bad : {3, -4}) CHECK_THAT(error_of([&] { wrap(bad); }), ContainsSubstring("node 'wrap'"));
+  for (const int bad : {3, -4}) CHECK_THAT(failure_of([&] { wrap(bad); }), ContainsSubstring("node 'wrap'"));
 }
 
 TEST_CASE("the memory budget refuses a large request, and serves a small one after it") {
   BackEnd back_end;
   back_end.options.memory_limit = 100'000;
   const auto device = hal::open_device(back_end.options, *back_end.executor);
-  CHECK_THAT(error_of([&] { run_on(device, diamond(back_end.side), {line(Floats(10'000))}, {10'000}); }),
+  CHECK_THAT(failure_of([&] { run_on(device, diamond(back_end.side), {line(Floats(10'000))}, {10'000}); }),
              ContainsSubstring("resource_exhausted") && ContainsSubstring("100000"));
   CHECK(elements(run_on(device, diamond(back_end.side), {line({2})}, {1})[0]) == diamond_of({2}));
   device->trim();

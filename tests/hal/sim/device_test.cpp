@@ -68,7 +68,7 @@ TEST_CASE("a weight is held once, until its last plan is unloaded") {
   };
   auto first = load(1000);
   auto second = load(1000);
-  CHECK_THAT(error_of([&] { load(999); }),
+  CHECK_THAT(failure_of([&] { load(999); }),
              ContainsSubstring("resource_exhausted") && ContainsSubstring("--device-memory"));
   first = nullptr;
   CHECK(device->memory_use().weights == 4000);
@@ -81,36 +81,36 @@ TEST_CASE("a profile's limits hold") {
   const auto device = hal::open_device({.name = "sim:310p3"}, executor);
   std::vector<std::shared_ptr<hal::Event>> events(1023);
   for (auto& event : events) event = device->create_event();
-  CHECK_THAT(error_of([&] { device->create_event(); }), ContainsSubstring("all 1023 events"));
+  CHECK_THAT(failure_of([&] { device->create_event(); }), ContainsSubstring("all 1023 events"));
   events.pop_back();
   CHECK(device->create_event() != nullptr);
 
   HandPlan hand(Side::Device);
   const int square = hand.input(floats({2, 2}));
   hand.output(hand.apply("dense", MatMul{}, {square, square}));
-  CHECK_THAT(error_of([&] { bind_on(device, hand); }),
+  CHECK_THAT(failure_of([&] { bind_on(device, hand); }),
              ContainsSubstring("unsupported: node 'dense'") && ContainsSubstring("--precision fp16"));
-  CHECK_THAT(error_of([&] { hal::open_device({.name = "sim:911"}, executor); }), ContainsSubstring("310p3, 910b2"));
+  CHECK_THAT(failure_of([&] { hal::open_device({.name = "sim:911"}, executor); }), ContainsSubstring("310p3, 910b2"));
 }
 
 TEST_CASE("each injected fault ends one request, and the next one runs") {
   hal::SeededExecutor executor(0);
   const auto faults = std::make_shared<hal::Faults>();
   auto device = hal::open_device({.faults = faults}, executor);
-  auto attempt = [&] { return error_of([&] { run_on(device, diamond(), {zeros(4)}, {4}); }); };
+  auto attempt = [&] { return failure_of([&] { run_on(device, diamond(), {zeros(4)}, {4}); }); };
   for (const Kind kind : {Kind::NoMemory, Kind::NoStreams, Kind::NoEvents}) {
     faults->inject({kind});
     CHECK_THAT(attempt(), ContainsSubstring("resource_exhausted"));
-    CHECK(attempt().empty());
+    CHECK(attempt() == "ok");
   }
   faults->inject({Kind::KernelFails, "negate", 1});
-  CHECK(attempt().empty());
+  CHECK(attempt() == "ok");
   CHECK_THAT(attempt(), ContainsSubstring("node 'negate' (Neg) with float32[4] on stream 1"));
   faults->inject({Kind::DeviceLost});
   CHECK_THAT(attempt(), ContainsSubstring("device_fault"));
   CHECK_THAT(attempt(), ContainsSubstring("device_fault"));
   device = hal::open_device({.faults = faults}, executor);
-  CHECK(attempt().empty());
+  CHECK(attempt() == "ok");
   CHECK(faults->struck() == 5);
 }
 
@@ -124,7 +124,7 @@ TEST_CASE("a hung kernel goes on when the fault is cleared, and ends when its re
     executor.settle();
     CHECK_FALSE(request.done());
     cancel ? request.launch.cancel() : faults->clear();
-    CHECK(error_of([&] { request.result(); }).starts_with("cancelled") == cancel);
+    CHECK(failure_of([&] { request.result(); }).starts_with("cancelled") == cancel);
   }
 }
 
@@ -161,10 +161,10 @@ TEST_CASE("collectives that do not match name both nodes, and a rank that gives 
     first->submit();
     second->submit();
     executor.settle();
-    return error_of([&] { first->result(); });
+    return failure_of([&] { first->result(); });
   };
   CHECK_THAT(outcome(Collective::Kind::Send, false),
              ContainsSubstring("deadlock") && ContainsSubstring("'call0'") && ContainsSubstring("'call1'"));
   CHECK_THAT(outcome(Collective::Kind::AllReduce, true), ContainsSubstring("rank 1 failed or was cancelled"));
-  CHECK(outcome(Collective::Kind::AllReduce, false).empty());
+  CHECK(outcome(Collective::Kind::AllReduce, false) == "ok");
 }

@@ -87,7 +87,7 @@ TEST_CASE("a job on the only thread cancels an endless loop, nested or not") {
       Request request(bind_on(hal::open_device({}, *executor), counting_loop(nested)),
                       {number(INT64_MAX), truth(true), number(INT64_MIN), number(INT64_MAX)});
       executor->after(std::chrono::milliseconds(2), [&] { request.launch.cancel(); });
-      CHECK_THAT(error_of([&] { request.submit().result(); }), ContainsSubstring("cancelled"));
+      CHECK_THAT(failure_of([&] { request.submit().result(); }), ContainsSubstring("cancelled"));
     }
   }
 }
@@ -104,6 +104,6 @@ TEST_CASE("an error in a loop names the loop, the trip and the node inside") {
   const std::vector inputs = {hand.constant(number(5)), hand.constant(truth(true)), hand.input(floats({}))};
   hand.output(hand.kernel("loop", Loop{.carried = 1, .body = body.shared()}, inputs, {floats({})})[0]);
   hal::SeededExecutor executor(0);
-  CHECK_THAT(error_of([&] { run_on(hal::open_device({}, executor), hand, {Tensor::zeros(DType::F32, {})}); }),
+  CHECK_THAT(failure_of([&] { run_on(hal::open_device({}, executor), hand, {Tensor::zeros(DType::F32, {})}); }),
              ContainsSubstring("node 'loop'") && ContainsSubstring("trip 2: node 'pick' (Gather) with float32[2]"));
 }

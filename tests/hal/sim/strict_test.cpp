@@ -19,8 +19,8 @@ Tensor four() { return Tensor::of<float>({4}, {1, -2, 3, -4}); }
 void expect_report(const HandPlan& hand, const std::vector<std::string>& words) {
   hal::SeededExecutor executor(0);
   const auto device = hal::open_device({.name = "sim:910b2", .strict = true}, executor);
-  const std::string alone = error_of([&] { hal::check_order(hand.plan, Dims{4}); });
-  const std::string running = error_of([&] { run_on(device, hand, {four()}, {4}); });
+  const std::string alone = failure_of([&] { hal::check_order(hand.plan, Dims{4}); });
+  const std::string running = failure_of([&] { run_on(device, hand, {four()}, {4}); });
   for (const std::string& word : words) {
     CHECK_THAT(alone, ContainsSubstring(word));
     CHECK_THAT(running, ContainsSubstring(word));
@@ -120,7 +120,7 @@ TEST_CASE("memory is poisoned, and may not be freed under queued work") {
   CHECK_THAT(stream->take_error().value().what(), ContainsSubstring("use after free"));
 
   Request request(bind_on(device, diamond(Side::Device), {4}), {four()});
-  CHECK_THAT(error_of([&] { request.submit().launch.end(); }),
+  CHECK_THAT(failure_of([&] { request.submit().launch.end(); }),
              ContainsSubstring("use after free") && ContainsSubstring("'sum'"));
   request.result();
 }

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <catch2/catch_test_macros.hpp>
-#include <filesystem>
-#include <fstream>
 #include <functional>
 
 #include "runtime/onnx/model_state.hpp"
+#include "tests/support/basics.hpp"
 
 namespace jumar::testing {
 
@@ -41,28 +38,5 @@ inline ConstantPtr constant_named(const Model& model, const std::string& name) {
 }
 
 inline std::span<const std::byte> bytes_of(const std::string& text) { return std::as_bytes(std::span(text)); }
-
-/// A new folder that goes with the object.
-class Folder {
- public:
-  Folder() { REQUIRE(mkdtemp(root_.data()) != nullptr); }
-  Folder(const Folder&) = delete;
-  ~Folder() { std::filesystem::remove_all(root_); }
-
-  /// Makes the folders that lead to it.
-  std::string path(const std::string& name) const {
-    const std::filesystem::path path = root_ + "/" + name;
-    std::filesystem::create_directories(path.parent_path());
-    return path;
-  }
-
-  std::string write(const std::string& name, const std::string& contents) const {
-    std::ofstream(path(name), std::ios::binary) << contents;
-    return path(name);
-  }
-
- private:
-  std::string root_ = std::filesystem::temp_directory_path() / "jumar-XXXXXX";
-};
 
 }  // namespace jumar::testing

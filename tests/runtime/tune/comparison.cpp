@@ -10,26 +10,13 @@
 #include "messages/fail.hpp"
 #include "messages/numeric.hpp"
 #include "runtime/ir/composites.hpp"
+#include "tests/support/vector_runs.hpp"
 
 namespace jumar::test {
 namespace {
 
 constexpr size_t kGuardBytes = 256;
 constexpr std::byte kPoison{0xFF};  // NaN as a float
-
-/// Runs chunks backwards, under changing worker numbers.
-class ShuffledWorkers final : public hal::Workers {
- public:
-  explicit ShuffledWorkers(int size) : size_(size) {}
-  int size() const override { return size_; }
-
- private:
-  void spread(int64_t chunks, ChunkFunction function, void* context) override {
-    for (int64_t chunk = chunks; chunk-- > 0;) function(context, chunk, static_cast<int>(chunk % size_));
-  }
-
-  int size_;
-};
 
 Tensor poisoned(size_t bytes) {
   Tensor memory(DType::U8, {static_cast<int64_t>(bytes + kGuardBytes)});
@@ -50,7 +37,7 @@ std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inp
     if (graph.values[i].constant) values[i] = graph.values[i].constant->tensor();
   }
   for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i]] = inputs[i];
-  ShuffledWorkers workers(threads);
+  testing::BackwardWorkers workers(threads);
   for (const Node& node : graph.nodes) {
     const Kernel kernel = jumar::bind(kernel_of(graph, node), symbols);
     const bool is_matrix_work = node.as<MatMul>() || node.as<Conv>() || node.as<Pool>();
