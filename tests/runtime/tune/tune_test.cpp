@@ -31,8 +31,8 @@ TEST_CASE("a transposed weight is packed without a transposed copy") {
   const Var copy = ops::swap_axes(stored, 0, 1);
   REQUIRE(copy.constant()->transpose() == stored.constant());
   const auto make_copy = [&copies, copy = copy.constant()] { return ++copies, copy->tensor(); };
-  const Var w = copy.builder->constant(Constant::derived({1}, DType::F32, {30, 21}, make_copy, stored.constant()));
-  const ConstantPtr transposed = w.constant();
+  const ConstantPtr transposed = Constant::derived({1}, DType::F32, {30, 21}, make_copy, stored.constant());
+  const Var w = copy.builder->constant(transposed);
   const auto result = test.run({ops::matmul(test.input({9, 30}), w)});
   CHECK(result.error < kRounding);
 
