@@ -51,8 +51,9 @@ GROUPS = {
         "minilm-optimized": Workload(MODELS / "minilm-optimized", [1]),
         "gpt2": Workload(MODELS / "gpt2", range(1, 32)),
     },
+    "further": models("densenet121", "regnety", "swin-tiny", "mpnet", "smollm2"),
     # First run after the kernels were tuned.
-    "unseen": models("densenet121", "regnety", "swin-tiny", "mpnet", "smollm2"),
+    "unseen": models("xception", "ghostnet", "mixer", "poolformer", "pvt"),
     "patterns": {name: Workload(GRAPHS / name) for name in PATTERNS},
     "memory-bound": {name: Workload(GRAPHS / name) for name in MEMORY_BOUND},
     "held-out": {name: Workload(GRAPHS / name) for name in HELD_OUT},

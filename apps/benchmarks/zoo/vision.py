@@ -109,6 +109,11 @@ RECIPES = {
     "densenet121": from_timm("densenet121.ra_in1k", torchscript),
     "regnety": from_timm("regnety_008", dynamo, trained=False),
     "swin-tiny": from_timm("swin_tiny_patch4_window7_224.ms_in1k", torchscript),
+    "xception": from_timm("xception41", torchscript, trained=False),
+    "ghostnet": from_timm("ghostnet_100", torchscript, trained=False),
+    "mixer": from_timm("mixer_s16_224", torchscript, trained=False),
+    "poolformer": from_timm("poolformer_s12", torchscript, trained=False),
+    "pvt": from_timm("pvt_v2_b0", torchscript, trained=False),
     "vit": classifier("google/vit-base-patch16-224", dynamo),
     "dinov2": from_transformers(
         "AutoModel", "facebook/dinov2-small", ["last_hidden_state"], torchscript, [(1, 224, 224), (2, 140, 182)]
