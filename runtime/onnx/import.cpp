@@ -58,6 +58,7 @@ std::unordered_set<std::string_view> gathered_names(const onnx::GraphProto& grap
   std::unordered_set<std::string_view> names;
   for (const onnx::NodeProto& node : graph.node()) {
     if (is_standard(node, "Gather") && node.input_size() > 0) names.insert(node.input(0));
+    if (node.op_type() == "EmbedLayerNormalization") names.insert(node.input().begin(), node.input().end());
   }
   return names;
 }
