@@ -13,7 +13,7 @@ from locations import MODELS, ROOT
 from reports import print_heading, print_row, report
 
 SIZES = [1024, 2048, 4096, 8192]
-# zzc0721/torch-performance-test-data, issue 109
+# https://github.com/zzc0721/torch-performance-test-data/issues/109
 MATMUL_TFLOPS = {"float16": [98.1, 251.0, 314.5, 305.5], "float": [46.3, 76.9, 84.5, 80.4]}
 # Ascend/ModelZoo-PyTorch, ACL_PyTorch/built-in: the model, its sizes, and samples a second by batch
 TOKENS = ["sequence=512"]
