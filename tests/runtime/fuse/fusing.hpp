@@ -4,6 +4,7 @@
 #include "runtime/fuse/fuse.hpp"
 #include "runtime/ir/composites.hpp"
 #include "runtime/ir/ops.hpp"
+#include "tests/support/interpret.hpp"
 #include "tests/support/vector_runs.hpp"
 
 namespace jumar::testing {
@@ -42,23 +43,16 @@ struct Fusing {
 
   /// Where they `may_overwrite` an input, kernels do, on a copy of it.
   static std::vector<Tensor> run(const Graph& graph, const std::vector<Tensor>& inputs, const Dims& sizes) {
-    std::vector<Tensor> values(graph.values.size());
-    for (size_t i = 0; i < values.size(); ++i) {
-      if (graph.values[i].constant) values[i] = graph.values[i].constant->tensor();
+    std::vector<Tensor> outputs =
+        testing::interpret(graph, inputs, [&](const Node& node, const std::vector<Tensor>& operands) {
+          const Kernel kernel = kernel_of(graph, node);
+          int overwritten = static_cast<int>(operands.size()) - 1;
+          while (overwritten >= 0 && !may_overwrite(kernel, overwritten, 0)) --overwritten;
+          return run_fenced(jumar::bind(kernel, sizes), operands, overwritten);
+        });
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      outputs[i] = outputs[i].reshaped(evaluate(graph.type(graph.outputs[i]).shape, sizes));
     }
-    for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i]] = inputs[i];
-    for (const Node& node : graph.nodes) {
-      std::vector<Tensor> operands;
-      for (const ValueId input : node.inputs) operands.push_back(values[input]);
-      const Kernel kernel = kernel_of(graph, node);
-      int overwritten = static_cast<int>(operands.size()) - 1;
-      while (overwritten >= 0 && !may_overwrite(kernel, overwritten, 0)) --overwritten;
-      const std::vector<Tensor> results = run_fenced(jumar::bind(kernel, sizes), operands, overwritten);
-      for (size_t i = 0; i < results.size(); ++i) values[node.outputs[i]] = results[i];
-    }
-    std::vector<Tensor> outputs;
-    for (const ValueId output : graph.outputs)
-      outputs.push_back(values[output].reshaped(evaluate(graph.type(output).shape, sizes)));
     return outputs;
   }
 

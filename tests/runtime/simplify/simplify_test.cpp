@@ -4,6 +4,7 @@
 
 #include "messages/archive.hpp"
 #include "runtime/ir/composites.hpp"
+#include "tests/support/interpret.hpp"
 #include "tests/support/traced.hpp"
 
 using namespace jumar;
@@ -13,21 +14,13 @@ namespace {
 
 std::vector<Value> evaluate_nodes(const Graph& whole, const PassContext& context, const std::vector<Value>& inputs) {
   const Graph graph = expand_composites(whole, context);
-  std::vector<Value> values(graph.values.size());
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (graph.values[i].constant) values[i] = graph.values[i].constant->tensor();
-  }
-  for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i]] = inputs[i];
-  auto pick = [&](const std::vector<ValueId>& ids) {
-    std::vector<Value> picked;
-    for (const ValueId id : ids) picked.push_back(values[id]);
-    return picked;
-  };
-  for (const Node& node : graph.nodes) {
-    values[node.outputs[0]] =
-        hal::cpu::run_once(jumar::bind(kernel_of(graph, node), context.symbols.hints()), pick(node.inputs))[0];
-  }
-  return pick(graph.outputs);
+  std::vector<Tensor> tensors;
+  for (const Value& input : inputs) tensors.push_back(input.tensor);
+  const auto outputs = testing::interpret(graph, tensors, [&](const Node& node, const std::vector<Tensor>& operands) {
+    const Kernel kernel = jumar::bind(kernel_of(graph, node), context.symbols.hints());
+    return std::vector{hal::cpu::run_once(kernel, std::vector<Value>(operands.begin(), operands.end()))[0].tensor};
+  });
+  return {outputs.begin(), outputs.end()};
 }
 
 /// The primitives that remain, once their results have been checked against those of the graph as it was traced.

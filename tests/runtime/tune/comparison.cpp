@@ -10,6 +10,7 @@
 #include "messages/fail.hpp"
 #include "messages/numeric.hpp"
 #include "runtime/ir/composites.hpp"
+#include "tests/support/interpret.hpp"
 #include "tests/support/vector_runs.hpp"
 
 namespace jumar::test {
@@ -32,13 +33,8 @@ bool guard_is_intact(const Tensor& memory) {
 /// With no `tasks` to record, matrix work runs on the plain kernels.
 std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs, std::span<const int64_t> symbols,
                               int threads, std::vector<std::string>* tasks) {
-  std::vector<Tensor> values(graph.values.size());
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (graph.values[i].constant) values[i] = graph.values[i].constant->tensor();
-  }
-  for (size_t i = 0; i < inputs.size(); ++i) values[graph.inputs[i]] = inputs[i];
   testing::BackwardWorkers workers(threads);
-  for (const Node& node : graph.nodes) {
+  return testing::interpret(graph, inputs, [&](const Node& node, const std::vector<Tensor>& tensors) {
     const Kernel kernel = jumar::bind(kernel_of(graph, node), symbols);
     const bool is_matrix_work = node.as<MatMul>() || node.as<Conv>() || node.as<Pool>();
     const bool plain = !tasks && is_matrix_work && kernel.outputs[0].elements() != 0;
@@ -48,17 +44,14 @@ std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inp
       tasks->push_back(name.empty() ? name_of(node.op) : name);
     }
     std::vector<void*> operands;
-    for (const ValueId input : node.inputs) operands.push_back(values[input].data());
+    for (const Tensor& tensor : tensors) operands.push_back(tensor.data());
     const Tensor output = poisoned(kernel.outputs[0].bytes().value());
     const Tensor scratch = poisoned(prepared->scratch_bytes());
     void* const address = output.data();
     prepared->run({operands, {&address, 1}, scratch.data(), workers});
     JUMAR_ASSERT(guard_is_intact(output) && guard_is_intact(scratch));
-    values[node.outputs[0]] = Tensor(kernel.outputs[0].dtype, evaluate(kernel.outputs[0].shape), output.storage());
-  }
-  std::vector<Tensor> outputs;
-  for (const ValueId output : graph.outputs) outputs.push_back(values[output]);
-  return outputs;
+    return std::vector{Tensor(kernel.outputs[0].dtype, evaluate(kernel.outputs[0].shape), output.storage())};
+  });
 }
 
 double relative_error(const Tensor& actual, const Tensor& expected) {
