@@ -5,8 +5,12 @@
 namespace jumar {
 
 ConstantPtr Constant::of(Tensor tensor, Recipe reload) {
-  const Digest key = combine(digest_text(tensor.describe()), digest_bytes({tensor.data(), tensor.byte_size()}));
+  const Digest key = key_of(tensor.dtype(), tensor.shape(), digest_bytes({tensor.data(), tensor.byte_size()}));
   return std::make_shared<Constant>(key, tensor.dtype(), tensor.shape(), std::move(reload), tensor);
+}
+
+Digest Constant::key_of(DType dtype, const Dims& shape, Digest content) {
+  return combine(digest_text(Tensor(dtype, shape, nullptr).describe()), content);
 }
 
 ConstantPtr Constant::derived(Digest key, DType dtype, Dims shape, Recipe recipe, ConstantPtr transpose) {

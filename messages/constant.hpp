@@ -23,6 +23,8 @@ class Constant {
 
   /// Keyed by content. With `reload`, release() may drop the bytes; `reload` must give the same ones again or throw.
   static ConstantPtr of(Tensor tensor, Recipe reload = {});
+  /// The key that of() gives a tensor whose bytes have the digest `content`.
+  static Digest key_of(DType dtype, const Dims& shape, Digest content);
   static ConstantPtr derived(Digest key, DType dtype, Dims shape, Recipe recipe, ConstantPtr transpose = {});
 
   Constant(Digest key, DType dtype, Dims shape, Recipe recipe, const Tensor& held, ConstantPtr transpose = {});

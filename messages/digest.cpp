@@ -5,9 +5,17 @@
 
 #include <array>
 
+#include "messages/hasher.hpp"
+
 namespace jumar {
 
 Digest digest_bytes(std::span<const std::byte> bytes) {
+  constexpr size_t kWorthAHasher = 16 << 10;
+  if (bytes.size() >= kWorthAHasher) {
+    Hasher hasher;
+    hasher.add(bytes);
+    return hasher.digest();
+  }
   const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
   return {hash.low64, hash.high64};
 }

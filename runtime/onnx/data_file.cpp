@@ -9,6 +9,7 @@
 #include <filesystem>
 
 #include "messages/fail.hpp"
+#include "messages/hasher.hpp"
 
 namespace jumar::frontend {
 namespace {
@@ -16,6 +17,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kLfsPrefix = "version https://git-lfs";
+/// It stays in the cache. Written on, it is also what the kernel brings into memory for one row of a FileCopy.
+constexpr size_t kPieceBytes = 64 << 10;
 
 [[noreturn]] void fail_to_read(const std::string& path, int error) {
   const ErrorCode code = error == ENOENT                      ? ErrorCode::NotFound
@@ -37,7 +40,7 @@ bool leaves_folder(const fs::path& relative) {
 
 }  // namespace
 
-DataFile::Descriptor::~Descriptor() {
+Descriptor::~Descriptor() {
   if (value >= 0) close(value);
 }
 
@@ -64,6 +67,19 @@ void DataFile::read(int64_t offset, std::span<std::byte> bytes) const {
     offset += count;
     bytes = bytes.subspan(count);
   }
+}
+
+Digest DataFile::digest(int64_t offset, size_t bytes,
+                        const std::function<void(std::span<const std::byte>)>& visit) const {
+  const auto buffer = std::make_unique_for_overwrite<std::byte[]>(kPieceBytes);
+  Hasher hasher;
+  for (size_t done = 0; done < bytes; done += kPieceBytes) {
+    const std::span piece(buffer.get(), std::min(kPieceBytes, bytes - done));
+    read(offset + static_cast<int64_t>(done), piece);
+    hasher.add(piece);
+    if (visit) visit(piece);
+  }
+  return hasher.digest();
 }
 
 void refuse_lfs_pointer(std::span<const std::byte> bytes, const std::string& name) {

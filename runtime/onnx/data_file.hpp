@@ -1,10 +1,19 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 
+#include "messages/digest.hpp"
+
 namespace jumar::frontend {
+
+/// Closes a file descriptor that is not negative.
+struct Descriptor {
+  int value;
+  ~Descriptor();
+};
 
 /// An open regular file that holds a model or its weights. It is read and never mapped, so that a later change to the
 /// file cannot reach, or fault, a running model. Thread-safe.
@@ -18,13 +27,10 @@ class DataFile {
   int descriptor() const { return descriptor_.value; }
   int64_t size() const { return size_; }
   void read(int64_t offset, std::span<std::byte> bytes) const;
+  /// Reads a range in small pieces, which it also shows to `visit`.
+  Digest digest(int64_t offset, size_t bytes, const std::function<void(std::span<const std::byte>)>& visit = {}) const;
 
  private:
-  struct Descriptor {
-    int value;
-    ~Descriptor();
-  };
-
   std::string path_;
   Descriptor descriptor_;
   int64_t size_ = 0;

@@ -1,6 +1,6 @@
 #include "runtime/onnx/import.hpp"
 
-#include <unordered_set>
+#include <algorithm>
 
 #include "runtime/onnx/dtype_code.hpp"
 #include "runtime/onnx/limits.hpp"
@@ -54,13 +54,22 @@ bool is_standard(const onnx::NodeProto& node, std::string_view op_type) {
   return node.op_type() == op_type && canonical_domain(node.domain()).empty();
 }
 
-std::unordered_set<std::string_view> gathered_names(const onnx::GraphProto& graph) {
-  std::unordered_set<std::string_view> names;
-  for (const onnx::NodeProto& node : graph.node()) {
-    if (is_standard(node, "Gather") && node.input_size() > 0) names.insert(node.input(0));
-    if (node.op_type() == "EmbedLayerNormalization") names.insert(node.input().begin(), node.input().end());
+/// The values that nodes take rows from, each with whether that is all they do with it.
+std::unordered_map<std::string_view, bool> tables_of(const onnx::GraphProto& graph) {
+  const auto takes_rows = [](const onnx::NodeProto& node, int input) {
+    const auto is_set = [](const AttributeProto& axis) { return axis.i() != 0; };
+    return (input == 0 && is_standard(node, "Gather") && std::ranges::none_of(node.attribute(), is_set)) ||
+           node.op_type() == "EmbedLayerNormalization";
+  };
+  std::unordered_map<std::string_view, bool> tables;
+  for (const bool rows : {true, false}) {
+    for (const onnx::NodeProto& node : graph.node()) {
+      for (int i = 0; i < node.input_size(); ++i) {
+        if (takes_rows(node, i) == rows && (rows || tables.contains(node.input(i)))) tables[node.input(i)] = rows;
+      }
+    }
   }
-  return names;
+  return tables;
 }
 
 template <class T, class Field>
@@ -144,17 +153,22 @@ void Importer::import_graph(const onnx::GraphProto& proto, Scope& scope) {
     declare(graph.values.back(), input);
   }
 
-  const auto tables = gathered_names(proto);
+  const auto tables = tables_of(proto);
+  // A plan reads a table as it is, so no cache holds it.
+  const auto residence_of = [&](const std::string& name) {
+    if (tables.contains(name)) return tables.at(name) ? Residence::Copy : Residence::Memory;
+    return environment_->defer_weights ? Residence::File : Residence::Memory;
+  };
   const auto initialize = [&](const std::string& name, ConstantPtr constant) {
-    // A plan reads a table as it is, so no cache holds it.
-    if (environment_->defer_weights && !tables.contains(name)) constant->release();
     const std::optional<int> input = scope.find_own(name);
     SourceValue& value = graph.values[input ? *input : define(name)];
     // Some exporters write a shared weight once for each use.
     require(!value.constant || value.constant->key() == constant->key(), "the value '{}' has two initialisers", name);
     value.constant = std::move(constant);
   };
-  for (const auto& tensor : proto.initializer()) initialize(tensor.name(), environment_->tensors.read(tensor));
+  for (const auto& tensor : proto.initializer()) {
+    initialize(tensor.name(), environment_->tensors.read(tensor, residence_of(tensor.name())));
+  }
   for (const auto& sparse : proto.sparse_initializer()) {
     initialize(sparse.values().name(), environment_->tensors.read(sparse));
   }

@@ -8,6 +8,7 @@
 
 #include "messages/fail.hpp"
 #include "runtime/onnx/dtype_code.hpp"
+#include "runtime/onnx/file_copy.hpp"
 #include "runtime/onnx/limits.hpp"
 #include "runtime/onnx/parse.hpp"
 
@@ -18,6 +19,8 @@ static_assert(std::endian::native == std::endian::little, "ONNX stores numbers i
 
 /// A smaller tensor is not worth reading a second time.
 constexpr size_t kReloadBytes = 16 << 10;
+/// A smaller table is not worth a file of its own.
+constexpr size_t kCopiedBytes = 16 << 20;
 /// Some exporters write a file for each tensor. Weights in further files stay in memory, to spare descriptors.
 constexpr size_t kMaxKeptFiles = 32;
 
@@ -84,6 +87,30 @@ Tensor from_file(const DataFile& file, int64_t offset, DType dtype, const Dims& 
   Tensor tensor(dtype, shape);
   file.read(offset, {tensor.data(), tensor.byte_size()});
   return with_clean_bools(std::move(tensor));
+}
+
+ConstantPtr reloadable(const std::shared_ptr<const DataFile>& file, int64_t offset, DType dtype, const Dims& shape,
+                       Residence residence) {
+  const size_t bytes = byte_count(dtype, element_count(shape));
+  Tensor held;
+  Digest content;
+  if (residence == Residence::File) {
+    content = file->digest(offset, bytes);
+  } else if (const auto copy = residence == Residence::Copy ? copy_beside(*file, offset, bytes) : std::nullopt) {
+    held = Tensor(dtype, shape, copy->data);
+    content = copy->digest;
+  } else {
+    held = from_file(*file, offset, dtype, shape);
+    content = digest_bytes({held.data(), bytes});
+  }
+  auto reload = [=] {
+    Tensor again = from_file(*file, offset, dtype, shape);
+    if (digest_bytes({again.data(), bytes}) != content) {
+      fail(ErrorCode::InvalidModel, "'{}' was overwritten after the model was loaded; load it again", file->path());
+    }
+    return again;
+  };
+  return std::make_shared<Constant>(Constant::key_of(dtype, shape, content), dtype, shape, std::move(reload), held);
 }
 
 int64_t parse_count(const onnx::StringStringEntryProto& entry) {
@@ -191,7 +218,7 @@ TensorReader::Range TensorReader::range_of(const onnx::TensorProto& proto) {
   return range;
 }
 
-ConstantPtr TensorReader::read(const onnx::TensorProto& proto) try {
+ConstantPtr TensorReader::read(const onnx::TensorProto& proto, Residence residence) try {
   if (proto.data_location() != onnx::TensorProto::EXTERNAL) return Constant::of(from_inline_data(proto));
   const DType dtype = dtype_from_code(proto.data_type());
   const Dims shape(proto.dims().begin(), proto.dims().end());
@@ -203,14 +230,14 @@ ConstantPtr TensorReader::read(const onnx::TensorProto& proto) try {
   const std::tuple key(range.location, range.offset, dtype, shape);
   if (const auto known = external_.find(key); known != external_.end()) return known->second;
   JUMAR_ASSERT(!sealed_);
-  return external_[key] = read_external(range, dtype, shape);
+  return external_[key] = read_external(range, dtype, shape, residence);
 } catch (const Error& error) {
   // A size that cannot be is the model's fault here, not a caller's.
   const ErrorCode code = error.code() == ErrorCode::InvalidArgument ? ErrorCode::InvalidModel : error.code();
   fail(code, "tensor '{}': {}", proto.name(), error.what());
 }
 
-ConstantPtr TensorReader::read_external(const Range& range, DType dtype, const Dims& shape) {
+ConstantPtr TensorReader::read_external(const Range& range, DType dtype, const Dims& shape, Residence residence) {
   const size_t bytes = byte_count(dtype, element_count(shape));
   const auto expect_within = [&](int64_t size) {
     if (range.offset <= size && std::cmp_less_equal(bytes, size - range.offset)) return;
@@ -231,17 +258,14 @@ ConstantPtr TensorReader::read_external(const Range& range, DType dtype, const D
 
   const std::shared_ptr<const DataFile> file = open(range.location);
   expect_within(file->size());
-  Tensor tensor = from_file(*file, range.offset, dtype, shape);
-  ConstantPtr held = Constant::of(tensor);
-  if (bytes < kReloadBytes || (file != sources_.model_file && !kept_files_.contains(range.location))) return held;
-  auto reload = [file, offset = range.offset, dtype, shape, key = held->key()] {
-    Tensor again = from_file(*file, offset, dtype, shape);
-    if (Constant::of(again)->key() != key) {
-      fail(ErrorCode::InvalidModel, "'{}' was overwritten after the model was loaded; load it again", file->path());
-    }
-    return again;
-  };
-  return std::make_shared<Constant>(held->key(), dtype, shape, std::move(reload), tensor);
+  const bool is_external = file != sources_.model_file;
+  if (bytes < kReloadBytes || (is_external && !kept_files_.contains(range.location))) {
+    return Constant::of(from_file(*file, range.offset, dtype, shape));
+  }
+  if (dtype == DType::Bool || (residence == Residence::Copy && (!is_external || bytes < kCopiedBytes))) {
+    residence = Residence::Memory;
+  }
+  return reloadable(file, range.offset, dtype, shape, residence);
 }
 
 std::shared_ptr<const DataFile> TensorReader::open(const std::string& location) {

@@ -17,12 +17,19 @@ struct DataSources {
   std::string folder;                                        // empty if no file may be read
 };
 
+/// Where a weight from a file is to be once it is loaded. One that cannot be read again is always in memory.
+enum class Residence : uint8_t {
+  Memory,
+  File,  // until something needs it
+  Copy,  // for a table that is read a few rows at a time: a FileCopy, if it is large and external
+};
+
 /// Turns one model's TensorProtos into constants.
 class TensorReader {
  public:
   explicit TensorReader(DataSources sources) : sources_(std::move(sources)) {}
 
-  ConstantPtr read(const onnx::TensorProto& proto);
+  ConstantPtr read(const onnx::TensorProto& proto, Residence residence = Residence::Memory);
   ConstantPtr read(const onnx::SparseTensorProto& proto);
   /// Forgets the sources, which end with the load. From here on, external data must have been read before, and several
   /// threads may read at once.
@@ -36,7 +43,7 @@ class TensorReader {
   };
 
   static Range range_of(const onnx::TensorProto& proto);
-  ConstantPtr read_external(const Range& range, DType dtype, const Dims& shape);
+  ConstantPtr read_external(const Range& range, DType dtype, const Dims& shape, Residence residence);
   std::shared_ptr<const DataFile> open(const std::string& location);
 
   DataSources sources_;

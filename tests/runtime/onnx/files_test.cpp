@@ -1,6 +1,8 @@
 #include <onnx/defs/parser.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
+#include <numeric>
 #include <random>
 
 #include "tests/runtime/onnx/models.hpp"
@@ -159,6 +161,52 @@ TEST_CASE("external data comes from the model's folder, another folder or memory
   CHECK(weights_of(from_memory) == ramp(7));
   expect_error([&] { Model::from_bytes(bytes_of(model)); }, ErrorCode::NotFound,
                {"data/w.bin", "external_data_folder"});
+}
+
+/// What the process has in memory of the files that it maps.
+int64_t mapped_mib() {
+  std::ifstream status("/proc/self/status");
+  int64_t kib = 0;
+  for (std::string word; status >> word;) {
+    if (int64_t part = 0; (word == "RssFile:" || word == "RssShmem:") && status >> part) kib += part;
+  }
+  return kib / 1024;
+}
+
+TEST_CASE("a large external table stays on disk, where no change to the model's files reaches it") {
+  const Folder folder;
+  Tensor table(DType::I32, {8192, 1024});
+  std::iota(table.values<int32_t>().begin(), table.values<int32_t>().end(), 0);
+  const auto load_with = [&](const std::string& nodes, const LoadOptions& options = {}) {
+    folder.write("w.bin", "skip" + raw(table));
+    const std::string graph = R"(g (int64[2] i) => (y) <int32[8192, 1024] w = ["location": "w.bin", "offset": "4"]>)";
+    return Model::from_file(folder.write("m.onnx", parse(graph + nodes).SerializeAsString()), options);
+  };
+  const auto maps_from_disk = [&](const Model& model) {
+    const int64_t before = mapped_mib();
+    CHECK(weights_of(model) == table);
+    return mapped_mib() - before >= 24;
+  };
+
+  const Model model = load_with("{ y = Gather(w, i) }");
+  CHECK(constant_named(model, "w")->key() == Constant::of(table)->key());
+  CHECK(std::distance(fs::directory_iterator(folder.path("")), {}) == 2);
+  folder.write("w.bin", "");
+  CHECK(maps_from_disk(model));
+  CHECK(maps_from_disk(load_with("{ y = Gather(w, i) }", {.defer_weights = true})));
+  CHECK_FALSE(maps_from_disk(load_with("{ y = Gather <axis = 1> (w, i) }")));
+  CHECK_FALSE(maps_from_disk(load_with("{ t = Transpose(w) y = Gather(w, i) }")));
+
+  SECTION("or in memory, if no copy can be made") {
+    rlimit limit{};
+    getrlimit(RLIMIT_FSIZE, &limit);
+    load_with("{ y = Gather(w, i) }");
+    const rlimit low{1 << 20, limit.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &low);
+    const Model in_memory = Model::from_file(folder.path("m.onnx"));
+    setrlimit(RLIMIT_FSIZE, &limit);
+    CHECK_FALSE(maps_from_disk(in_memory));
+  }
 }
 
 TEST_CASE("external data lies past 4 GiB") {

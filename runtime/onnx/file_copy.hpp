@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "messages/digest.hpp"
+#include "runtime/onnx/data_file.hpp"
+
+namespace jumar::frontend {
+
+/// Bytes on disk, which take memory only once they are read. Their file has no name, so nothing can change them.
+struct FileCopy {
+  std::shared_ptr<void> data;  // read-only
+  Digest digest;
+};
+
+/// Copies a range of `file` within its own folder. Gives nothing if that takes no such file, or is short of room.
+std::optional<FileCopy> copy_beside(const DataFile& file, int64_t offset, size_t bytes);
+
+}  // namespace jumar::frontend
