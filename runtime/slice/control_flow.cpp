@@ -6,6 +6,7 @@
 #include "messages/fail.hpp"
 #include "runtime/ir/loop_builder.hpp"
 #include "runtime/ir/ops.hpp"
+#include "runtime/slice/appends.hpp"
 #include "runtime/slice/reads.hpp"
 #include "runtime/slice/tracer.hpp"
 
@@ -209,20 +210,28 @@ std::optional<std::vector<Var>> Tracer::loop_in_place(const Node& node, const It
       std::ranges::any_of(captured, [](Var x) { return x && !x.constant() && x.type().boxed(); })) {
     return {};
   }
-  LoopBuilder loop(builder_, iteration.carried, iteration.scanned, captured);
+  const bool is_scan = !iteration.scanned.empty();
+  const auto appends = appended_axes(body, is_scan ? 0 : 2, is_scan ? 0 : 1, iteration.carried.size());
+  std::vector<Var> carried;
+  for (size_t i = 0; i < appends.size(); ++i) {
+    if (!appends[i]) carried.push_back(iteration.carried[i]);
+  }
+  LoopBuilder loop(builder_, carried, iteration.scanned, captured);
   Tracer inner(loop.body(), true);
   inner.function_depth_ = function_depth_;
   for (size_t i = 0; i < captured.size(); ++i) {
     if (captured[i] && !captured[i].constant()) inner.contents_.add_capture(loop.captured()[i], captured[i], contents_);
   }
-  const bool is_scan = !iteration.scanned.empty();
   const Var always = ops::scalar(loop.body(), DType::Bool, 1);
   std::vector<Var> inputs = loop.carried();
   inputs.insert(inputs.end(), loop.rows().begin(), loop.rows().end());
-  if (!is_scan) inputs.insert(inputs.begin(), {as_declared(loop.trip(), body, 0), as_declared(always, body, 1)});
 
   std::vector<Var> results;
   try {
+    for (size_t i = 0; i < appends.size(); ++i) {
+      if (appends[i]) inputs.insert(inputs.begin() + i, emptied(loop.body(), iteration.carried[i], *appends[i]));
+    }
+    if (!is_scan) inputs.insert(inputs.begin(), {as_declared(loop.trip(), body, 0), as_declared(always, body, 1)});
     results = inner.vars(inner.inline_graph(body_of(*node.op), inner.add_all(inputs), inner.add_all(loop.captured())));
   } catch (const NeedsData&) {
     return {};
@@ -233,14 +242,26 @@ std::optional<std::vector<Var>> Tracer::loop_in_place(const Node& node, const It
   const Var goes_on = is_scan ? always : results[0];
   if (!is_scan) results.erase(results.begin());
   if (goes_on.dtype() != DType::Bool) fail(ErrorCode::InvalidModel, "its body's condition is not bool");
+  // The pieces go last, among what is stacked.
+  for (size_t i = appends.size(); i-- > 0;) {
+    if (!appends[i]) continue;
+    if (!continues(iteration.carried[i], results[i], *appends[i])) return {};
+    std::rotate(results.begin() + i, results.begin() + i + 1, results.end());
+  }
   if (!loop.is_stable(results)) return {};
 
   Size count;
-  if (results.size() > iteration.carried.size()) {
+  if (results.size() > carried.size()) {
     if (ops::uniform_value(goes_on) != 1) return {};
     if (is_true(iteration.condition)) count = max(contents_.sizes(ops::reshape(iteration.trips, {}))[0], 0);
   }
-  return loop.finish(iteration.trips, iteration.condition, goes_on, std::move(results), count, false);
+  results = loop.finish(iteration.trips, iteration.condition, goes_on, std::move(results), count, false);
+  for (size_t i = 0; i < appends.size(); ++i) {
+    if (!appends[i]) continue;
+    results.back() = with_pieces(iteration.carried[i], results.back(), *appends[i]);
+    std::rotate(results.begin() + i, results.end() - 1, results.end());
+  }
+  return results;
 }
 
 // An iterate node reads (trips, condition, trip, trip < trips, carried..., scanned..., then for each stacked output the

@@ -105,8 +105,62 @@ def test_a_scan_with_a_growing_state_stacks_on_any_axis_in_either_direction():
         """g (double[1] first, double[5, 2, 3] x) => (last, y) {
             last, y = Scan<num_scan_inputs = 1, scan_output_axes = [-2], scan_output_directions = [1],
                 body = body (state, row) => (longer, same) {
-                    longer = Concat<axis = 0>(state, first) same = Identity(row) }>(first, x) }""",
+                    longer = Concat<axis = 0>(state, state) same = Identity(row) }>(first, x) }""",
         first=np.zeros(1),
         x=x,
     )
     np.testing.assert_array_equal(y, np.stack(x[::-1], 1))
+
+
+@pytest.mark.parametrize("trips", [0, 1, 5])
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_a_loop_that_only_appends_is_one_slice(trips, axis):
+    model = session(
+        f"""g (int64 n, int64[A, B] x, int64[C] line) => (grown, total, counted, rows) {{
+            grown, total, counted, rows = Loop(n, "", x, x, line) <body = b (int64 i, bool go, old, sum, seen) =>
+                                                                            (more, new, next, known, row) {{
+                more = Identity(go) next = Add(sum, i) new = Concat<axis = {axis}>(old, next, x) row = Neg(next)
+                mark = Add(line, i) known = Concat<axis = 0>(seen, mark) }}> }}"""
+    )
+    for x, line in [(np.arange(6).reshape(2, 3), np.arange(2)), (np.arange(4).reshape(4, 1), np.arange(0))]:
+        feed = {"n": np.array(trips), "x": x, "line": line}
+        sums = [x + sum(range(i + 1)) for i in range(trips)]
+        grown, total, counted, rows = model.run(None, feed)
+        np.testing.assert_array_equal(grown, np.concatenate([x, *(part for s in sums for part in (s, x))], axis))
+        np.testing.assert_array_equal(total, [x, *sums][-1])
+        np.testing.assert_array_equal(counted, np.concatenate([line, *(line + i for i in range(trips))]))
+        assert rows.tolist() == [(-s).tolist() for s in sums]
+    assert len(model.explain(feed)["slices"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("more = Identity(go) new = Concat<axis = 0>(old, piece)", [7, 7, 8, 9]),
+        ("more = Identity(go) new = Concat<axis = 0>(piece, old)", [9, 8, 7, 7]),
+        ("more = Identity(go) size = Shape(old) new = Concat<axis = 0>(old, size)", [7, 1, 2, 3]),
+        ("more = Identity(go) new = Concat<axis = 0>(old, old)", [7] * 8),
+        ("more = Identity(go) some = Range(zero, i, one) new = Concat<axis = 0>(old, some)", [7, 0, 0, 1]),
+        ("more = Less(i, one) new = Concat<axis = 0>(old, piece)", [7, 7, 8]),
+        ("new = Concat<axis = 0>(old, piece) size = Size(new) more = Less(size, n)", [7, 7, 8]),
+    ],
+)
+def test_loops_that_nearly_only_append(body, expected):
+    [y] = run(
+        f"""g (int64[1] x) => (y) <int64 zero = {{0}}, int64 one = {{1}}, int64 n = {{3}}, bool yes = {{1}}> {{
+            y = Loop(n, yes, x) <body = b (int64 i, bool go, old) => (more, new) {{ piece = Add(x, i) {body} }}> }}""",
+        x=np.int64([7]),
+    )
+    assert y.tolist() == expected
+
+
+def test_a_scan_that_only_appends_keeps_the_order_of_its_trips():
+    x = np.arange(12.0).reshape(3, 2, 2)
+    [y] = run(
+        """g (double[2, 0] first, double[3, 2, 2] x) => (y) {
+            y = Scan<num_scan_inputs = 1, scan_input_directions = [1], body = body (state, row) => (longer) {
+                longer = Concat<axis = 1>(state, row) }>(first, x) }""",
+        first=np.zeros((2, 0)),
+        x=x,
+    )
+    np.testing.assert_array_equal(y, np.concatenate(x[::-1], 1))

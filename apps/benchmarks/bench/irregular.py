@@ -146,6 +146,7 @@ LOOPS = {
     "lstm-both-ways": recurrence("LSTM", 4, ', direction="bidirectional"', 2),
     "loop": loop("float[16]", "new = Add(old, x)"),
     "loop-growing": loop("float[N]", "new = Concat<axis=0>(old, x)", 200),
+    "loop-rereading": loop("float[N]", "top = ReduceMax(old) new = Concat<axis=0>(old, x, top)", 200),
     "loop-appending": loop(
         "seq(float[16])", "new = SequenceInsert(old, x)", 1000, "first = SequenceEmpty()", "ConcatFromSequence<axis=0>"
     ),

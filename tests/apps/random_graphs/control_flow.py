@@ -56,6 +56,7 @@ def loop(g, x):
         lambda y: g.node("Tanh", g.node("Add", g.node("MatMul", y, w), other)),
         lambda y: g.node("Max", g.node("Mul", y, other), x),
         lambda y: g.node("Concat", g.node("Neg", y), x, axis=0),
+        lambda y: g.node("Concat", y, g.node("Neg", x), axis=-1),
         lambda y: g.node("Slice", g.node("Add", y, x), [-1], [-(2**62)], [-1], [-1]),
     )
     trips = g.add([np.array(g.pick(0, 1, 2, 3)) for _ in x.runs])
