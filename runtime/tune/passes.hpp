@@ -25,6 +25,9 @@ Graph fold_packing(const Graph& graph, const PassContext& context);
 
 /// Channels-last to channels-last. Null where the host has no Tuned kernel for it.
 Var lower_conv(const Conv& conv, Var x, std::span<const Var> inputs, const Shape& result, const TuneOptions& options);
+/// Its two cases.
+Var lower_forward(PackedConv work, Var x, Var w, std::span<const Var> zero_points, const Shape& result);
+Var lower_transposed(const PackedConv& work, Var x, Var w, const Shape& result);
 /// `x` and `result` are in one layout, which stays. Null where the host has only a plain kernel.
 Var lower_pool(const Pool& pool, Var x, const Shape& result, bool channels_last);
 Var lower_matmul_by_constant(std::span<const Var> inputs, const Type& result, const TuneOptions& options);

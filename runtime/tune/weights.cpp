@@ -77,14 +77,6 @@ Var lower_depthwise(const PackedConv& work, Var x, Var w, std::span<const Var> z
   return add_tuned(kernel, {x, pack(centred, {}), zero_point_of(x, zero_points, 0)}, {DType::I32, result});
 }
 
-Var lower_forward(PackedConv work, Var x, Var w, std::span<const Var> zero_points, const Shape& result) {
-  if (suits_depthwise(work, w)) return lower_depthwise(work, x, w, zero_points, result);
-  if (work.groups == 1 && w.dim(1).value() < kPanelColumns) {
-    x = pad_last_axis(x, zero_point_of(x, zero_points, 0), work, result);
-  }
-  return packed_product(std::move(work), x, w, zero_points, result);
-}
-
 /// Null unless `b` is all of some BlockedWeights, in whole blocks.
 Var lower_blocked(Var x, Var b, const Shape& result) {
   const auto* source = b.constant() ? b.constant()->recipe_as<BlockedWeights>() : nullptr;
@@ -95,57 +87,15 @@ Var lower_blocked(Var x, Var b, const Shape& result) {
   return add_tuned({BlockedMatMul{bits_of(source->packed), source->block_size}}, {x, strips}, {DType::F32, result});
 }
 
-/// A transposed convolution whose strides divide its kernel is a plain one with a set of channels for each phase of
-/// the stride, followed by a shuffle. Along one axis the shuffle moves nothing.
-Var lower_transposed(PackedConv work, Var x, Var w, const Shape& result) {
-  const size_t axes = work.kernel.size();
-  const Dims strides = work.window.strides;
-  const Size& channels = result.back();
-  Shape split = {w.dim(0), channels};  // [C, M, (taps, phases)...]
-  Shape coarse = {x.dim(0)};
-  Shape fine = {x.dim(0)};
-  Shape crops;
-  Dims weight_order = {1, 0};
-  Dims shuffle = {0};
-  for (size_t axis = 0; axis < axes; ++axis) {
-    const int64_t stride = strides[axis];
-    Size& pad = work.window.pads_before[axis];
-    if (work.kernel[axis] % stride != 0 || work.window.dilations[axis] != 1 || !pad.is_constant()) return {};
-    const int64_t taps = work.kernel[axis] /= stride;
-    split.insert(split.end(), {taps, stride});
-    crops.push_back(floor_mod(pad, stride));
-    coarse.push_back(ceil_div(result[axis + 1] + crops.back(), stride));
-    fine.push_back(coarse.back() * stride);
-    pad = taps - 1 - floor_div(pad, stride);
-    work.window.strides[axis] = 1;
-    weight_order.insert(weight_order.begin() + axis, 2 * axis + 3);
-    weight_order.push_back(2 * axis + 2);
-    shuffle.push_back(axis + 1);
-    shuffle.push_back(axes + axis + 1);
-  }
-  View reordered{{weight_order.begin(), weight_order.end()}, Dims(split.size(), 1), Shape(split.size())};
-  Shape reordered_shape;
-  for (const int64_t axis : weight_order) reordered_shape.push_back(split[axis]);
-  for (size_t axis = 0; axis < axes; ++axis) {
-    reordered.step[axes + 2 + axis] = -1;
-    reordered.start[2 * axis + 2] = work.kernel[axis] - 1;
-  }
-  Shape weights = shape_of(work.kernel);
-  weights.insert(weights.begin(), {channels * element_count(strides), w.dim(0)});
-  w = ops::reshape(ops::view(ops::reshape(w, split), reordered, reordered_shape), weights);
-
-  Shape phases = coarse;
-  phases.insert(phases.end(), strides.begin(), strides.end());
-  phases.push_back(channels);
-  coarse.push_back(weights[0]);
-  fine.push_back(channels);
-  shuffle.push_back(2 * axes + 1);
-  Var y = ops::reshape(ops::transpose(ops::reshape(lower_forward(work, x, w, {}, coarse), phases), shuffle), fine);
-  for (size_t axis = 0; axis < axes; ++axis) y = ops::slice(y, axis + 1, crops[axis], result[axis + 1]);
-  return y;
-}
-
 }  // namespace
+
+Var lower_forward(PackedConv work, Var x, Var w, std::span<const Var> zero_points, const Shape& result) {
+  if (suits_depthwise(work, w)) return lower_depthwise(work, x, w, zero_points, result);
+  if (work.groups == 1 && w.dim(1).value() < kPanelColumns) {
+    x = pad_last_axis(x, zero_point_of(x, zero_points, 0), work, result);
+  }
+  return packed_product(std::move(work), x, w, zero_points, result);
+}
 
 Var lower_conv(const Conv& conv, Var x, std::span<const Var> inputs, const Shape& result, const TuneOptions& options) {
   const Var w = inputs[1];
@@ -153,7 +103,7 @@ Var lower_conv(const Conv& conv, Var x, std::span<const Var> inputs, const Shape
   if (!arithmetic || !is_fixed(w.shape()) || x.rank() > 5) return {};
   PackedConv work{*arithmetic, evaluate({w.shape().begin() + 2, w.shape().end()}), conv.window, conv.groups};
   if (!conv.transposed) return lower_forward(std::move(work), x, w, inputs.subspan(2), result);
-  return conv.groups == 1 && arithmetic != Arithmetic::Int8 ? lower_transposed(std::move(work), x, w, result) : Var();
+  return lower_transposed(work, x, w, result);
 }
 
 Var lower_matmul_by_constant(std::span<const Var> inputs, const Type& result, const TuneOptions& options) {

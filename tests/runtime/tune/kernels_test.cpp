@@ -105,9 +105,12 @@ TEST_CASE("transposed convolutions agree with the plain kernel") {
   for (unsigned seed = 0; seed < 40; ++seed) {
     CAPTURE(seed);
     Comparison test(seed);
-    RandomWindow made = random_window(test, test.between(1, 2), 6);
+    RandomWindow made = random_window(test, test.between(1, 3), 6);
+    int convolutions = 1;
     for (size_t axis = 0; axis < made.kernel.size(); ++axis) {
-      made.kernel[axis] *= made.window.strides[axis];
+      const int64_t stride = made.window.strides[axis];
+      made.kernel[axis] = made.kernel[axis] * stride + test.between(0, stride - 1);
+      if (made.kernel[axis] % stride != 0) convolutions *= 2;
       made.window.dilations[axis] = 1;
       made.after[axis] = made.after[axis] - test.between(0, 1);
     }
@@ -115,7 +118,7 @@ TEST_CASE("transposed convolutions agree with the plain kernel") {
     const Var y = ops::conv(x, test.weights(with_kernel({6, 5}, made.kernel)), {made.window, 1, true}, made.after);
     const auto result = test.run({random_tail(test, y, 1)});
     CHECK(result.error < kRounding);
-    CHECK(result.count("direct") + result.count("matmul") == 1);
+    CHECK(result.count("direct") + result.count("matmul") == convolutions);
   }
 }
 
