@@ -6,7 +6,6 @@
 #include "hal/describe.hpp"
 #include "hal/kernel_cache.hpp"
 #include "hal/memory.hpp"
-#include "messages/archive.hpp"
 #include "messages/fail.hpp"
 #include "messages/pages.hpp"
 #include "messages/tile_program.hpp"
@@ -17,6 +16,7 @@ namespace {
 /// A plan keeps this many bindings, and fewer where their tasks would pass the second figure.
 constexpr size_t kMaxBindings = 64;
 constexpr size_t kMaxBoundTasks = 100'000;
+constexpr int64_t kLargeWeight = 2 << 20;  // elements
 
 bool is_task(const Command& command) {
   return command.kind == Command::Kind::Kernel || command.kind == Command::Kind::Copy;
@@ -56,13 +56,13 @@ std::vector<Value> load_constants(Device& device, const Plan& plan) {
   std::iota(order.begin(), order.end(), 0);
   int64_t total = 0;
   for (const size_t i : order) total += elements(i);
-  // A very large weight sets the peak of memory, so it goes apart from the rest, which then reuse its source's pages.
+  // A very large weight sets the peak of memory, so it goes alone, and the rest then reuse its source's pages.
   // They stay in order, since neighbours in a plan tend to be neighbours in memory.
-  const auto rest = std::ranges::stable_partition(order, [&](size_t i) { return elements(i) > total / 8; });
-  for (const std::span<size_t> group : {std::span(order.begin(), rest.begin()), std::span(rest.begin(), rest.end())}) {
-    std::atomic<size_t> taken = 0;
-    device.executor().workers().parallel_for(std::ssize(group), [&](int64_t, int) { load(group[taken++]); });
-  }
+  const auto rest =
+      std::ranges::stable_partition(order, [&](size_t i) { return elements(i) > std::max(total / 8, kLargeWeight); });
+  std::for_each(order.begin(), rest.begin(), load);
+  std::atomic<size_t> taken = 0;
+  device.executor().workers().parallel_for(std::ssize(rest), [&](int64_t, int) { load(rest[taken++]); });
   return constants;
 }
 
@@ -72,6 +72,7 @@ ResidentPlan::ResidentPlan(std::shared_ptr<Device> device_to_use, std::shared_pt
     : device(std::move(device_to_use)),
       plan(std::move(plan_to_load)),
       constants(load_constants(*device, *plan)),
+      kernel_keys(plan->kernels.begin(), plan->kernels.end()),
       output_sides(plan->outputs.size()),
       steps(plan->streams),
       binds_quickly(is_light(*device, *plan)) {
@@ -144,7 +145,8 @@ Binding::Binding(std::shared_ptr<const ResidentPlan> resident, std::span<const i
     KernelCache::Entry& entry = prepared[slot_of(command)];
     if (!entry.kernel) {
       try {
-        entry = device.kernels().get(device, bind(plan.kernels[command.kernel], symbols), command.side);
+        entry = device.kernels().get(device, plan.kernels[command.kernel], resident_->kernel_keys[command.kernel],
+                                     symbols, command.side);
       } catch (...) {
         throw current_error().within(describe(task));
       }

@@ -5,6 +5,7 @@
 
 #include "hal/device_tensor.hpp"
 #include "hal/layout.hpp"
+#include "messages/archive.hpp"
 
 namespace jumar::hal {
 
@@ -36,6 +37,7 @@ struct ResidentPlan {
   std::shared_ptr<Device> device;
   std::shared_ptr<const Plan> plan;
   std::vector<Value> constants;  // for each constant buffer, on its side
+  std::vector<KernelKey> kernel_keys;
   std::vector<Side> output_sides;
   std::vector<std::vector<Step>> steps;
   std::vector<int> task_commands;  // grouped by stream

@@ -1,12 +1,11 @@
 #include "hal/kernel_cache.hpp"
 
-#include "messages/archive.hpp"
-
 namespace jumar::hal {
 
-KernelCache::Entry KernelCache::get(Device& device, const Kernel& kernel, Side side) {
+KernelCache::Entry KernelCache::get(Device& device, const Kernel& unbound, const KernelKey& identity,
+                                    std::span<const int64_t> symbols, Side side) {
   constexpr size_t kCapacity = 1024;
-  const Digest key = combine(digest_of(kernel), {static_cast<uint64_t>(side)});
+  const Digest key = combine(identity.at(symbols), {static_cast<uint64_t>(side)});
   {
     const std::lock_guard lock(mutex_);
     if (const auto known = index_.find(key); known != index_.end()) {
@@ -14,6 +13,7 @@ KernelCache::Entry KernelCache::get(Device& device, const Kernel& kernel, Side s
       return known->second->second;
     }
   }
+  const Kernel kernel = jumar::bind(unbound, symbols);
   const std::chrono::duration<double, std::micro> modelled(
       std::min(kernel_cost(device.profile(), side, kernel).us, 1e12));
   Entry entry{device.prepare(kernel, side), std::chrono::ceil<Duration>(modelled)};

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "hal/device.hpp"
+#include "messages/archive.hpp"
 
 namespace jumar::hal {
 
@@ -16,8 +17,9 @@ class KernelCache {
     Duration modelled{0};
   };
 
-  /// The entry for a bound kernel, which `device` prepares on a miss.
-  Entry get(Device& device, const Kernel& kernel, Side side);
+  /// The entry for a kernel at these sizes, which `device` prepares on a miss.
+  Entry get(Device& device, const Kernel& unbound, const KernelKey& identity, std::span<const int64_t> symbols,
+            Side side);
   /// Drops the kernels that no binding uses.
   void trim();
 

@@ -1,5 +1,7 @@
 #include "messages/archive.hpp"
 
+#include <algorithm>
+
 #include "messages/reflect.hpp"
 #include "messages/tile_program.hpp"
 #include "messages/tuned.hpp"
@@ -23,6 +25,13 @@ struct IdentityHooks {
     writer(polynomial.constant);
     writer(polynomial.terms);
   }
+};
+
+struct FormHooks : IdentityHooks {
+  std::vector<Size> sizes;
+
+  using IdentityHooks::write;
+  void write(auto& /*writer*/, const std::same_as<Size> auto& size) { sizes.push_back(size); }
 };
 
 template <class T>
@@ -69,6 +78,19 @@ T bound(T value, std::span<const int64_t> symbols) {
 }
 
 }  // namespace
+
+KernelKey::KernelKey(const Kernel& kernel) {
+  reflect::Writer<FormHooks> writer;
+  writer(kernel);
+  form_ = digest_text(writer.bytes);
+  sizes_ = std::move(writer.hooks.sizes);
+}
+
+Digest KernelKey::at(std::span<const int64_t> symbols) const {
+  std::vector<int64_t> values(sizes_.size());
+  std::ranges::transform(sizes_, values.begin(), [&](const Size& size) { return size.evaluate(symbols); });
+  return combine(form_, digest_bytes(std::as_bytes(std::span(values))));
+}
 
 Digest digest_of(const Op& op) { return digest_text(written(op).bytes); }
 Digest digest_of(const Kernel& kernel) { return digest_text(written(kernel).bytes); }

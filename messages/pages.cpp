@@ -17,6 +17,7 @@ namespace {
 constexpr size_t kPooledFrom = size_t{64} << 10;
 constexpr size_t kMappedFrom = size_t{1} << 20;
 constexpr size_t kSlabBytes = size_t{128} << 20;
+constexpr size_t kMaxKeptBytes = size_t{12} << 20;
 constexpr std::chrono::milliseconds kSlowFault{1};
 constexpr int kMaxSlowFaults = 2;
 
@@ -75,7 +76,7 @@ std::byte* PagePool::take(size_t bytes) {
   const auto best = std::ranges::min_element(free_, {}, [&](const auto& range) { return range.second - bytes; });
   if (best == free_.end() || best->second < bytes) {
     // A packed weight is a little larger than its source, so it fits only once two neighbours are free.
-    keep_at_most(bytes);
+    keep_at_most(std::min(bytes, kMaxKeptBytes));
     std::byte* data = take_untouched(bytes);
     lock.unlock();
     fault_in(data, bytes);

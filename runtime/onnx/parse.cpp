@@ -78,51 +78,85 @@ std::string reference_to(int offset, int length) {
   return fields.SerializeAsString();
 }
 
-/// The message that ends at `end`, with references in place of its large raw data.
-std::string without_weights(io::CodedInputStream& input, Message message, int end, int depth) {
-  expect_shallow(depth);
-  std::string result;
-  io::StringOutputStream sink(&result);
-  io::CodedOutputStream output(&sink);
-  std::string payload;
-  std::string reference;
-  while (input.CurrentPosition() < end) {
-    const uint32_t tag = input.ReadTag();
-    if (message == Message::Attribute && is_list_item(tag)) {  // a list may have millions, and holds no weight
-      expect_intact(input.ReadString(&payload, end - input.CurrentPosition()));
-      output.WriteTag(tag);
-      output.WriteString(payload);
-      break;
+/// Copies a model in one pass, with references in place of its large raw data.
+class Slimmer {
+ public:
+  explicit Slimmer(io::ZeroCopyInputStream& stream) : input_(&stream) {}
+
+  std::string model(int size) && {
+    copy_message(Message::Model, size, 0);
+    return std::move(slim_);
+  }
+
+ private:
+  /// A message's length is known only after its fields, so it is padded to the most that protobuf reads.
+  static constexpr int kLengthBytes = 5;
+
+  void copy_message(Message message, int end, int depth) {
+    expect_shallow(depth);
+    std::string reference;
+    while (input_.CurrentPosition() < end) {
+      const uint32_t tag = input_.ReadTag();
+      if (message == Message::Attribute && is_list_item(tag)) {  // a list may have millions, and holds no weight
+        put_varint(tag);
+        copy_bytes(end - input_.CurrentPosition());
+      } else if (Wire::GetTagWireType(tag) == Wire::WIRETYPE_LENGTH_DELIMITED) {
+        copy_field(message, tag, end, depth, reference);
+      } else {
+        copy_number(tag);
+      }
     }
-    if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED) {
-      expect_intact(Wire::SkipField(&input, tag, &output));
-      continue;
-    }
+    expect_intact(input_.CurrentPosition() == end);
+    // Later fields win, so this overrides a `data_location` or `external_data` that the tensor states.
+    slim_ += reference;
+  }
+
+  void copy_field(Message message, uint32_t tag, int end, int depth, std::string& reference) {
     int length = 0;
-    expect_intact(input.ReadVarintSizeAsInt(&length) && length <= end - input.CurrentPosition());
+    expect_intact(input_.ReadVarintSizeAsInt(&length) && length <= end - input_.CurrentPosition());
     const int field = Wire::GetTagFieldNumber(tag);
     const bool is_weight =
         length >= kLargeField && message == Message::Tensor && field == onnx::TensorProto::kRawDataFieldNumber;
-    if (is_weight) reference = reference_to(input.CurrentPosition(), length);
-    if (is_weight || is_unused(message, field)) {
-      expect_intact(input.Skip(length));
-      continue;
+    if (is_weight) reference = reference_to(input_.CurrentPosition(), length);
+    if (is_weight || is_unused(message, field)) return expect_intact(input_.Skip(length));
+    put_varint(tag);
+    const std::optional<Message> inner = length >= kLargeField ? message_in(message, field) : std::nullopt;
+    if (!inner) {
+      put_varint(length);
+      return copy_bytes(length);
     }
-    if (const std::optional<Message> inner = length >= kLargeField ? message_in(message, field) : std::nullopt) {
-      payload = without_weights(input, *inner, input.CurrentPosition() + length, depth + 1);
-    } else {
-      expect_intact(input.ReadString(&payload, length));
+    const size_t start = slim_.append(kLengthBytes, '\0').size();
+    copy_message(*inner, input_.CurrentPosition() + length, depth + 1);
+    for (int i = 0; i < kLengthBytes; ++i) {
+      const size_t bits = (slim_.size() - start) >> (7 * i) & 0x7F;
+      slim_[start - kLengthBytes + i] = static_cast<char>(i + 1 < kLengthBytes ? bits | 0x80 : bits);
     }
-    output.WriteTag(tag);
-    output.WriteVarint32(payload.size());
-    output.WriteString(payload);
   }
-  expect_intact(input.CurrentPosition() == end);
-  // Later fields win, so this overrides a `data_location` or `external_data` that the tensor states.
-  output.WriteString(reference);
-  output.Trim();
-  return result;
-}
+
+  void copy_number(uint32_t tag) {
+    put_varint(tag);
+    const Wire::WireType type = Wire::GetTagWireType(tag);
+    if (type == Wire::WIRETYPE_FIXED32) return copy_bytes(4);
+    if (type == Wire::WIRETYPE_FIXED64) return copy_bytes(8);
+    uint64_t value = 0;
+    expect_intact(tag != 0 && type == Wire::WIRETYPE_VARINT && input_.ReadVarint64(&value));
+    put_varint(value);
+  }
+
+  void put_varint(uint64_t value) {
+    uint8_t bytes[2 * kLengthBytes];
+    slim_.append(reinterpret_cast<char*>(bytes), io::CodedOutputStream::WriteVarint64ToArray(value, bytes) - bytes);
+  }
+
+  void copy_bytes(int count) {
+    expect_intact(count >= 0);
+    slim_.resize(slim_.size() + count);
+    expect_intact(input_.ReadRaw(slim_.data() + slim_.size() - count, count));
+  }
+
+  io::CodedInputStream input_;
+  std::string slim_;
+};
 
 void expect_under_2_gib(int64_t size) {
   if (size >= INT_MAX) {
@@ -132,8 +166,8 @@ void expect_under_2_gib(int64_t size) {
 
 void parse_stream(io::ZeroCopyInputStream& stream, int64_t size, onnx::ModelProto& model) {
   expect_under_2_gib(size);
-  io::CodedInputStream input(&stream);
-  const std::string slim = without_weights(input, Message::Model, static_cast<int>(size), 0);
+  const std::string slim = Slimmer(stream).model(static_cast<int>(size));
+  expect_under_2_gib(std::ssize(slim));
   io::CodedInputStream slim_input(reinterpret_cast<const uint8_t*>(slim.data()), static_cast<int>(slim.size()));
   slim_input.SetRecursionLimit(kMaxSyntaxDepth);
   expect_intact(model.ParseFromCodedStream(&slim_input) && model.has_graph());

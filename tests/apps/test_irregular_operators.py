@@ -28,6 +28,23 @@ def test_agrees_with_onnx_runtime(name, recorded):
             np.testing.assert_array_equal(got.astype(str) if got.dtype == object else got, expected, strict=True)
 
 
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("k", [1, 5, 16, 17, 100, 999])
+@pytest.mark.parametrize(("dtype", "name"), [(np.float32, "float"), (np.float64, "double")])
+def test_top_k_is_a_stable_sort_with_nan_above_all(dtype, name, k, largest):
+    noise, ramp = RANDOM.standard_normal(999), np.arange(999)
+    rare = RANDOM.choice([np.nan, np.inf, -np.inf, 0.0, -0.0], 999)
+    rows = [noise, noise.round(), ramp, -ramp, 0 * ramp, rare, np.where(noise > 2, rare, noise), noise * np.nan]
+    x = np.array(rows, dtype)
+    ranks = np.where(np.isnan(x), 2e9, x.clip(-1e9, 1e9))
+    expected = np.argsort(-ranks if largest else ranks, kind="stable")[:, :k]
+    graph = f"g ({name}[A, B] x) => (y, i) <int64[1] k = {{{k}}}> {{ y, i = TopK<largest = {largest}, AXIS>(x, k) }}"
+    values, places = run(graph.replace("AXIS", "axis = 1"), x=x)
+    np.testing.assert_array_equal(places, expected)
+    np.testing.assert_array_equal(values, np.take_along_axis(x, expected, 1))
+    np.testing.assert_array_equal(run(graph.replace("AXIS", "axis = 0"), x=x.T)[1].T, expected)
+
+
 @pytest.mark.parametrize("length", [1, 2, 3, 4, 7, 12, 17, 64, 143, 400, 1021, 100_003])
 def test_fourier_transforms_of_every_kind_of_length(length):
     x = RANDOM.standard_normal((2, length, 2))

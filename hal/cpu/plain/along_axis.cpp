@@ -1,3 +1,4 @@
+#include <cmath>
 #include <utility>
 
 #include "hal/cpu/plain/elements.hpp"
@@ -35,6 +36,9 @@ void accumulate(const Cumulative& op, const T* x, T* y, const AxisSplit& split, 
 /// (key, index): the least pair is the best element.
 using Candidate = std::pair<uint64_t, int64_t>;
 
+/// Elements that are compared at once.
+constexpr int64_t kGroup = 16;
+
 /// One line of a tensor along TopK's axis.
 struct Lane {
   const Tensor& x;
@@ -48,13 +52,30 @@ struct Lane {
     return {largest ? ~key : key, index};
   }
 
-  /// The first index from `index` on whose element may be better than that at `bar`. Only for F32.
-  int64_t next_hopeful(int64_t index, int64_t bar) const {
-    constexpr int64_t kGroup = 16;
+  // The rest is for F32. A score grows with merit, and says nothing where it is NaN.
+
+  float sign() const { return largest ? 1 : -1; }
+  float score(int64_t index) const { return sign() * data_of<float>(x)[first + index * step]; }
+
+  /// A score that `k` elements reach, and few more: the k-th best among the best of interleaved parts.
+  float floor_for(int64_t k, std::vector<float>& tops) const {
+    const int64_t parts = (3 * k / 2 + kGroup) / kGroup * kGroup;
+    if (step != 1 || length < 4 * parts) return -INFINITY;
+    tops.assign(parts, -INFINITY);
+    const float factor = sign();
+    for (const float *values = data_of<float>(x) + first, *last = values + length - parts; values <= last;
+         values += parts) {
+      for (int64_t i = 0; i < parts; ++i) tops[i] = std::max(tops[i], factor * values[i]);
+    }
+    std::ranges::nth_element(tops, tops.begin() + k - 1, std::greater());
+    return tops[k - 1];
+  }
+
+  /// The first index from `index` on whose score is not below `floor`.
+  int64_t next_hopeful(int64_t index, float floor) const {
     const float* values = data_of<float>(x) + first;
-    const float sign = largest ? 1 : -1;
-    const float limit = sign * values[bar * step];
-    auto hopeless = [&](int64_t offset) { return sign * values[offset] <= limit; };
+    const float factor = sign();
+    auto hopeless = [&](int64_t offset) { return factor * values[offset] < floor; };
     for (; step == 1 && index + kGroup <= length; index += kGroup) {
       int count = 0;
       for (int64_t i = 0; i < kGroup; ++i) count += hopeless(index + i);
@@ -65,25 +86,26 @@ struct Lane {
   }
 };
 
-/// Leaves the `k` best in `best`, in order. Until then it is a heap, with the worst on top as the bar for the rest.
-void select_best(const Lane& lane, int64_t k, std::vector<Candidate>& best) {
+/// Leaves the `k` best first in `best`, in order. Whenever it fills up it keeps only those, and their worst bars the
+/// rest.
+void select_best(const Lane& lane, int64_t k, std::vector<Candidate>& best, std::vector<float>& scratch) {
+  const bool scored = lane.x.dtype() == DType::F32;
+  float floor = scored ? lane.floor_for(k, scratch) : 0;
+  Candidate bar(UINT64_MAX, INT64_MAX);
+  const auto keep_best = [&] {
+    std::ranges::nth_element(best, best.begin() + k - 1);
+    best.resize(k);
+  };
   best.clear();
-  for (int64_t i = 0; i < k; ++i) best.push_back(lane.candidate(i));
-  std::make_heap(best.begin(), best.end());
-  for (int64_t i = k; i < lane.length; ++i) {
-    if (lane.x.dtype() == DType::F32) i = lane.next_hopeful(i, best[0].second);
-    if (i == lane.length) break;
-    const Candidate candidate = lane.candidate(i);
-    if (candidate > best[0]) continue;
-    int64_t hole = 0;
-    for (int64_t child = 1; child < k; child = 2 * hole + 1) {
-      child += child + 1 < k && best[child] < best[child + 1];
-      if (best[child] < candidate) break;
-      best[std::exchange(hole, child)] = best[child];
-    }
-    best[hole] = candidate;
+  for (int64_t i = 0; (i = scored ? lane.next_hopeful(i, floor) : i) < lane.length; ++i) {
+    if (const Candidate candidate = lane.candidate(i); candidate < bar) best.push_back(candidate);
+    if (std::ssize(best) < 2 * k + kGroup) continue;
+    keep_best();
+    bar = best.back();
+    if (scored) floor = std::nextafter(lane.score(bar.second), INFINITY);
   }
-  std::sort(best.begin(), best.end());
+  if (std::ssize(best) > kGroup) keep_best();
+  std::ranges::sort(best);
 }
 
 }  // namespace
@@ -125,10 +147,11 @@ KernelBody plain_top_k(const TopK& op) {
     const int64_t k = values.shape()[op.axis];
     io.for_ranges(split.outer * split.inner, 4.0 * split.length, [&](int64_t begin, int64_t end) {
       std::vector<Candidate> best;
+      std::vector<float> scratch;
       for (int64_t lane = begin; lane < end; ++lane) {
         const int64_t outer = lane / split.inner;
         const int64_t first = outer * split.length * split.inner + lane % split.inner;
-        select_best({x, first, split.inner, split.length, op.largest}, k, best);
+        select_best({x, first, split.inner, split.length, op.largest}, k, best, scratch);
         for (int64_t i = 0; i < k; ++i) {
           const int64_t to = (outer * k + i) * split.inner + lane % split.inner;
           indices[to] = best[i].second;

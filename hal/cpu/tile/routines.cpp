@@ -28,6 +28,7 @@ namespace jumar::hal::cpu {
   Routine count_routine(DType lane);                                                \
   Routine copy_routine(int width, const Plane& from, const Plane& to, Extent tile); \
   Routine chain_routine();                                                          \
+  Routine gather_words_routine();                                                   \
   Routine gather_rows_routine(int width);                                           \
   }
 HWY_VISIT_TARGETS(JUMAR_DECLARE_ROUTINES)
@@ -51,7 +52,8 @@ const std::vector<Target>& available_targets() {
 #define JUMAR_LIST_TARGET(TARGET, N)                                                                                \
   {TARGET,                                                                                                          \
    {N::unary_routine, N::function_routine, N::power_routine, N::binary_routine, N::select_routine, N::fold_routine, \
-    N::convert_routine, N::count_routine, N::copy_routine, N::gather_rows_routine, N::chain_routine}},
+    N::convert_routine, N::count_routine, N::copy_routine, N::gather_rows_routine, N::gather_words_routine,         \
+    N::chain_routine}},
     std::vector<Target> all{HWY_VISIT_TARGETS(JUMAR_LIST_TARGET)};
     std::erase_if(all, [](const Target& target) { return (target.bit & supported_targets()) == 0; });
     std::ranges::sort(all, {}, &Target::bit);

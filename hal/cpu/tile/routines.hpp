@@ -26,6 +26,8 @@ struct VectorRoutines {
   Routine (*copy)(int width, const Plane& from, const Plane& to, Extent tile);
   /// Copies in[0], moved on by `row_stride` bytes for each unit of the I64 in[1], where that is one per row.
   Routine (*gather_rows)(int width);
+  /// The same with an I64 for each column, from a dense table of 32-bit elements.
+  Routine (*gather_words)();
   /// Runs `Step::links`.
   Routine (*chain)();
 };

@@ -154,11 +154,6 @@ struct Pick {
       const auto* in = row_of<const Bytes<kWidth>>(step.in[0], slots, row);
       const auto* chosen = row_of<const int64_t>(step.in[1], slots, row);
       auto* out = row_of<Bytes<kWidth>>(step.out, slots, row);
-      if (column_stride == 0 && index_stride == sizeof(int64_t) && row_stride == kWidth) {
-#pragma GCC unroll 8
-        for (int64_t i = 0; i < extent.columns; ++i) out[i] = in[chosen[i]];
-        continue;
-      }
       for (int64_t i = 0; i < extent.columns; ++i) {
         out[i] = *offset_by(in, i * column_stride + *offset_by(chosen, i * index_stride) * row_stride);
       }

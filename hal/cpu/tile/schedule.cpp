@@ -111,6 +111,13 @@ Schedule::Schedule(const LoopNest& nest, const Tiling& tiling)
     (nest.axes[axis].reduced ? reduced_ : kept_).push_back(loop);
     (nest.axes[axis].reduced ? reduced_tiles_ : tiles_) *= loop.count;
   }
+  // Threads share out the first loop. Of a transposition that is best the long side, as in the kernels around it.
+  const auto rows = std::ranges::find(kept_, tiling.row_axis, &Loop::axis);
+  const auto columns = std::ranges::find(kept_, tiling.column_axis, &Loop::axis);
+  if (tiling.transposes && std::max(rows, columns) != kept_.end() &&
+      std::min(rows, columns)->size * 4 < std::max(rows, columns)->size) {
+    std::iter_swap(rows, columns);
+  }
   // The CPU prefetches past the end of a register. Without a gap, it would keep taking lines from the next thread.
   const size_t gap = code_.frame_bytes > 0 ? 8192 : 0;
   const size_t words = code_.cursors.size() + code_.registers.size() + nest.axes.size();

@@ -181,7 +181,7 @@ Tiling size_tiles(const LoopNest& nest, int row_axis, int column_axis, bool shar
   // Rows that are reread go row by row anyway, and a vector that straddles two cache lines costs two accesses.
   const bool aligns_rows = reread && tile.columns > 3 * kLanes;
   const int64_t pitch = aligns_rows ? (tile.columns + kLanes - 1) / kLanes * kLanes : tile.columns;
-  return {row_axis, column_axis, tile, pitch, tile.columns == columns};
+  return {row_axis, column_axis, tile, pitch, tile.columns == columns, transposes};
 }
 
 }  // namespace

@@ -12,6 +12,7 @@ struct Tiling {
   Extent tile;
   int64_t pitch = 1;        // elements from one row of a register to the next
   bool whole_rows = false;  // every tile has all of the column axis
+  bool transposes = false;
 };
 
 /// `nest` has two axes or more. With `shares_cache`, other groups work on the same cache lines in turn, so a tile

@@ -195,7 +195,10 @@ class Translator {
       step = &assembler_.emit(scalar_unpack(gathers), form, out, {memory, row, packed_start(index)});
     } else {
       const bool whole_rows = row.stride_in(form) == 0 && memory.stride_in(form) == memory.width;
-      const Routine routine = whole_rows ? assembler_.routines().gather_rows(memory.width) : nullptr;
+      const bool words = memory.width == 4 && load.row_stride == 1 && memory.stride_in(form) == 0 &&
+                         row.stride_in(form) == sizeof(int64_t);
+      const VectorRoutines& vectors = assembler_.routines();
+      const Routine routine = whole_rows ? vectors.gather_rows(memory.width) : words ? vectors.gather_words() : nullptr;
       step = &assembler_.emit(routine ? routine : scalar_gather(memory.width), form, out, {memory, row});
     }
     step->dtype = instruction.dtype;

@@ -140,6 +140,21 @@ TEST_CASE("concat, pad, gather, iota and select work at any shape") {
   }
 }
 
+TEST_CASE("a gather whose choices lie close together reads the right ones, and nothing past its table") {
+  Draws draws;
+  for (int trial = 0; trial < 60; ++trial) {
+    const int64_t size = 1 + draws.below(300);
+    const Tensor x = fenced(F32, {2, size});
+    std::iota(x.values<float>().begin(), x.values<float>().end(), 0.0F);
+    const Tensor places = fenced(I64, {32 + draws.below(100)});
+    const std::span chosen = places.values<int64_t>();
+    for (int64_t i = 0; i < places.size(); ++i) chosen[i] = (i + 1) * (size - 1) / places.size();
+    if (trial % 3 == 0) chosen[draws.below(places.size())] = draws.below(size);
+    expect(Gather{1}, {x, places}, F32, {2, places.size()},
+           [&](const Dims& index) { return index[0] * size + chosen[index[1]]; });
+  }
+}
+
 TEST_CASE("reductions work over any axes") {
   using enum ReduceOp;
   Draws draws;

@@ -11,6 +11,8 @@ HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
 namespace {
 
+// Totals are the second operand: Min and Max test the first for NaN, which then delays nothing.
+
 template <BinaryOp kOp, class T>
 void fold_across(const Step& step, const Slot* slots, Extent extent) {
   const hn::ScalableTag<T> d;
@@ -29,15 +31,15 @@ void fold_across(const Step& step, const Slot* slots, Extent extent) {
       auto a = hn::LoadU(d, in), b = hn::LoadU(d, in + kLanes);
       auto c = hn::LoadU(d, in + 2 * kLanes), e = hn::LoadU(d, in + 3 * kLanes);
       for (i = 4 * kLanes; i + 4 * kLanes <= columns; i += 4 * kLanes) {
-        a = op(a, hn::LoadU(d, in + i));
-        b = op(b, hn::LoadU(d, in + i + kLanes));
-        c = op(c, hn::LoadU(d, in + i + 2 * kLanes));
-        e = op(e, hn::LoadU(d, in + i + 3 * kLanes));
+        a = op(hn::LoadU(d, in + i), a);
+        b = op(hn::LoadU(d, in + i + kLanes), b);
+        c = op(hn::LoadU(d, in + i + 2 * kLanes), c);
+        e = op(hn::LoadU(d, in + i + 3 * kLanes), e);
       }
       total = op(op(a, b), op(c, e));
     }
-    for (; i + kLanes <= columns; i += kLanes) total = op(total, hn::LoadU(d, in + i));
-    if (i < columns) total = op(total, hn::LoadNOr(none, d, in + i, columns - i));
+    for (; i + kLanes <= columns; i += kLanes) total = op(hn::LoadU(d, in + i), total);
+    if (i < columns) total = op(hn::LoadNOr(none, d, in + i, columns - i), total);
     const int64_t place = row & (kLanes - 1);
     totals[place] = total;
     if (place + 1 == kLanes || row + 1 == extent.rows) fold_each<kOp>(d, totals, place + 1, out + row - place);
@@ -59,10 +61,10 @@ void fold_down(const Step& step, const Slot* slots, Extent extent) {
     auto c = hn::LoadU(d, in + 2 * kLanes), e = hn::LoadU(d, in + 3 * kLanes);
     for (int64_t row = 1; row < extent.rows; ++row) {
       in = offset_by(in, pitch);
-      a = op(a, hn::LoadU(d, in));
-      b = op(b, hn::LoadU(d, in + kLanes));
-      c = op(c, hn::LoadU(d, in + 2 * kLanes));
-      e = op(e, hn::LoadU(d, in + 3 * kLanes));
+      a = op(hn::LoadU(d, in), a);
+      b = op(hn::LoadU(d, in + kLanes), b);
+      c = op(hn::LoadU(d, in + 2 * kLanes), c);
+      e = op(hn::LoadU(d, in + 3 * kLanes), e);
     }
     hn::StoreU(a, d, out + i);
     hn::StoreU(b, d, out + i + kLanes);
@@ -73,7 +75,7 @@ void fold_down(const Step& step, const Slot* slots, Extent extent) {
     const size_t count = HWY_MIN(kLanes, extent.columns - i);
     auto total = identity<kOp>(d);
     for (int64_t row = 0; row < extent.rows; ++row) {
-      total = op(total, hn::LoadN(d, offset_by(first + i, row * pitch), count));
+      total = op(hn::LoadN(d, offset_by(first + i, row * pitch), count), total);
     }
     hn::StoreN(total, d, out + i, count);
   }

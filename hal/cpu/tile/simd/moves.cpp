@@ -5,6 +5,8 @@
 #include <hwy/foreach_target.h>
 // clang-format on
 
+#include <cstring>
+
 #include "hal/cpu/tile/rows-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -37,6 +39,40 @@ void gather_rows(const Step& step, const Slot* slots, Extent extent) {
     int64_t i = 0;
     for (; i + kLanes<T> <= extent.columns; i += kLanes<T>) hn::StoreU(hn::LoadU(d, in + i), d, out + i);
     if (i < extent.columns) hn::StoreN(hn::LoadN(d, in + i, extent.columns - i), d, out + i, extent.columns - i);
+  }
+}
+
+/// Single words of a dense table. Where a vector's choices lie close together, as in a resize, they are one shuffle.
+void gather_words(const Step& step, const Slot* slots, Extent extent) {
+  const hn::ScalableTag<uint32_t> d;
+  constexpr int64_t kCount = kLanes<uint32_t>;
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    const auto* table = row_of<const uint32_t>(step.in[0], slots, row);
+    const auto* chosen = row_of<const int64_t>(step.in[1], slots, row);
+    auto* out = row_of<uint32_t>(step.out, slots, row);
+    int64_t i = 0;
+    for (; i + kCount <= extent.columns; i += kCount) {
+      const uint64_t reach = chosen[i + kCount - 1] - chosen[i];
+      if (reach >= 3 * kCount) break;
+      const hn::ScalableTag<int64_t> wide;
+      const auto from_first = [&](int64_t at) HWY_ATTR {
+        return hn::BitCast(d, hn::Sub(hn::LoadU(wide, chosen + at), hn::Set(wide, chosen[i])));
+      };
+      const auto front = from_first(i), back = from_first(i + kCount / 2);
+      const auto offsets = hn::ConcatEven(d, back, front);
+      const auto astray =
+          hn::Or(hn::Gt(offsets, hn::Set(d, reach)), hn::Ne(hn::ConcatOdd(d, back, front), hn::Zero(d)));
+      if (!hn::AllFalse(d, astray)) break;
+      const auto lanes = hn::IndicesFromVec(d, hn::And(offsets, hn::Set(d, kCount - 1)));
+      auto result = hn::Zero(d);
+      for (uint64_t part = 0; part <= reach; part += kCount) {
+        const auto near = hn::TableLookupLanes(hn::LoadN(d, table + chosen[i] + part, reach + 1 - part), lanes);
+        result = hn::IfThenElse(hn::Lt(offsets, hn::Set(d, part)), result, near);
+      }
+      hn::StoreU(result, d, out + i);
+    }
+#pragma GCC unroll 8
+    for (; i < extent.columns; ++i) std::memcpy(out + i, table + chosen[i], sizeof *out);
   }
 }
 
@@ -219,6 +255,8 @@ Routine copy_routine(int width, const Plane& from, const Plane& to, Extent tile)
     default: return nullptr;
   }
 }
+
+Routine gather_words_routine() { return gather_words; }
 
 Routine gather_rows_routine(int width) {
   switch (width) {
