@@ -1,7 +1,5 @@
 #include "hal/memory.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
@@ -30,7 +28,7 @@ class HostAllocator final : public Allocator {
 
   void free(void* data, size_t bytes) override {
     if (bytes < kMapFrom) return std::free(data);
-    munmap(data, whole_huge_pages(bytes));
+    unmap_huge_pages(data, bytes);
   }
 };
 

@@ -48,6 +48,14 @@ Tensor Constant::take() const {
   return taken;
 }
 
+std::pair<Tensor, bool> Constant::seize() const {
+  Tensor taken = take();
+  const std::lock_guard lock(mutex_);
+  const bool alone = taken.storage().use_count() == 1;
+  if (alone) shared_.reset();
+  return {std::move(taken), alone};
+}
+
 ConstantPtr ConstantStore::intern(ConstantPtr constant) {
   const std::lock_guard lock(mutex_);
   if (constants_.size() >= sweep_at_) {

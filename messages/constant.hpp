@@ -47,6 +47,8 @@ class Constant {
   void release() const;
   /// Both. A recipe that makes a large tensor reads its sources so, and the weight then exists once.
   Tensor take() const;
+  /// As take(), with whether the bytes are now the caller's alone, so that it may spoil them.
+  std::pair<Tensor, bool> seize() const;
 
  private:
   Digest key_;

@@ -34,10 +34,8 @@ void unmap(std::byte* data, size_t bytes) {
   if (bytes > 0) munmap(data, bytes);
 }
 
-std::byte* map_exactly(size_t bytes) {
-  std::byte* data = map_huge_pages(bytes);
-  unmap(data + bytes, whole_huge_pages(bytes) - bytes);
-  return data;
+std::shared_ptr<void> owned(std::byte* data, size_t bytes) {
+  return {data, [bytes](std::byte* freed) { pool_in_use ? pool_in_use->give(freed, bytes) : unmap(freed, bytes); }};
 }
 
 }  // namespace
@@ -55,11 +53,24 @@ std::byte* map_huge_pages(size_t bytes) {
   return data;
 }
 
+void unmap_huge_pages(void* data, size_t bytes) { munmap(data, whole_huge_pages(bytes)); }
+
+void discard_pages(std::byte* data, size_t bytes) {
+  const size_t lead = to_next_huge_page(data);
+  if (bytes > lead) madvise(data + lead, (bytes - lead) / kHugePage * kHugePage, MADV_DONTNEED);
+}
+
 std::shared_ptr<void> allocate_pages(size_t bytes) {
   if (bytes < (pool_in_use ? kPooledFrom : kMappedFrom)) return nullptr;
   bytes = whole_pages(bytes);
-  return {pool_in_use ? pool_in_use->take(bytes) : map_exactly(bytes),
-          [bytes](std::byte* data) { pool_in_use ? pool_in_use->give(data, bytes) : unmap(data, bytes); }};
+  return pool_in_use ? owned(pool_in_use->take(bytes), bytes) : allocate_untouched_pages(bytes);
+}
+
+std::shared_ptr<void> allocate_untouched_pages(size_t bytes) {
+  bytes = whole_pages(bytes);
+  std::byte* data = map_huge_pages(bytes);
+  unmap(data + bytes, whole_huge_pages(bytes) - bytes);
+  return owned(data, bytes);
 }
 
 PagePool::Use::Use(PagePool& pool) : outer_(std::exchange(pool_in_use, &pool)) {}

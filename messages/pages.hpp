@@ -13,10 +13,16 @@ constexpr size_t kHugePage = size_t{2} << 20;
 /// A mapping of at least `bytes` that starts on a huge page and is `whole_huge_pages(bytes)` long. Only what is touched
 /// takes memory. Throws ResourceExhausted.
 std::byte* map_huge_pages(size_t bytes);
+void unmap_huge_pages(void* data, size_t bytes);
 constexpr size_t whole_huge_pages(size_t bytes) { return (bytes + kHugePage - 1) / kHugePage * kHugePage; }
+
+/// Gives the system back the whole huge pages in a range, whose contents are lost.
+void discard_pages(std::byte* data, size_t bytes);
 
 /// Storage for a tensor, which goes back to the system when it is freed. Null if the tensor is too small for that.
 std::shared_ptr<void> allocate_pages(size_t bytes);
+/// The same for any size, and from no pool: it takes memory only as it is written.
+std::shared_ptr<void> allocate_untouched_pages(size_t bytes);
 
 /// For loading and packing weights, where page faults would take half of the time. While a thread uses the pool, its
 /// tensors lie side by side on huge pages, and take the place of those that it has freed. They may outlive the pool,

@@ -6,6 +6,7 @@
 #include <onnx/defs/parser.h>
 #include <strings.h>
 
+#include <algorithm>
 #include <climits>
 #include <filesystem>
 #include <optional>
@@ -84,6 +85,7 @@ class Slimmer {
   explicit Slimmer(io::ZeroCopyInputStream& stream) : input_(&stream) {}
 
   std::string model(int size) && {
+    slim_.reserve(std::min(size, kLikelyBytes));  // what stays untouched takes no memory
     copy_message(Message::Model, size, 0);
     return std::move(slim_);
   }
@@ -91,6 +93,7 @@ class Slimmer {
  private:
   /// A message's length is known only after its fields, so it is padded to the most that protobuf reads.
   static constexpr int kLengthBytes = 5;
+  static constexpr int kLikelyBytes = 64 << 20;
 
   void copy_message(Message message, int end, int depth) {
     expect_shallow(depth);

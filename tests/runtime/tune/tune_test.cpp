@@ -44,6 +44,20 @@ TEST_CASE("a transposed weight is packed without a transposed copy") {
   CHECK(copies == 0);
 }
 
+TEST_CASE("a large weight is packed in pieces, and spoiled only if nothing else holds it") {
+  for (const bool held : {false, true}) {
+    Comparison test;
+    const Var stored = test.weights({4201, 1030});
+    const Tensor original = stored.constant()->tensor();
+    const ConstantPtr reloadable = Constant::derived({1}, DType::F32, {4201, 1030}, [&] { return original.clone(); });
+    const Tensor holder = held ? reloadable->tensor() : original;
+    const Var w = ops::swap_axes(stored.builder->constant(reloadable), 0, 1);
+    CHECK(test.run({ops::matmul(test.input({1, 1030}), w)}).error < kRounding);
+    CHECK(holder == original);
+    CHECK(reloadable->tensor() == original);
+  }
+}
+
 TEST_CASE("a table that is both gathered from and multiplied by is held once") {
   Comparison test;
   const Var table = test.weights({37, 24});
