@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <utility>
@@ -20,6 +21,7 @@ constexpr size_t kSlabBytes = size_t{128} << 20;
 constexpr size_t kMaxKeptBytes = size_t{12} << 20;
 constexpr std::chrono::milliseconds kSlowFault{1};
 constexpr int kMaxSlowFaults = 2;
+constexpr std::chrono::milliseconds kSmallPagesFor{200};
 
 thread_local PagePool* pool_in_use = nullptr;
 
@@ -54,6 +56,24 @@ std::byte* map_huge_pages(size_t bytes) {
 }
 
 void unmap_huge_pages(void* data, size_t bytes) { munmap(data, whole_huge_pages(bytes)); }
+
+/// A huge page is usually ten times as fast to get as its small pages. It is slower where the kernel must first compact
+/// memory, or a hypervisor has taken back the free ones. For a while we then take small pages, which the kernel may
+/// merge later.
+void fault_in(std::byte* data, size_t bytes) {
+  using Clock = std::chrono::steady_clock;
+  static std::atomic<int> slow_in_a_row = 0;
+  static std::atomic<Clock::time_point> small_until{};
+  size_t offset = to_next_huge_page(data);
+  for (Clock::time_point start; offset < bytes && (start = Clock::now()) >= small_until.load(); offset += kHugePage) {
+    *static_cast<volatile std::byte*>(data + offset) = {};
+    slow_in_a_row = Clock::now() - start > kSlowFault ? slow_in_a_row + 1 : 0;
+    if (slow_in_a_row >= kMaxSlowFaults) small_until = Clock::now() + kSmallPagesFor;
+  }
+  if (offset >= bytes) return;
+  for (const int advice : {MADV_NOHUGEPAGE, MADV_POPULATE_WRITE, MADV_HUGEPAGE})
+    madvise(data + offset, bytes - offset, advice);
+}
 
 void discard_pages(std::byte* data, size_t bytes) {
   const size_t lead = to_next_huge_page(data);
@@ -120,21 +140,6 @@ std::byte* PagePool::take_untouched(size_t bytes) {
   }
   untouched_bytes_ -= bytes;
   return std::exchange(untouched_, untouched_ + bytes);
-}
-
-/// A huge page is usually ten times as fast to get as its small pages. It is slower where the kernel must first compact
-/// memory, or a hypervisor has taken back the free ones. The pool then takes small pages, which the kernel may merge
-/// later.
-void PagePool::fault_in(std::byte* data, size_t bytes) {
-  size_t offset = to_next_huge_page(data);
-  for (; offset < bytes && slow_faults_ < kMaxSlowFaults; offset += kHugePage) {
-    const auto start = std::chrono::steady_clock::now();
-    *static_cast<volatile std::byte*>(data + offset) = {};
-    slow_faults_ = std::chrono::steady_clock::now() - start > kSlowFault ? slow_faults_ + 1 : 0;
-  }
-  if (offset >= bytes) return;
-  for (const int advice : {MADV_NOHUGEPAGE, MADV_POPULATE_WRITE, MADV_HUGEPAGE})
-    madvise(data + offset, bytes - offset, advice);
 }
 
 void PagePool::keep_at_most(size_t bytes) {

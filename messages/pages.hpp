@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <map>
 #include <memory>
@@ -16,6 +15,8 @@ std::byte* map_huge_pages(size_t bytes);
 void unmap_huge_pages(void* data, size_t bytes);
 constexpr size_t whole_huge_pages(size_t bytes) { return (bytes + kHugePage - 1) / kHugePage * kHugePage; }
 
+/// Gets the pages of an untouched range in the quickest way. It may write to them.
+void fault_in(std::byte* data, size_t bytes);
 /// Gives the system back the whole huge pages in a range, whose contents are lost.
 void discard_pages(std::byte* data, size_t bytes);
 
@@ -49,14 +50,12 @@ class PagePool {
 
  private:
   std::byte* take_untouched(size_t bytes);
-  void fault_in(std::byte* data, size_t bytes);
   void keep_at_most(size_t bytes);
 
   std::mutex mutex_;
   std::map<std::byte*, size_t> free_;
   std::byte* untouched_ = nullptr;
   size_t untouched_bytes_ = 0;
-  std::atomic<int> slow_faults_ = 0;  // in a row
 };
 
 }  // namespace jumar

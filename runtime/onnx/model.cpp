@@ -55,20 +55,9 @@ void collect_kernels(const SourceGraph& graph, std::set<const SourceGraph*>& see
   }
 }
 
-/// Page faults are most of the time that a large graph takes to parse.
-google::protobuf::ArenaOptions on_huge_pages() {
-  google::protobuf::ArenaOptions options;
-  options.max_block_size = kHugePage;
-  options.block_alloc = [](size_t bytes) { return bytes < kHugePage ? ::operator new(bytes) : map_huge_pages(bytes); };
-  options.block_dealloc = [](void* block, size_t bytes) {
-    bytes < kHugePage ? ::operator delete(block) : unmap_huge_pages(block, bytes);
-  };
-  return options;
-}
-
 template <class Source>
 Model parse_and_load(const Source& source, DataSources sources, const LoadOptions& options) {
-  google::protobuf::Arena arena(on_huge_pages());
+  google::protobuf::Arena arena;
   onnx::ModelProto& proto = *google::protobuf::Arena::Create<onnx::ModelProto>(&arena);
   parse_model(source, proto);
   return load_model(proto, std::move(sources), options);

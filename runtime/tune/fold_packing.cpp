@@ -48,6 +48,7 @@ Tensor pack_in_pieces(Kernel kernel, const Constant& weight, const auto& run) {
         Tensor::borrow(source.dtype(), evaluate(kernel.inputs[0].shape), source.data() + first * column_bytes);
     const Tensor piece = run(kernel, {&part, 1})[0].tensor;
     if (alone) discard_pages(source.data(), (first + count) * column_bytes);
+    fault_in(to, piece.byte_size());
     std::memcpy(to, piece.data(), piece.byte_size());
     to += piece.byte_size();
   }

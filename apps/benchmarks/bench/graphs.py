@@ -52,6 +52,8 @@ def chain(length: int) -> str:
 PATTERNS = {
     "relu": graph("y = Relu(x)", {"x": (4,)}),
     "relu-large": graph("y = Relu(x)", {"x": (2048, 2048)}),
+    # A large input and next to no work, so that an interface's own cost stands out.
+    "peek-large": graph("y = Slice(x, start, end)", {"x": (2048, 2048)}, start=[0, 0], end=[1, 4]),
     "chain-600": graph(chain(600), {"x": (64,)}, c=0.99),
     "elementwise-8": graph(
         "a = Mul(x, c) b = Add(a, z) d = Relu(b) e = Mul(d, x) f = Sub(e, z) g = Abs(f) h = Add(g, c) y = Mul(h, d)",
