@@ -1,29 +1,51 @@
 #include "messages/constant.hpp"
 
 #include "messages/fail.hpp"
+#include "messages/half_scan.hpp"
 
 namespace jumar {
+namespace {
+
+/// A constant's own hold on bytes. Its weak pointer thus leads to no storage that another constant hands out.
+struct Hold {
+  std::shared_ptr<void> storage;
+
+  void operator()(void* /*data*/) { storage.reset(); }
+};
+
+std::shared_ptr<void> hold(const Tensor& tensor) {
+  return tensor.storage() ? std::shared_ptr<void>(tensor.data(), Hold{tensor.storage()}) : nullptr;
+}
+
+}  // namespace
 
 ConstantPtr Constant::of(Tensor tensor, Recipe reload) {
   const Digest key = key_of(tensor.dtype(), tensor.shape(), digest_bytes({tensor.data(), tensor.byte_size()}));
-  return std::make_shared<Constant>(key, tensor.dtype(), tensor.shape(), std::move(reload), tensor);
+  HalfScan scan(tensor.dtype());
+  scan.add({tensor.data(), tensor.byte_size()});
+  return std::make_shared<Constant>(key, tensor.dtype(), tensor.shape(), std::move(reload), tensor, nullptr,
+                                    scan.half_type());
 }
 
 Digest Constant::key_of(DType dtype, const Dims& shape, Digest content) {
   return combine(digest_text(Tensor(dtype, shape, nullptr).describe()), content);
 }
 
-ConstantPtr Constant::derived(Digest key, DType dtype, Dims shape, Recipe recipe, ConstantPtr transpose) {
-  return std::make_shared<Constant>(key, dtype, std::move(shape), std::move(recipe), Tensor(), std::move(transpose));
+ConstantPtr Constant::derived(Digest key, DType dtype, Dims shape, Recipe recipe, ConstantPtr transpose,
+                              DType half_type) {
+  return std::make_shared<Constant>(key, dtype, std::move(shape), std::move(recipe), Tensor(), std::move(transpose),
+                                    half_type);
 }
 
-Constant::Constant(Digest key, DType dtype, Dims shape, Recipe recipe, const Tensor& held, ConstantPtr transpose)
+Constant::Constant(Digest key, DType dtype, Dims shape, Recipe recipe, const Tensor& held, ConstantPtr transpose,
+                   DType half_type)
     : key_(key),
       dtype_(dtype),
       shape_(std::move(shape)),
       recipe_(std::move(recipe)),
       transpose_(std::move(transpose)),
-      held_(held.storage()),
+      half_type_(half_type),
+      held_(recipe_ ? hold(held) : held.storage()),
       shared_(held_) {}
 
 Tensor Constant::tensor() const {
@@ -32,7 +54,7 @@ Tensor Constant::tensor() const {
   if (!held_ && recipe_) {
     const Tensor made = recipe_();
     JUMAR_ASSERT(made.dtype() == dtype_ && made.size() == element_count(shape_));
-    shared_ = held_ = made.storage();
+    shared_ = held_ = hold(made);
   }
   return {dtype_, shape_, held_};
 }
@@ -51,7 +73,10 @@ Tensor Constant::take() const {
 std::pair<Tensor, bool> Constant::seize() const {
   Tensor taken = take();
   const std::lock_guard lock(mutex_);
-  const bool alone = taken.storage().use_count() == 1;
+  const Hold* own = std::get_deleter<Hold>(taken.storage());
+  // A recipe may have passed on another constant's bytes, which that one can find again at any time.
+  const bool alone =
+      own && taken.storage().use_count() == 1 && own->storage.use_count() == 1 && !std::get_deleter<Hold>(own->storage);
   if (alone) shared_.reset();
   return {std::move(taken), alone};
 }

@@ -25,15 +25,19 @@ class Constant {
   static ConstantPtr of(Tensor tensor, Recipe reload = {});
   /// The key that of() gives a tensor whose bytes have the digest `content`.
   static Digest key_of(DType dtype, const Dims& shape, Digest content);
-  static ConstantPtr derived(Digest key, DType dtype, Dims shape, Recipe recipe, ConstantPtr transpose = {});
+  static ConstantPtr derived(Digest key, DType dtype, Dims shape, Recipe recipe, ConstantPtr transpose = {},
+                             DType half_type = DType::Undefined);
 
-  Constant(Digest key, DType dtype, Dims shape, Recipe recipe, const Tensor& held, ConstantPtr transpose = {});
+  Constant(Digest key, DType dtype, Dims shape, Recipe recipe, const Tensor& held, ConstantPtr transpose = {},
+           DType half_type = DType::Undefined);
 
   Digest key() const { return key_; }
   DType dtype() const { return dtype_; }
   const Dims& shape() const { return shape_; }
   /// If this matrix is made by transposing another, that one: a reader that takes either layout can spare the copy.
   const ConstantPtr& transpose() const { return transpose_; }
+  /// What a HalfScan gives, or Undefined where that is not known.
+  DType half_type() const { return half_type_; }
 
   /// The recipe, if it is a T: a reader that knows such recipes may use their sources instead.
   template <class T>
@@ -56,6 +60,7 @@ class Constant {
   Dims shape_;
   Recipe recipe_;
   ConstantPtr transpose_;
+  DType half_type_;
   mutable std::mutex mutex_;
   mutable std::shared_ptr<void> held_;
   mutable std::weak_ptr<void> shared_;

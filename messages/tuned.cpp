@@ -30,7 +30,8 @@ struct Namer {
   std::string operator()(const PackWeights&) const { return "PackWeights"; }
   std::string operator()(const PackedConv& work) const {
     return with_taps(work.kernel.empty() ? "MatMul" : "Conv", work.kernel) + name_of(work.tail) +
-           name_of(work.arithmetic);
+           name_of(work.arithmetic) +
+           (work.stored == DType::F32 ? "" : " " + std::string(jumar::name_of(work.stored)) + " weights");
   }
   std::string operator()(const DepthwiseConv& work) const {
     return (work.expansion ? "Conv1x1" + name_of(*work.expansion) + "+" : "") +
@@ -48,11 +49,12 @@ struct Namer {
 
 }  // namespace
 
-PanelRows panel_rows(Arithmetic arithmetic, int64_t taps, int64_t depth) {
+PanelRows panel_rows(Arithmetic arithmetic, int64_t taps, int64_t depth, DType stored) {
   const int64_t words = taps * ((depth - 1) / per_word(arithmetic) + 1);
   if (arithmetic != Arithmetic::F32) return {words, words + (arithmetic == Arithmetic::Int8 ? 1 : 0)};
   const int64_t padded = ((words - 1) / kPairedSteps + 1) * kPairedSteps;
-  return {padded, padded + 1 + (padded - 1) / kSegmentDepth + 1};
+  const int64_t weights = padded * bits_of(stored) / 32;
+  return {weights, weights + 1 + (padded - 1) / kSegmentDepth + 1};
 }
 
 std::string name_of(const TunedKernel& kernel) { return std::visit(Namer{}, kernel.work); }

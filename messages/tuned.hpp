@@ -24,12 +24,13 @@ constexpr int64_t kSegmentDepth = 768;
 /// The rows of a panel: its weights, then a trailer.
 ///   F32:  the weights are padded to whole kPairedSteps, and each column is scaled to a common level by a power of two.
 ///         The trailer has a row of factors that undo this, then the paired product's correction for each segment.
+///         Where they are `stored` in 16 bits, each row holds two steps of them, which are not scaled.
 ///   Int8: the weights are signed, and the trailer is a row of their sums.
 struct PanelRows {
   int64_t weights = 0;
   int64_t all = 0;
 };
-PanelRows panel_rows(Arithmetic arithmetic, int64_t taps, int64_t depth);
+PanelRows panel_rows(Arithmetic arithmetic, int64_t taps, int64_t depth, DType stored = DType::F32);
 
 /// A function of x, times x if `gated`. Identity stands for x * scale + shift, clamped to [low, high].
 struct Activation {
@@ -90,7 +91,8 @@ struct Strided {
 struct PackWeights {
   Arithmetic arithmetic = Arithmetic::F32;
   int64_t groups = 1;
-  bool depth_first = false;  // each w is a matmul's [depth, columns], not a convolution's [columns, depth, taps...]
+  bool depth_first = false;   // each w is a matmul's [depth, columns], not a convolution's [columns, depth, taps...]
+  DType stored = DType::F32;  // for an F32 matmul, it may be a 16-bit type that holds every weight
 };
 
 /// (x, packed weights, zero points if Int8: x's of rank 0 and the weights' [columns], tail...).
@@ -101,6 +103,7 @@ struct PackedConv {
   Window window;
   int64_t groups = 1;
   Tail tail;
+  DType stored = DType::F32;  // as in PackWeights
 };
 
 /// (x, F32 weights packed as one group, x's zero point if x is bytes, the expansion's inputs, tail...), over two

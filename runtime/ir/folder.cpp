@@ -45,6 +45,10 @@ bool transposes_matrix(const Kernel& kernel) {
   return kernel.inputs[0].shape == Shape{shape[1], shape[0]};
 }
 
+bool keeps_values(const Kernel& kernel) {
+  return is_any<View>(kernel.op) || (is_any<Cast>(kernel.op) && kernel.outputs[0].dtype == DType::F32);
+}
+
 }  // namespace
 
 std::vector<ConstantPtr> Folder::fold(const Kernel& kernel, const std::vector<ConstantPtr>& inputs) {
@@ -94,7 +98,8 @@ std::vector<ConstantPtr> Folder::fold(const Kernel& kernel, const std::vector<Co
     outputs.push_back(compute_now
                           ? std::make_shared<Constant>(output_key, type.dtype, evaluate(type.shape), nullptr, recipe())
                           : Constant::derived(output_key, type.dtype, evaluate(type.shape), recipe,
-                                              transposes_matrix(kernel) ? inputs[0] : nullptr));
+                                              transposes_matrix(kernel) ? inputs[0] : nullptr,
+                                              keeps_values(kernel) ? inputs[0]->half_type() : DType::Undefined));
     depths_[output_key] = compute_now ? 0 : depth;
   }
   return outputs;

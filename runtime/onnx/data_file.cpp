@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kLfsPrefix = "version https://git-lfs";
-/// It stays in the cache. Written on, it is also what the kernel brings into memory for one row of a FileCopy.
+/// Small enough to stay in cache. A FileCopy is written in these pieces, and reading a row of it maps a whole one.
 constexpr size_t kPieceBytes = 64 << 10;
 
 [[noreturn]] void fail_to_read(const std::string& path, int error) {
@@ -77,7 +77,7 @@ Digest DataFile::digest(int64_t offset, size_t bytes,
     const std::span piece(buffer.get(), std::min(kPieceBytes, bytes - done));
     read(offset + static_cast<int64_t>(done), piece);
     hasher.add(piece);
-    if (visit) visit(piece);
+    visit(piece);
   }
   return hasher.digest();
 }

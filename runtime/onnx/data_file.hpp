@@ -28,7 +28,7 @@ class DataFile {
   int64_t size() const { return size_; }
   void read(int64_t offset, std::span<std::byte> bytes) const;
   /// Reads a range in small pieces, which it also shows to `visit`.
-  Digest digest(int64_t offset, size_t bytes, const std::function<void(std::span<const std::byte>)>& visit = {}) const;
+  Digest digest(int64_t offset, size_t bytes, const std::function<void(std::span<const std::byte>)>& visit) const;
 
  private:
   std::string path_;

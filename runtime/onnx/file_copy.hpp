@@ -14,7 +14,8 @@ struct FileCopy {
   Digest digest;
 };
 
-/// Copies a range of `file` within its own folder. Gives nothing if that takes no such file, or is short of room.
+/// Copies a range of `file` within its own folder. Gives nothing if the folder is read-only or short of room, or
+/// its file system has no nameless files.
 std::optional<FileCopy> copy_beside(const DataFile& file, int64_t offset, size_t bytes);
 
 }  // namespace jumar::frontend

@@ -54,22 +54,37 @@ bool is_standard(const onnx::NodeProto& node, std::string_view op_type) {
   return node.op_type() == op_type && canonical_domain(node.domain()).empty();
 }
 
-/// The values that nodes take rows from, each with whether that is all they do with it.
-std::unordered_map<std::string_view, bool> tables_of(const onnx::GraphProto& graph) {
-  const auto takes_rows = [](const onnx::NodeProto& node, int input) {
-    const auto is_set = [](const AttributeProto& axis) { return axis.i() != 0; };
-    return (input == 0 && is_standard(node, "Gather") && std::ranges::none_of(node.attribute(), is_set)) ||
-           node.op_type() == "EmbedLayerNormalization";
+bool takes_rows(const onnx::NodeProto& node, int input) {
+  if (node.op_type() == "EmbedLayerNormalization") return true;
+  const auto is_later_axis = [](const AttributeProto& attribute) {
+    return attribute.name() == "axis" && attribute.i() != 0;
   };
-  std::unordered_map<std::string_view, bool> tables;
-  for (const bool rows : {true, false}) {
-    for (const onnx::NodeProto& node : graph.node()) {
-      for (int i = 0; i < node.input_size(); ++i) {
-        if (takes_rows(node, i) == rows && (rows || tables.contains(node.input(i)))) tables[node.input(i)] = rows;
-      }
+  return input == 0 && is_standard(node, "Gather") && std::ranges::none_of(node.attribute(), is_later_axis);
+}
+
+struct Uses {
+  bool by_rows = false;
+  bool whole = false;
+};
+using UsesByName = std::unordered_map<std::string_view, Uses>;
+
+/// Notes how `graph` and its bodies read the values that `uses` lists.
+void note_uses(const onnx::GraphProto& graph, UsesByName& uses) {
+  for (const onnx::NodeProto& node : graph.node()) {
+    for (int i = 0; i < node.input_size(); ++i) {
+      const auto found = uses.find(node.input(i));
+      if (found != uses.end()) (takes_rows(node, i) ? found->second.by_rows : found->second.whole) = true;
+    }
+    for (const AttributeProto& attribute : node.attribute()) {
+      if (attribute.has_g()) note_uses(attribute.g(), uses);
     }
   }
-  return tables;
+}
+
+Residence residence_for(Uses uses, bool defer_weights) {
+  if (uses.by_rows && !uses.whole) return Residence::Copy;
+  // The plan cache supplies packed weights, but not those that a plan reads as they are.
+  return defer_weights && !uses.by_rows ? Residence::File : Residence::Memory;
 }
 
 template <class T, class Field>
@@ -153,12 +168,9 @@ void Importer::import_graph(const onnx::GraphProto& proto, Scope& scope) {
     declare(graph.values.back(), input);
   }
 
-  const auto tables = tables_of(proto);
-  // A plan reads a table as it is, so no cache holds it.
-  const auto residence_of = [&](const std::string& name) {
-    if (tables.contains(name)) return tables.at(name) ? Residence::Copy : Residence::Memory;
-    return environment_->defer_weights ? Residence::File : Residence::Memory;
-  };
+  UsesByName uses;
+  for (const auto& tensor : proto.initializer()) uses[tensor.name()];
+  if (!uses.empty()) note_uses(proto, uses);
   const auto initialize = [&](const std::string& name, ConstantPtr constant) {
     const std::optional<int> input = scope.find_own(name);
     SourceValue& value = graph.values[input ? *input : define(name)];
@@ -167,7 +179,8 @@ void Importer::import_graph(const onnx::GraphProto& proto, Scope& scope) {
     value.constant = std::move(constant);
   };
   for (const auto& tensor : proto.initializer()) {
-    initialize(tensor.name(), environment_->tensors.read(tensor, residence_of(tensor.name())));
+    const Residence residence = residence_for(uses.at(tensor.name()), environment_->defer_weights);
+    initialize(tensor.name(), environment_->tensors.read(tensor, residence));
   }
   for (const auto& sparse : proto.sparse_initializer()) {
     initialize(sparse.values().name(), environment_->tensors.read(sparse));

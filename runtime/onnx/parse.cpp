@@ -147,7 +147,8 @@ class Slimmer {
   }
 
   void put_varint(uint64_t value) {
-    uint8_t bytes[2 * kLengthBytes];
+    constexpr int kMaxVarintBytes = 10;
+    uint8_t bytes[kMaxVarintBytes];
     slim_.append(reinterpret_cast<char*>(bytes), io::CodedOutputStream::WriteVarint64ToArray(value, bytes) - bytes);
   }
 

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "messages/fail.hpp"
+#include "messages/half_scan.hpp"
 #include "runtime/onnx/dtype_code.hpp"
 #include "runtime/onnx/file_copy.hpp"
 #include "runtime/onnx/limits.hpp"
@@ -94,14 +95,17 @@ ConstantPtr reloadable(const std::shared_ptr<const DataFile>& file, int64_t offs
   const size_t bytes = byte_count(dtype, element_count(shape));
   Tensor held;
   Digest content;
+  HalfScan scan(dtype);
   if (residence == Residence::File) {
-    content = file->digest(offset, bytes);
+    content = file->digest(offset, bytes, [&](std::span<const std::byte> piece) { scan.add(piece); });
   } else if (const auto copy = residence == Residence::Copy ? copy_beside(*file, offset, bytes) : std::nullopt) {
     held = Tensor(dtype, shape, copy->data);
     content = copy->digest;
+    scan = HalfScan(DType::Undefined);
   } else {
     held = from_file(*file, offset, dtype, shape);
     content = digest_bytes({held.data(), bytes});
+    scan.add({held.data(), bytes});
   }
   auto reload = [=] {
     Tensor again = from_file(*file, offset, dtype, shape);
@@ -110,7 +114,8 @@ ConstantPtr reloadable(const std::shared_ptr<const DataFile>& file, int64_t offs
     }
     return again;
   };
-  return std::make_shared<Constant>(Constant::key_of(dtype, shape, content), dtype, shape, std::move(reload), held);
+  return std::make_shared<Constant>(Constant::key_of(dtype, shape, content), dtype, shape, std::move(reload), held,
+                                    nullptr, scan.half_type());
 }
 
 int64_t parse_count(const onnx::StringStringEntryProto& entry) {

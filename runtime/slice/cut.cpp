@@ -19,8 +19,9 @@ ConstantPtr constant_of(Var x) {
   const ConstantPtr& source = x.constant();
   const Dims shape = evaluate(x.shape());
   if (source->shape() == shape) return source;
-  return Constant::derived(combine(source->key(), digest_bytes(std::as_bytes(std::span(shape)))), x.dtype(), shape,
-                           [source] { return source->take(); });
+  return Constant::derived(
+      combine(source->key(), digest_bytes(std::as_bytes(std::span(shape)))), x.dtype(), shape,
+      [source] { return source->take(); }, nullptr, source->half_type());
 }
 
 /// What the next region may assume: fixed sizes stay fixed, and equal sizes share a name.

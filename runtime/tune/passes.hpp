@@ -18,6 +18,8 @@ Graph join_expansions(const Graph& graph, const PassContext& context);
 Graph merge_projections(const Graph& graph, const PassContext& context);
 /// Attention and matmuls of two activations become Tuned kernels that read through views.
 Graph read_views_in_place(const Graph& graph, const PassContext& context, const TuneOptions& options);
+/// Keeps the weights of F32 matmuls in 16 bits, where they are many and that loses nothing.
+Graph halve_weights(const Graph& graph, const PassContext& context);
 /// Rows of a table that is also packed for a matmul are read from the packed copy, so that it is the only one.
 Graph gather_from_packed(const Graph& graph, const PassContext& context);
 /// Turns the packing of constants into lazy constants.
@@ -25,7 +27,7 @@ Graph fold_packing(const Graph& graph, const PassContext& context);
 
 /// Channels-last to channels-last. Null where the host has no Tuned kernel for it.
 Var lower_conv(const Conv& conv, Var x, std::span<const Var> inputs, const Shape& result, const TuneOptions& options);
-/// Its two cases.
+/// lower_conv, for a convolution that is not transposed and for one that is.
 Var lower_forward(PackedConv work, Var x, Var w, std::span<const Var> zero_points, const Shape& result);
 Var lower_transposed(const PackedConv& work, Var x, Var w, const Shape& result);
 /// `x` and `result` are in one layout, which stays. Null where the host has only a plain kernel.

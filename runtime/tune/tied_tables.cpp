@@ -17,17 +17,24 @@ ConstantPtr table_packed_by(const Graph& graph, const Node& node) {
                                                                                                    : nullptr;
 }
 
-Var gather_packed(Var packed, const Shape& table, Var indices) {
+Var gather_packed(Var packed, DType stored, const Shape& table, Var indices) {
   Builder& builder = *packed.builder;
-  const PanelRows layout = panel_rows(Arithmetic::F32, 1, table[1].value());
+  const PanelRows layout = panel_rows(Arithmetic::F32, 1, table[1].value(), stored);
   const Var row = ops::unsqueeze(
       ops::binary(BinaryOp::WrapIndex, ops::cast(indices, DType::I64), ops::size_scalar(builder, table[0])), {-1});
   const Var lane = ops::binary(BinaryOp::Mod, row, kPanelColumns);
-  auto in_panel_rows = [&, first = (row - lane) * layout.all + lane](auto panel_row) {
-    const Var words = ops::reshape(packed, {packed.type().elements()});
-    return ops::bitcast(ops::gather(words, first + panel_row * kPanelColumns), DType::F32);
+  const Var steps = ops::iota(builder, DType::I64, {table[1]});
+  const auto in_panel = [&, first = (row - lane) * layout.all](Var word) {
+    return ops::gather(ops::reshape(packed, {packed.type().elements()}), first + word);
   };
-  return in_panel_rows(ops::iota(builder, DType::I64, {table[1]})) * in_panel_rows(layout.weights);
+  if (stored == DType::F32) {
+    const Var scaled = ops::bitcast(in_panel(lane + steps * kPanelColumns), DType::F32);
+    return scaled * ops::bitcast(in_panel(lane + layout.weights * kPanelColumns), DType::F32);
+  }
+  const Var words = in_panel(lane / 2 + steps * (kPanelColumns / 2.0));
+  const Var shift = ops::cast(ops::binary(BinaryOp::Mod, lane, 2) * 16, DType::U32);
+  return ops::cast(ops::bitcast(ops::cast(ops::binary(BinaryOp::ShiftRight, words, shift), DType::U16), stored),
+                   DType::F32);
 }
 
 }  // namespace
@@ -51,7 +58,7 @@ Graph gather_from_packed(const Graph& graph, const PassContext& context) {
     if (!packer) return {};
     const Var w = builder.constant(graph.values[packer->inputs[0]].constant);
     const Var packed = builder.add(packer->op, {w}, graph.type(packer->outputs[0]));
-    return replace_with(gather_packed(packed, inputs[0].shape(), inputs[1]));
+    return replace_with(gather_packed(packed, work_of<PackWeights>(packer)->stored, inputs[0].shape(), inputs[1]));
   });
 }
 

@@ -14,6 +14,7 @@ Graph tune(const Graph& graph, const PassContext& context, const TuneOptions& op
   tuned = tuning::join_expansions(tuned, context);
   tuned = tuning::merge_projections(tuned, context);
   tuned = tuning::read_views_in_place(tuned, context, options);
+  tuned = tuning::halve_weights(tuned, context);
   tuned = tuning::gather_from_packed(tuned, context);
   return tuning::fold_packing(tuned, context);
 }

@@ -48,3 +48,21 @@ TEST_CASE("binding reaches every size of a descriptor") {
   CHECK(digest_of(jumar::bind(symbolic, Dims{3})) == digest_of(fixed));
   CHECK(digest_of(jumar::bind(symbolic, Dims{4})) != digest_of(fixed));
 }
+
+TEST_CASE("bytes that are seized are out of every constant's reach") {
+  const ConstantPtr source = Constant::derived({1}, DType::F32, {2}, [] { return Tensor::of<float>({2}, {5, 6}); });
+  const ConstantPtr reshaped = Constant::derived({2}, DType::F32, {1, 2}, [=] { return source->take(); });
+  {
+    const Tensor held = reshaped->take();
+    CHECK_FALSE(source->seize().second);
+  }
+  CHECK_FALSE(reshaped->seize().second);
+
+  source->tensor();
+  reshaped->take();
+  const auto [bytes, alone] = source->seize();
+  CHECK(alone);
+  CHECK(reshaped->tensor().data() != bytes.data());
+  CHECK(source->tensor().data() != bytes.data());
+  CHECK_FALSE(Constant::of(Tensor::of<float>({1}, {5}))->seize().second);
+}

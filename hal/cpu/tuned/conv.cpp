@@ -20,6 +20,7 @@ class DirectConv final : public CpuKernel {
  public:
   DirectConv(const PackedConv& work, const Kernel& kernel, int threads)
       : arithmetic_(work.arithmetic),
+        stored_(work.stored),
         tail_(work.tail),
         multiply_(multiply_for(arithmetic_)),
         axes_(window_axes(kernel, work.kernel, work.window, 3)),
@@ -32,7 +33,7 @@ class DirectConv final : public CpuKernel {
         pixel_stride_(groups_ * words_),
         taps_(element_count(work.kernel)),
         total_depth_(taps_ * depth_),
-        panel_rows_(panel_rows(arithmetic_, taps_, depth_)),
+        panel_rows_(panel_rows(arithmetic_, taps_, depth_, stored_)),
         input_flip_(kernel.inputs[0].dtype == DType::I8 ? 0x80 : 0),
         signed_weights_(arithmetic_ == Arithmetic::Int8 && kernel.inputs[3].dtype == DType::I8),
         converts_(arithmetic_ == Arithmetic::BF16 || input_flip_ != 0 || depth_ % per_word(arithmetic_) != 0),
@@ -50,6 +51,7 @@ class DirectConv final : public CpuKernel {
     const bool integers = arithmetic_ == Arithmetic::Int8;
     weight_zeros_ = scratch_.shared(integers ? (groups_ * columns_ + kPanelColumns) * sizeof(int32_t) : 0);
     row_sums_ = scratch_.per_thread(integers ? block_rows_ * sizeof(int32_t) : 0);
+    widened_ = scratch_.per_thread(stored_ == DType::F32 ? 0 : kWidenedWords * sizeof(Word));
     paired_rows_ = scratch_.per_thread(
         paired_ ? round_up(block_rows_, kPairedTileRows) * paired_row_words(total_depth_) * sizeof(Word) : 0);
   }
@@ -150,7 +152,8 @@ class DirectConv final : public CpuKernel {
 
   /// Weights that stay in cache allow short blocks, whose outputs stay there too. Others are worth many rows.
   void choose_blocks() {
-    const bool weights_stay = taps_ * words_ * divide_up(columns_, column_parts_) <= kCachedWords;
+    const bool weights_stay =
+        stored_ == DType::F32 && taps_ * words_ * divide_up(columns_, column_parts_) <= kCachedWords;
     const int64_t many = paired_ ? 2 * kCachedWords / paired_row_words(total_depth_)
                                  : std::max(2 * kCachedWords / words_, 4 * kShortBlockRows + 24);
     block_rows_ = weights_stay ? kShortBlockRows : std::min({many, kMaxBlockRows, divide_up(rows_, row_parts_)});
@@ -235,7 +238,10 @@ class DirectConv final : public CpuKernel {
                     .columns = columns.size(),
                     .words = words_,
                     .taps = taps_,
-                    .b = weights.from_column(group * round_up(columns_, kPanelColumns) + columns.begin)};
+                    .b = weights.from_column(group * round_up(columns_, kPanelColumns) + columns.begin),
+                    .stored = stored_,
+                    .widened = scratch_.at<Word>(call, widened_, worker)};
+    if (stored_ != DType::F32 && !paired_) product.b.trailer = 0;  // only pairs need them scaled
     if (columns.end < columns_ && column_parts_ > threads_ / row_parts_)
       product.upcoming = product.b.at(columns.size());
     if (gathers_) {
@@ -273,6 +279,7 @@ class DirectConv final : public CpuKernel {
   }
 
   Arithmetic arithmetic_;
+  DType stored_;
   Tail tail_;
   Multiply multiply_;
   PairedMultiply paired_ = nullptr;
@@ -306,6 +313,7 @@ class DirectConv final : public CpuKernel {
   ScratchLayout::Slot table_;
   ScratchLayout::Slot weight_zeros_;
   ScratchLayout::Slot row_sums_;
+  ScratchLayout::Slot widened_;
   ScratchLayout::Slot paired_rows_;
 };
 

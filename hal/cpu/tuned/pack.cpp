@@ -119,6 +119,10 @@ class Packer final : public CpuKernel {
         if (work_.arithmetic == Arithmetic::Int8) {
           return pack_bytes(static_cast<const uint8_t*>(call.inputs[input]) + first, strides, columns.size(), to);
         }
+        if (work_.stored != DType::F32) {
+          const float* from = static_cast<const float*>(call.inputs[input]) + first;
+          return pack_halves({from, depth_, columns.size(), strides.depth, strides.column}, to);
+        }
         for (int64_t tap = 0; tap < taps_; ++tap) {
           const float* from = static_cast<const float*>(call.inputs[input]) + first + tap;
           pack_panels(functions_, work_.arithmetic, {from, depth_, columns.size(), strides.depth, strides.column},
@@ -138,6 +142,23 @@ class Packer final : public CpuKernel {
     int64_t column;
     int64_t depth;
   };
+
+  /// The trailers are those of the same weights in F32.
+  void pack_halves(const MatrixView& matrix, Word* to) const {
+    const PanelRows wide = panel_rows(Arithmetic::F32, 1, depth_);
+    const int64_t weights = wide.weights * kPanelColumns;
+    const int64_t stride = wide.all * kPanelColumns;
+    const int64_t panels = divide_up(matrix.columns, kPanelColumns);
+    const Tensor buffer(DType::F32, {panels, stride});
+    float* panel = buffer.values<float>().data();
+    pack_panels(functions_, Arithmetic::F32, matrix, panel, stride);
+    for (int64_t index = 0; index < panels; ++index, panel += stride, to += panel_stride_) {
+      std::fill(panel + depth_ * kPanelColumns, panel + weights, 0.0F);
+      functions_.halve(panel, weights, work_.stored, to);
+      functions_.balance(panel, depth_);
+      std::copy(panel + weights, panel + stride, to + weights / 2);
+    }
+  }
 
   void pack_bytes(const uint8_t* from, Strides strides, int64_t columns, Word* to) const {
     for (int64_t first = 0; first < columns; first += kPanelColumns, to += panel_stride_) {

@@ -126,12 +126,12 @@ HWY_INLINE void subtract_product(Floats a, Floats b, Floats& sum) {
 
 template <int kRows, int kVectors, bool kPaired>
 HWY_INLINE void sum_steps(Floats (&sums)[kRows][kVectors], const float* a, int64_t turns, const Word* b,
-                          int64_t vector_stride, const char*& ahead, int64_t ahead_step) {
+                          int64_t vector_stride, const char*& ahead, int64_t ahead_step, int64_t ahead_stride) {
   const char* fetched = ahead;
   for (const float* end = a + turns * kTurnWords; a < end; a += kTurnWords) {
     JUMAR_UNROLLED for (int half = 0; half < 2; ++half, b += 3 * kPanelColumns) {
-      __builtin_prefetch(fetched + half * vector_stride * sizeof(Word), 0, 2);
-      if (ahead_step > kLineBytes) __builtin_prefetch(fetched + kLineBytes + half * vector_stride * sizeof(Word), 0, 2);
+      __builtin_prefetch(fetched + half * ahead_stride * sizeof(Word), 0, 2);
+      if (ahead_step > kLineBytes) __builtin_prefetch(fetched + kLineBytes + half * ahead_stride * sizeof(Word), 0, 2);
       Floats w[3][kVectors];
       JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
         JUMAR_UNROLLED for (int k = 0; k < 3; ++k) w[k][v] =
@@ -161,7 +161,7 @@ HWY_INLINE void sum_steps(Floats (&sums)[kRows][kVectors], const float* a, int64
 /// What the tiles of one segment of one strip share.
 struct Pass {
   Segment segment;
-  const Word* b;
+  Panels b;
   const float* pair_sums;
   StripEnd end;
   const char* ahead;  // what to prefetch; tiles move it on
@@ -182,8 +182,8 @@ bool multiply_tile(Pass& pass, int64_t tile, int64_t first_row) {
           kPaired ? hn::Sub(column_term, hn::Set(kFloats, segment.facts(tile, r).pair_sum)) : hn::Zero(kFloats);
     }
   }
-  sum_steps<kRows, kVectors, kPaired>(sums, segment.tile(tile), segment.turns, pass.b, vector_stride, pass.ahead,
-                                      pass.ahead_step);
+  sum_steps<kRows, kVectors, kPaired>(sums, segment.tile(tile), segment.turns, pass.b.data, pass.b.panel_stride,
+                                      pass.ahead, pass.ahead_step, vector_stride);
   JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
     const RowFacts& facts = segment.facts(tile, r);
     const Floats largest = hn::Max(hn::Abs(sums[r][0]), hn::Abs(sums[r][kVectors - 1]));
@@ -225,6 +225,7 @@ void multiply(const Product& product, float* scratch) {
   const RowTiles row_tiles(product.rows, kPairedTileRows);
   const int64_t depth = product.taps * product.words;
   const int64_t segments = segment_count(depth);
+  const int64_t step_words = kPanelColumns * bits_of(product.stored) / 32;
   for (int64_t index = 0; index < segments; ++index) {
     const Range part = segment_of(depth, index);
     const Segment segment{part.size() / kPairedSteps, scratch};
@@ -233,15 +234,16 @@ void multiply(const Product& product, float* scratch) {
     for (int64_t column = 0; column < product.columns; column += kStripColumns) {
       const Range strip{column, std::min(column + kStripColumns, product.columns)};
       const Word* panel = product.b.at(column);
-      const Word* next = strip.end < product.columns ? product.b.at(strip.end) + part.begin * kPanelColumns
+      const Word* next = strip.end < product.columns ? product.b.at(strip.end) + part.begin * step_words
                          : last                      ? product.upcoming
-                                                     : product.b.data + part.end * kPanelColumns;
-      Pass pass{segment,
-                panel + part.begin * kPanelColumns,
-                panel + product.b.trailer + (1 + index) * kPanelColumns,
-                {product, activation, strip, index == 0, last},
-                reinterpret_cast<const char*>(next ? next : panel),
-                next ? std::min(2 * kLineBytes, divide_up(kPairedSteps * kLineBytes, row_tiles.count)) : 0};
+                                                     : product.b.data + part.end * step_words;
+      Pass pass{
+          segment,
+          weights_of(product, strip, part),
+          panel + product.b.trailer + (1 + index) * kPanelColumns,
+          {product, activation, strip, index == 0, last},
+          reinterpret_cast<const char*>(next ? next : panel),
+          next ? std::min(2 * kLineBytes, divide_up(kPairedSteps * step_words * sizeof(Word), row_tiles.count)) : 0};
       multiply_strip(pass, row_tiles);
     }
   }

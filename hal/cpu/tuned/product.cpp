@@ -20,8 +20,9 @@ constexpr int kMaxVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 constexpr int64_t kStripColumns = kMaxVectors * kWidth;
 constexpr int kMaxRows = 8;
 constexpr int max_rows(int vectors) { return vectors == kMaxVectors ? kTileRows : kMaxRows; }
-/// The depth of one pass over a strip. It keeps the strip in the second-level cache, and long sums accurate.
-constexpr int64_t kPassWords = 1152;
+/// Few rows leave no time to pass widened weights through the second-level cache.
+constexpr int64_t kFewRows = 24;
+constexpr int64_t kShortPassWords = 48;
 /// How many lines a tile can prefetch in each step, beside its loads. One of so few rows is the only tile of its strip.
 constexpr int fetched_lines(int rows, int vectors) { return rows <= 2 ? 0 : vectors == 4 ? 2 : 1; }
 
@@ -31,7 +32,7 @@ struct Pass {
   int64_t column;
   Range taps;
   Range words;
-  const Word* b;
+  Panels b;
   StripEnd end;
   const char* ahead;  // what to prefetch; tiles move it on
   int64_t ahead_step;
@@ -80,14 +81,14 @@ HWY_INLINE void finish_integer_tile(Floats (&sums)[kRows][kVectors], const Pass&
 template <Arithmetic kArithmetic, int kRows, int kVectors>
 void multiply_tile(Pass& pass, int64_t first_row) {
   const Product& product = *pass.product;
-  const int64_t vector_stride = kWidth == kPanelColumns ? pass.end.vector_stride : kWidth;
+  const int64_t vector_stride = kWidth == kPanelColumns ? pass.b.panel_stride : kWidth;
   if (kArithmetic != Arithmetic::Int8 && pass.end.addend) fetch_for_tile<kRows, kVectors>(pass.end, first_row);
   Floats sums[kRows][kVectors];
   JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
     Floats start = hn::Zero(kFloats);
     if constexpr (kArithmetic == Arithmetic::Int8) {
       const auto column_sums =
-          hn::BitCast(kIntegers, hn::LoadU(kFloats, pass.b + product.b.trailer + v * vector_stride));
+          hn::BitCast(kIntegers, hn::LoadU(kFloats, pass.b.data + product.b.trailer + v * vector_stride));
       start = hn::BitCast(kFloats, hn::Mul(column_sums, hn::Set(kIntegers, -product.integers->input_zero)));
     }
     JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) sums[r][v] = start;
@@ -97,7 +98,7 @@ void multiply_tile(Pass& pass, int64_t first_row) {
   const int64_t ahead_step = pass.ahead_step;
   const Range words = pass.words;
   const char* ahead = pass.ahead;
-  const Word* b = pass.b;
+  const Word* b = pass.b.data;
   for (int64_t tap = pass.taps.begin; tap < pass.taps.end; ++tap) {
     const Word* a[kRows];
     if (product.gathered) {
@@ -154,9 +155,10 @@ void multiply_with(const TileFunction* tiles, const Product& product) {
   const int64_t depth = product.taps * product.words;
   const bool by_taps = product.taps > 1;
   // Integer sums have no place in the output.
-  const int64_t passes = depth <= kPassWords || product.integers
-                             ? 1
-                             : std::min(divide_up(depth, kPassWords), by_taps ? product.taps : depth);
+  const int64_t most = product.stored != DType::F32 && product.rows <= kFewRows ? kShortPassWords : kPassWords;
+  const int64_t passes =
+      depth <= most || product.integers ? 1 : std::min(divide_up(depth, most), by_taps ? product.taps : depth);
+  const int64_t step_bytes = kStripColumns * bits_of(product.stored) / 8;
   for (int64_t column = 0; column < product.columns;) {
     const Range strip{column, column + strip_columns(product.columns - column)};
     const int vectors = static_cast<int>(divide_up(strip.size(), kWidth));
@@ -168,18 +170,19 @@ void multiply_with(const TileFunction* tiles, const Product& product) {
     const Word* next = strip.end < product.columns ? product.b.at(strip.end & -kPanelColumns) : product.upcoming;
     const bool fetches = next && row_tiles.count > 1 && product.b.row_stride == kPanelColumns;
     const int64_t ahead_step = fetches ? std::min<int64_t>(fetched_lines(kTileRows, vectors) * kLineBytes,
-                                                           divide_up(kStripColumns * sizeof(Word), row_tiles.count))
+                                                           divide_up(step_bytes, row_tiles.count))
                                        : 0;
     const char* ahead = reinterpret_cast<const char*>(fetches ? next : weights);
     for (int64_t index = 0; index < passes; ++index) {
       Range taps{0, product.taps};
       Range words{0, product.words};
       if (passes > 1) (by_taps ? taps : words) = share(by_taps ? product.taps : product.words, passes, index);
+      const int64_t first = taps.begin * product.words + words.begin;
       Pass pass{&product,
                 column,
                 taps,
                 words,
-                weights + (taps.begin * product.words + words.begin) * product.b.row_stride,
+                weights_of(product, strip, {first, first + words.size()}, next && !fetches ? next - weights : 0),
                 {product, activation, strip, index == 0, index + 1 == passes},
                 ahead,
                 ahead_step};

@@ -45,6 +45,9 @@ struct Product {
   const Word* zeros = nullptr;  // a tile skips a tap whose rows are all here
   int64_t taps = 1;
   Panels b;
+  /// Weights that are stored in 16 bits become F32 in `widened`, which holds kWidenedWords.
+  DType stored = DType::F32;
+  Word* widened = nullptr;
   float* out = nullptr;
   int64_t out_stride = 0;
   TailOperands tail;
@@ -60,6 +63,9 @@ struct Product {
 /// The rows and columns that the widest register tile covers. Work is best cut at their multiples.
 constexpr int64_t kTileRows = 6;
 constexpr int64_t kTileColumns = 64;
+/// The depth of one pass over a strip of columns. It keeps the strip in the second-level cache, and long sums accurate.
+constexpr int64_t kPassWords = 1152;
+constexpr int64_t kWidenedWords = kPassWords * kTileColumns;
 
 using Multiply = void (*)(const Product& product);
 /// With Int8, `a` is unsigned and `b` signed.

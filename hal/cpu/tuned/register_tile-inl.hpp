@@ -29,6 +29,37 @@ struct RowTiles {
   int64_t taller;
 };
 
+template <class Half>
+HWY_INLINE void widen_panel(const Word* panel, Range steps, const Word* unscale, int64_t ahead, float* to) {
+  const Half* from = reinterpret_cast<const Half*>(panel) + steps.begin * kPanelColumns;
+  Floats scales[kPanelColumns / kWidth];
+  for (int64_t v = 0; v < kPanelColumns / kWidth; ++v) {
+    const Floats back = unscale ? hn::LoadU(kFloats, unscale + v * kWidth) : hn::Set(kFloats, 1);
+    scales[v] = hn::IfThenZeroElse(hn::Eq(back, hn::Zero(kFloats)), hn::Div(hn::Set(kFloats, 1), back));
+  }
+  HWY_UNROLL(4) for (int64_t k = steps.begin; k < steps.end; ++k, from += kPanelColumns, to += kPanelColumns) {
+    __builtin_prefetch(from + 2 * ahead, 0, 2);
+    JUMAR_UNROLLED for (int64_t v = 0; v < kPanelColumns / kWidth; ++v) {
+      const Floats weights = hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<Half, FloatTag>(), from + v * kWidth));
+      hn::Store(hn::Mul(weights, scales[v]), kFloats, to + v * kWidth);
+    }
+  }
+}
+
+/// Some steps of a strip of the weights, as words, and scaled if their panels have a trailer. Where it must widen
+/// them, it prefetches as far `ahead`.
+inline Panels weights_of(const Product& product, Range strip, Range steps, int64_t ahead = 0) {
+  const Panels& b = product.b;
+  if (product.stored == DType::F32) return {b.at(strip.begin) + steps.begin * b.row_stride, b.panel_stride};
+  const auto widen = product.stored == DType::F16 ? widen_panel<hwy::float16_t> : widen_panel<hwy::bfloat16_t>;
+  const int64_t stride = steps.size() * kPanelColumns;
+  float* to = product.widened;
+  for (int64_t column = strip.begin & -kPanelColumns; column < strip.end; column += kPanelColumns, to += stride) {
+    widen(b.at(column), steps, b.trailer != 0 ? b.at(column) + b.trailer : nullptr, ahead, to);
+  }
+  return {product.widened + strip.begin % kPanelColumns, stride};
+}
+
 /// Where one pass over a strip of a product's columns leaves its sums. Pointers are to the first row.
 struct StripEnd {
   StripEnd(const Product& product, const SplitActivation& activation, Range strip, bool first_pass, bool last_pass)

@@ -76,6 +76,17 @@ HWY_INLINE auto rounded_bits(Floats x) {
       kBits, hn::BitCast(hn::Rebind<uint16_t, FloatTag>(), hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, FloatTag>(), x)));
 }
 
+void halve(const float* from, int64_t count, DType stored, Word* to) {
+  const hn::Rebind<uint16_t, FloatTag> halves;
+  for (int64_t i = 0; i < count; i += kWidth) {
+    const Floats x = hn::LoadU(kFloats, from + i);
+    const auto bits = stored == DType::F16
+                          ? hn::BitCast(halves, hn::DemoteTo(hn::Rebind<hwy::float16_t, FloatTag>(), x))
+                          : hn::TruncateTo(halves, hn::ShiftRight<16>(hn::BitCast(kBits, x)));
+    hn::StoreU(bits, halves, reinterpret_cast<uint16_t*>(to) + i);
+  }
+}
+
 void pair(const float* even, const float* odd, int64_t count, Word* to) {
   for (int64_t i = 0; i < count; i += kWidth) {
     const auto low = rounded_bits(load_some(even + i, count - i));
@@ -171,7 +182,7 @@ void balance(Word* panel, int64_t depth) {
 }  // namespace
 
 const RowFunctions* exported() {
-  static constexpr RowFunctions kFunctions{exponentiate, scale, narrow, pair, widen_runs, sum_bytes, balance};
+  static constexpr RowFunctions kFunctions{exponentiate, scale, narrow, halve, pair, widen_runs, sum_bytes, balance};
   return &kFunctions;
 }
 

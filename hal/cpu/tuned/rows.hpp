@@ -11,6 +11,8 @@ struct RowFunctions {
   void (*scale)(const float* from, float factor, int64_t count, float* to);
   /// Rounds to BF16, and fills up the last word with zero.
   void (*narrow)(const float* from, int64_t count, Word* to);
+  /// Copies whole panel rows of values that the 16-bit type `stored` holds exactly.
+  void (*halve)(const float* from, int64_t count, DType stored, Word* to);
   /// Rounds two rows to BF16, and pairs them column by column.
   void (*pair)(const float* even, const float* odd, int64_t count, Word* to);
   /// Copies `runs` of `length` bytes, each xor `flip`, and fills up each run's last word with zero.

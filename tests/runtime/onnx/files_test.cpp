@@ -194,6 +194,11 @@ TEST_CASE("a large external table stays on disk, where no change to the model's 
   folder.write("w.bin", "");
   CHECK(maps_from_disk(model));
   CHECK(maps_from_disk(load_with("{ y = Gather(w, i) }", {.defer_weights = true})));
+  const auto in_branch = [](const std::string& node) {
+    return "y = If(i) <then_branch = t () => (r) { r = " + node + " }, else_branch = e () => (r) { r = Neg(i) }>";
+  };
+  CHECK(maps_from_disk(load_with("{" + in_branch("Gather(w, i)") + "}")));
+  CHECK_FALSE(maps_from_disk(load_with("{ g = Gather(w, i) " + in_branch("Neg(w)") + "}")));
   CHECK_FALSE(maps_from_disk(load_with("{ y = Gather <axis = 1> (w, i) }")));
   CHECK_FALSE(maps_from_disk(load_with("{ t = Transpose(w) y = Gather(w, i) }")));
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 
 #include "tests/runtime/tune/comparison.hpp"
@@ -55,6 +56,36 @@ TEST_CASE("a large weight is packed in pieces, and spoiled only if nothing else 
     CHECK(test.run({ops::matmul(test.input({1, 1030}), w)}).error < kRounding);
     CHECK(holder == original);
     CHECK(reloadable->tensor() == original);
+  }
+}
+
+TEST_CASE("many weights that fit 16 bits are stored so, for any number of rows") {
+  for (const DType half : {DType::BF16, DType::F16}) {
+    Comparison test;
+    const auto rounded = [&](const Dims& shape) {
+      const Var wide = ops::cast(ops::cast(test.weights(shape), half), DType::F32);
+      return wide.builder->constant(wide.constant()->tensor());
+    };
+    const Var table = rounded({37, 2400});
+    const Var narrow = rounded({49, 83});
+    const Var typed = test.weights({30, 21}, half);
+    const Var zeros = ops::cast(test.input({5}) * 0.0, DType::I32);
+    const Var tokens = zeros + table.builder->constant(Tensor::of<int32_t>({5}, {0, 36, -2, 15, 16}));
+    std::vector<Var> outputs = {ops::gather(table, tokens), ops::matmul(test.input({1, 2048}), rounded({2048, 2048})),
+                                ops::matmul(test.input({3, 30}), ops::cast(typed, DType::F32)),
+                                ops::matmul(test.input({3, 30}), test.weights({30, 21}))};
+    for (const int64_t rows : {1, 5, 14, 24, 25, 70}) {
+      outputs.push_back(random_tail(test, ops::matmul(test.input({rows, 49}), narrow), 1));
+      outputs.push_back(random_tail(test, ops::matmul(test.input({rows, 2400}), ops::swap_axes(table, 0, 1)), 1));
+    }
+    outputs.push_back(ops::matmul(test.input({20, 800}), rounded({800, 300})));
+    const Digest key = table.constant()->key();
+    const auto result = test.run(outputs);
+    CHECK(result.error < kRounding);
+    CHECK(std::ranges::count_if(result.tuned.nodes, [&](const Node& node) {
+            return name_of(node.op).ends_with(" " + std::string(name_of(half)) + " weights");
+          }) == 15);
+    for (const GraphValue& value : result.tuned.values) CHECK((!value.constant || value.constant->key() != key));
   }
 }
 
