@@ -20,7 +20,8 @@ constexpr int kMaxVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 constexpr int64_t kStripColumns = kMaxVectors * kWidth;
 constexpr int kMaxRows = 8;
 constexpr int max_rows(int vectors) { return vectors == kMaxVectors ? kTileRows : kMaxRows; }
-/// Few rows leave no time to pass widened weights through the second-level cache.
+/// Weights of 16 bits are widened in registers for this many rows, and in the first-level cache for few.
+constexpr int kFewestRows = 4;
 constexpr int64_t kFewRows = 24;
 constexpr int64_t kShortPassWords = 48;
 /// How many lines a tile can prefetch in each step, beside its loads. One of so few rows is the only tile of its strip.
@@ -78,10 +79,10 @@ HWY_INLINE void finish_integer_tile(Floats (&sums)[kRows][kVectors], const Pass&
   finish_integers(results.tail, held, kVectors * kWidth, {row, row + kRows}, {column, column + pass.end.columns});
 }
 
-template <Arithmetic kArithmetic, int kRows, int kVectors>
+template <Arithmetic kArithmetic, class Weight, int kRows, int kVectors>
 void multiply_tile(Pass& pass, int64_t first_row) {
   const Product& product = *pass.product;
-  const int64_t vector_stride = kWidth == kPanelColumns ? pass.b.panel_stride : kWidth;
+  const int64_t vector_stride = kWidth == kPanelColumns ? pass.b.panel_stride : kWidth * sizeof(Weight) / sizeof(Word);
   if (kArithmetic != Arithmetic::Int8 && pass.end.addend) fetch_for_tile<kRows, kVectors>(pass.end, first_row);
   Floats sums[kRows][kVectors];
   JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
@@ -94,7 +95,7 @@ void multiply_tile(Pass& pass, int64_t first_row) {
     JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) sums[r][v] = start;
   }
 
-  const int64_t row_stride = product.b.row_stride;
+  const int64_t row_stride = pass.b.row_stride;
   const int64_t ahead_step = pass.ahead_step;
   const Range words = pass.words;
   const char* ahead = pass.ahead;
@@ -118,7 +119,7 @@ void multiply_tile(Pass& pass, int64_t first_row) {
         __builtin_prefetch(ahead + line * kLineBytes, 0, 2);
       }
       Floats weights[kVectors];
-      JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = hn::LoadU(kFloats, b + v * vector_stride);
+      JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) weights[v] = load_weights<Weight>(b + v * vector_stride);
       JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
         const Floats x = hn::Set(kFloats, a[r][k]);
         JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
@@ -138,11 +139,16 @@ void multiply_tile(Pass& pass, int64_t first_row) {
 using TileFunction = void (*)(Pass& pass, int64_t first_row);
 
 /// Indexed by (vectors - 1) * kMaxRows + rows - 1.
-template <Arithmetic kArithmetic, size_t... kIndex>
+template <Arithmetic kArithmetic, class Weight, int kMostRows, size_t... kIndex>
 constexpr std::array<TileFunction, sizeof...(kIndex)> tile_functions(std::index_sequence<kIndex...>) {
-  return {multiply_tile<kArithmetic, std::min<int>(kIndex % kMaxRows + 1, max_rows(kIndex / kMaxRows + 1)),
+  return {multiply_tile<kArithmetic, Weight,
+                        std::min<int>({kIndex % kMaxRows + 1, kMostRows, max_rows(kIndex / kMaxRows + 1)}),
                         kIndex / kMaxRows + 1>...};
 }
+
+template <Arithmetic kArithmetic, class Weight = Word, int kMostRows = kMaxRows>
+constexpr auto kTiles =
+    tile_functions<kArithmetic, Weight, kMostRows>(std::make_index_sequence<kMaxVectors * kMaxRows>());
 
 /// The width of the next strip. Five vectors are better cut as three and two than as four and one.
 int64_t strip_columns(int64_t left) {
@@ -150,12 +156,21 @@ int64_t strip_columns(int64_t left) {
   return std::min(left, kStripColumns);
 }
 
+bool widens_in_registers(const Product& product) { return product.stored != DType::F32 && product.rows <= kFewestRows; }
+
+Panels halves_of(const Product& product, int64_t column, int64_t step) {
+  const int64_t lane = column % kPanelColumns;
+  return {product.b.at(column - lane) + (step * kPanelColumns + lane) / 2, product.b.panel_stride, kPanelColumns / 2};
+}
+
 void multiply_with(const TileFunction* tiles, const Product& product) {
   const SplitActivation activation(product.tail.activation);
   const int64_t depth = product.taps * product.words;
   const bool by_taps = product.taps > 1;
   // Integer sums have no place in the output.
-  const int64_t most = product.stored != DType::F32 && product.rows <= kFewRows ? kShortPassWords : kPassWords;
+  const bool in_registers = widens_in_registers(product);
+  const int64_t most =
+      product.stored != DType::F32 && !in_registers && product.rows <= kFewRows ? kShortPassWords : kPassWords;
   const int64_t passes =
       depth <= most || product.integers ? 1 : std::min(divide_up(depth, most), by_taps ? product.taps : depth);
   const int64_t step_bytes = kStripColumns * bits_of(product.stored) / 8;
@@ -182,7 +197,9 @@ void multiply_with(const TileFunction* tiles, const Product& product) {
                 column,
                 taps,
                 words,
-                weights_of(product, strip, {first, first + words.size()}, next && !fetches ? next - weights : 0),
+                in_registers
+                    ? halves_of(product, column, first)
+                    : weights_of(product, strip, {first, first + words.size()}, next && !fetches ? next - weights : 0),
                 {product, activation, strip, index == 0, index + 1 == passes},
                 ahead,
                 ahead_step};
@@ -198,8 +215,11 @@ void multiply_with(const TileFunction* tiles, const Product& product) {
 
 template <Arithmetic kArithmetic>
 void multiply(const Product& product) {
-  static constexpr auto kTiles = tile_functions<kArithmetic>(std::make_index_sequence<kMaxVectors * kMaxRows>());
-  if (product.rows > 0) multiply_with(kTiles.data(), product);
+  if (product.rows == 0) return;
+  if (!widens_in_registers(product)) return multiply_with(kTiles<kArithmetic>.data(), product);
+  multiply_with(product.stored == DType::F16 ? kTiles<Arithmetic::F32, hwy::float16_t, kFewestRows>.data()
+                                             : kTiles<Arithmetic::F32, hwy::bfloat16_t, kFewestRows>.data(),
+                product);
 }
 
 }  // namespace

@@ -29,6 +29,16 @@ struct RowTiles {
   int64_t taller;
 };
 
+template <class Weight>
+HWY_INLINE Floats load_weights(const void* from) {
+  const auto loaded = hn::LoadU(hn::Rebind<Weight, FloatTag>(), static_cast<const Weight*>(from));
+  if constexpr (std::is_same_v<Weight, Word>) {
+    return loaded;
+  } else {
+    return hn::PromoteTo(kFloats, loaded);
+  }
+}
+
 template <class Half>
 HWY_INLINE void widen_panel(const Word* panel, Range steps, const Word* unscale, int64_t ahead, float* to) {
   const Half* from = reinterpret_cast<const Half*>(panel) + steps.begin * kPanelColumns;
@@ -40,8 +50,7 @@ HWY_INLINE void widen_panel(const Word* panel, Range steps, const Word* unscale,
   HWY_UNROLL(4) for (int64_t k = steps.begin; k < steps.end; ++k, from += kPanelColumns, to += kPanelColumns) {
     __builtin_prefetch(from + 2 * ahead, 0, 2);
     JUMAR_UNROLLED for (int64_t v = 0; v < kPanelColumns / kWidth; ++v) {
-      const Floats weights = hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<Half, FloatTag>(), from + v * kWidth));
-      hn::Store(hn::Mul(weights, scales[v]), kFloats, to + v * kWidth);
+      hn::Store(hn::Mul(load_weights<Half>(from + v * kWidth), scales[v]), kFloats, to + v * kWidth);
     }
   }
 }
@@ -50,7 +59,8 @@ HWY_INLINE void widen_panel(const Word* panel, Range steps, const Word* unscale,
 /// them, it prefetches as far `ahead`.
 inline Panels weights_of(const Product& product, Range strip, Range steps, int64_t ahead = 0) {
   const Panels& b = product.b;
-  if (product.stored == DType::F32) return {b.at(strip.begin) + steps.begin * b.row_stride, b.panel_stride};
+  if (product.stored == DType::F32)
+    return {b.at(strip.begin) + steps.begin * b.row_stride, b.panel_stride, b.row_stride};
   const auto widen = product.stored == DType::F16 ? widen_panel<hwy::float16_t> : widen_panel<hwy::bfloat16_t>;
   const int64_t stride = steps.size() * kPanelColumns;
   float* to = product.widened;

@@ -74,7 +74,7 @@ TEST_CASE("many weights that fit 16 bits are stored so, for any number of rows")
     std::vector<Var> outputs = {ops::gather(table, tokens), ops::matmul(test.input({1, 2048}), rounded({2048, 2048})),
                                 ops::matmul(test.input({3, 30}), ops::cast(typed, DType::F32)),
                                 ops::matmul(test.input({3, 30}), test.weights({30, 21}))};
-    for (const int64_t rows : {1, 5, 14, 24, 25, 70}) {
+    for (const int64_t rows : {1, 4, 5, 14, 25, 70}) {
       outputs.push_back(random_tail(test, ops::matmul(test.input({rows, 49}), narrow), 1));
       outputs.push_back(random_tail(test, ops::matmul(test.input({rows, 2400}), ops::swap_axes(table, 0, 1)), 1));
     }
