@@ -29,10 +29,11 @@ class TileKernel final : public CpuKernel {
       if (has_no_output(nest)) continue;
       merge_axes(nest);
       while (nest.axes.size() < 2) add_unit_axis(nest);
-      Schedule schedule(nest, choose_tiling(nest, program.groups.size() > 1));
+      const Tiling tiling = choose_tiling(nest, program.groups.size() > 1);
+      Schedule schedule(nest, tiling);
       frame_bytes_ = std::max(frame_bytes_, schedule.frame_bytes());
       const double time = estimate_nanoseconds(nest);
-      if (splits_reduction(schedule, time)) {
+      if (splits_reduction(schedule, time, !nest.axes[tiling.column_axis].reduced)) {
         split_.push_back(std::move(schedule));
         continue;
       }
@@ -81,11 +82,13 @@ class TileKernel final : public CpuKernel {
     }
   }
 
-  /// Whether the tiles are too few to share out evenly, while each is a long reduction.
-  bool splits_reduction(const Schedule& schedule, double nanoseconds) const {
+  /// Whether the tiles are too few to share out evenly, while each is a long reduction. One down the rows is
+  /// split sooner, since each thread has just written its share of them.
+  bool splits_reduction(const Schedule& schedule, double nanoseconds, bool down) const {
     const int64_t tiles = schedule.tiles();
-    return tiles % threads_ != 0 && tiles < 2 * threads_ && schedule.reduced_tiles() >= threads_ &&
-           nanoseconds >= 2 * kChunkNanoseconds * threads_ * static_cast<double>(tiles);
+    const double each = nanoseconds / static_cast<double>(threads_ * tiles);
+    return threads_ > 1 && tiles < 2 * threads_ && schedule.reduced_tiles() >= threads_ &&
+           (down ? each >= kChunkNanoseconds / 4 : tiles % threads_ != 0 && each >= 2 * kChunkNanoseconds);
   }
 
   /// The same share of every group. Those with few tiles start at different turns, to spread the load.

@@ -1,6 +1,7 @@
 #include "hal/cpu/tile/tiling.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -16,6 +17,7 @@ constexpr int64_t kBusyTile = 2048;         // elements; enough to hide a step's
 constexpr int64_t kPlainTile = 16384;       // where nothing passes from one step to the next
 constexpr int64_t kRereadTile = 4096;       // where each row also has a chain of short, dependent steps
 constexpr int64_t kLongestKeptRow = 32768;  // past this, computing a row again beats keeping it
+constexpr int64_t kEvenPieces = 32;         // fewer tiles along an axis are a power of two
 constexpr int64_t kLongestShuffle = 4;      // the stride up to which one load or store serves several lanes
 
 int64_t size_of(const LoopNest& nest, int axis) { return std::max<int64_t>(nest.axes[axis].size.value(), 1); }
@@ -128,7 +130,9 @@ bool rereads(const LoopNest& nest) {
 /// The length of equal pieces of at most about `limit`, in whole `units`.
 int64_t piece_of(int64_t size, int64_t limit, int64_t unit) {
   if (size <= limit + limit / 4) return size;
-  const int64_t pieces = (size + limit - 1) / limit;
+  int64_t pieces = (size + limit - 1) / limit;
+  // Threads then get the shares that they had in the kernel before, and find them in their own caches.
+  if (pieces < kEvenPieces) pieces = static_cast<int64_t>(std::bit_ceil<uint64_t>(pieces));
   return std::min(size, ((size + pieces - 1) / pieces + unit - 1) / unit * unit);
 }
 
