@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "hal/cpu/lent_workers.hpp"
 #include "hal/describe.hpp"
 #include "hal/kernel_cache.hpp"
 #include "hal/memory.hpp"
@@ -16,7 +17,7 @@ namespace {
 /// A plan keeps this many bindings, and fewer where their tasks would pass the second figure.
 constexpr size_t kMaxBindings = 64;
 constexpr size_t kMaxBoundTasks = 100'000;
-constexpr int64_t kLargeWeight = 2 << 20;  // elements
+constexpr int64_t kLargeWeight = 128 << 10;  // elements
 
 bool is_task(const Command& command) {
   return command.kind == Command::Kind::Kernel || command.kind == Command::Kind::Copy;
@@ -54,13 +55,13 @@ std::vector<Value> load_constants(Device& device, const Plan& plan) {
   const auto elements = [&](size_t i) { return element_count(plan.constants[buffers[i]->index]->shape()); };
   std::vector<size_t> order(buffers.size());
   std::iota(order.begin(), order.end(), 0);
-  int64_t total = 0;
-  for (const size_t i : order) total += elements(i);
-  // A very large weight sets the peak of memory, so it goes alone, and the rest then reuse its source's pages.
-  // They stay in order, since neighbours in a plan tend to be neighbours in memory.
-  const auto rest =
-      std::ranges::stable_partition(order, [&](size_t i) { return elements(i) > std::max(total / 8, kLargeWeight); });
-  std::for_each(order.begin(), rest.begin(), load);
+  // Each weight is in memory twice while it is packed, so large ones go one at a time, over all threads. They stay in
+  // order, since neighbours in a plan tend to be neighbours in memory, and each then takes the place of the last.
+  const auto rest = std::ranges::stable_partition(order, [&](size_t i) { return elements(i) > kLargeWeight; });
+  {
+    const cpu::LentWorkers lent(device.executor().workers());
+    std::for_each(order.begin(), rest.begin(), load);
+  }
   std::atomic<size_t> taken = 0;
   device.executor().workers().parallel_for(std::ssize(rest), [&](int64_t, int) { load(rest[taken++]); });
   return constants;

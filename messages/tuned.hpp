@@ -125,6 +125,7 @@ constexpr int64_t kBlockedColumns = 64;
 struct BlockedMatMul {
   int64_t bits = 4;
   int64_t block_size = 32;
+  bool rounds_input = false;  // each block of it, to signed bytes with a scale
   Tail tail;
 };
 

@@ -45,7 +45,7 @@ CpuKernelPtr prepare_plain(const Kernel& kernel, int threads);
 CpuKernelPtr prepare_host_call(const Kernel& kernel, int threads);
 CpuKernelPtr prepare_loop(const Kernel& kernel, int threads);
 
-/// Prepares and runs a bound descriptor once, on the caller's thread.
+/// Prepares and runs a bound descriptor once, on the caller's thread and its LentWorkers.
 std::vector<Value> run_once(const Kernel& kernel, std::span<const Value> inputs);
 
 }  // namespace jumar::hal::cpu

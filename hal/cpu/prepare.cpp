@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "hal/cpu/kernel.hpp"
+#include "hal/cpu/lent_workers.hpp"
 #include "messages/fail.hpp"
 #include "messages/numeric.hpp"
 
@@ -71,9 +72,9 @@ std::vector<Value> run_once(const Kernel& kernel, std::span<const Value> inputs)
     if (!type.boxed()) outputs[i] = Tensor(type.dtype, evaluate(type.shape));
     output_addresses.push_back(address(type, outputs[i]));
   }
-  const CpuKernelPtr prepared = prepare(kernel, 1);
+  Workers& workers = LentWorkers::current();
+  const CpuKernelPtr prepared = prepare(kernel, workers.size());
   const Tensor scratch(DType::U8, {static_cast<int64_t>(prepared->scratch_bytes())});
-  InlineWorkers workers;
   prepared->run({input_addresses, output_addresses, scratch.data(), workers});
   return outputs;
 }

@@ -4,13 +4,14 @@
 #include <bit>
 #include <cstring>
 
+#include "hal/cpu/lent_workers.hpp"
 #include "messages/numeric.hpp"
 #include "messages/tuned.hpp"
 
 namespace jumar {
 namespace {
 
-/// Calls `visit(column, block, its numbers, scale, zero point)` for each block, a strip of columns at a time.
+/// Calls `visit(column, block, its numbers, scale, zero point)` for each block, from several threads.
 template <class Visit>
 void for_each_block(const BlockedWeights& weights, const Visit& visit) {
   const Tensor numbers = weights.numbers->take();
@@ -18,7 +19,8 @@ void for_each_block(const BlockedWeights& weights, const Visit& visit) {
   const Tensor zeros = weights.zero_points ? weights.zero_points->take() : Tensor();
   const int64_t blocks = weights.blocks();
   const int bits = bits_of(weights.packed);
-  for (int64_t first = 0; first < weights.columns; first += kBlockedColumns) {
+  hal::cpu::LentWorkers::current().parallel_for((weights.columns - 1) / kBlockedColumns + 1, [&](int64_t strip, int) {
+    const int64_t first = strip * kBlockedColumns;
     for (int64_t block = 0; block < blocks; ++block) {
       for (int64_t column = first; column < std::min(first + kBlockedColumns, weights.columns); ++column) {
         const int64_t entry = column * blocks + block;
@@ -29,7 +31,7 @@ void for_each_block(const BlockedWeights& weights, const Visit& visit) {
         visit(column, block, numbers.data() + entry * weights.block_size * bits / 8, scales.number_at(entry), zero);
       }
     }
-  }
+  });
 }
 
 }  // namespace

@@ -13,7 +13,8 @@ struct BlockedWeights {
   DType packed;
   ConstantPtr numbers;
   ConstantPtr scales;
-  ConstantPtr zero_points;  // null for the middle of the range; packed as the numbers are, or floats
+  ConstantPtr zero_points;       // null for the middle of the range; packed as the numbers are, or floats
+  bool may_round_input = false;  // to 8 bits, by the model's leave
 
   int64_t blocks() const { return (depth - 1) / block_size + 1; }
   /// Each column's packed zero points start at a byte.

@@ -84,7 +84,8 @@ Var lower_blocked(Var x, Var b, const Shape& result) {
   const Digest key = combine(b.constant()->key(), digest_text("strips"));
   const Var strips = x.builder->constant(
       Constant::derived(key, DType::U32, source->strips_shape(), [weights = *source] { return weights.in_strips(); }));
-  return add_tuned({BlockedMatMul{bits_of(source->packed), source->block_size}}, {x, strips}, {DType::F32, result});
+  return add_tuned({BlockedMatMul{bits_of(source->packed), source->block_size, source->may_round_input}}, {x, strips},
+                   {DType::F32, result});
 }
 
 }  // namespace

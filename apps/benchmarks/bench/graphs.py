@@ -22,7 +22,7 @@ def graph(body: str, inputs: dict[str, Any], **constants: Any) -> Recipe:
 
     def save(path: Path) -> None:
         feeds.update({name: array(spec) for name, spec in inputs.items()})
-        opsets = '["" : 21, "ai.onnx.ml" : 3]'
+        opsets = '["" : 21, "ai.onnx.ml" : 3, "com.microsoft" : 1]'
         model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: {opsets}> g () => () {{ {body} }}")
         for name, value in feeds.items():
             dtype = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
@@ -111,6 +111,16 @@ def families(n: int, channels: int, side: int) -> dict[str, Recipe]:
             wz=np.int8(0),
         )
 
+    def few_bits(accuracy: int) -> Recipe:
+        block = min(n, 32)
+        return graph(
+            f"p = com.microsoft.MatMulNBits<K={n}, N={n}, bits=4, block_size={block}, accuracy_level={accuracy}>(x, w, s)"
+            " y = Cast<to=1>(p)",
+            one,
+            w=integers(256, n, n // block, block // 2, dtype=np.uint8),
+            s=uniform(1e-4, 1e-3, n, n // block),
+        )
+
     return {
         "add": graph("y = Add(x, z)", two),
         "broadcast": graph("y = Mul(x, z)", {"x": (n, 1), "z": (1, n)}),
@@ -155,6 +165,8 @@ def families(n: int, channels: int, side: int) -> dict[str, Recipe]:
         "matmul-integer": graph(
             "y = MatMulInteger(x, w)", {"x": integers(100, n, n, dtype=np.uint8)}, w=integers(100, n, n, dtype=np.int8)
         ),
+        "matmul-4-bit": few_bits(0),
+        "matmul-4-bit-rounded": few_bits(4),
         "einsum": graph('y = Einsum<equation="bcij,bckj->bcik">(x, x)', image),
         "conv": graph(f"y = Conv<{same}>(x, w)", image, w=weights(channels, channels, 3, 3)),
         "conv-depthwise": graph(f"y = Conv<{same}, group={channels}>(x, w)", image, w=weights(channels, 1, 3, 3)),

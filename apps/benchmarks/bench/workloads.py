@@ -50,6 +50,7 @@ GROUPS = {
         "minilm-quantized": Workload(MODELS / "minilm-quantized", [1]),
         "minilm-optimized": Workload(MODELS / "minilm-optimized", [1]),
         "gpt2": Workload(MODELS / "gpt2", range(1, 32)),
+        "smollm2-decoder": Workload(MODELS / "smollm2-decoder", range(1, 32)),
     },
     "further": models("densenet121", "regnety", "swin-tiny", "mpnet", "smollm2"),
     # First run after the kernels were tuned.

@@ -14,7 +14,7 @@ from zoo.sources import Adapter, download, dynamo, torchscript
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 BERT = "google-bert/bert-base-uncased"
-GPT2 = "openai-community/gpt2"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 T5 = "google-t5/t5-small"
 
 SENTENCES = [
@@ -73,46 +73,47 @@ def save_bert(path: Path) -> None:
     torchscript(model, example, ["last_hidden_state", "pooler_output"], axes, path)
 
 
-GPT2_CACHE = [f"{layer}.{part}" for layer in range(12) for part in ("key", "value")]
+def decoder(repository: str, layers: int, heads: int) -> Recipe:
+    """Greedy generation of 32 tokens: the prompt with an empty cache, then a token at a time."""
+    names = [f"{layer}.{part}" for layer in range(layers) for part in ("key", "value")]
 
+    def step(ids: Any, cache: list[Any]) -> Arrays:
+        (batch, length), past = ids.shape, cache[0].shape[2]
+        return {
+            "input_ids": ids,
+            "attention_mask": np.ones((batch, past + length), np.int64),
+            "position_ids": np.tile(np.arange(past, past + length), (batch, 1)),
+            **{f"past_key_values.{name}": array for name, array in zip(names, cache, strict=True)},
+        }
 
-def gpt2_step(ids: Any, cache: list[Any]) -> Arrays:
-    (batch, length), past = ids.shape, cache[0].shape[2]
-    return {
-        "input_ids": ids,
-        "attention_mask": np.ones((batch, past + length), np.int64),
-        "position_ids": np.tile(np.arange(past, past + length), (batch, 1)),
-        **{f"past_key_values.{name}": array for name, array in zip(GPT2_CACHE, cache, strict=True)},
-    }
+    def blank_cache(batch: int, length: int) -> list[Any]:
+        return [np.zeros((batch, heads, length, 64), np.float32) for _ in names]
 
-
-def gpt2_cache(batch: int, length: int) -> list[Any]:
-    return [np.zeros((batch, 12, length, 64), np.float32) for _ in GPT2_CACHE]
-
-
-def save_gpt2(path: Path) -> None:
     def call(model: Any, ids: Any, mask: Any, positions: Any, *past: Any) -> Any:
         cache = transformers.DynamicCache(zip(past[::2], past[1::2], strict=True))
         logits = model(input_ids=ids, attention_mask=mask, position_ids=positions, past_key_values=cache).logits
         return logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
 
-    axes = {"input_ids": TOKENS, "attention_mask": {0: "batch", 1: "total"}, "position_ids": TOKENS, "logits": TOKENS}
-    for name in GPT2_CACHE:
-        axes[f"past_key_values.{name}"] = {0: "batch", 2: "past"}
-        axes[f"present.{name}"] = {0: "batch", 2: "total"}
-    model = Adapter(transformers.AutoModelForCausalLM.from_pretrained(GPT2, attn_implementation="eager"), call)
-    example = gpt2_step(np.ones((2, 3), np.int64), gpt2_cache(2, 5))
-    torchscript(model, example, ["logits", *(f"present.{name}" for name in GPT2_CACHE)], axes, path)
+    def save(path: Path) -> None:
+        axes = dict.fromkeys(["input_ids", "position_ids", "logits"], TOKENS)
+        axes["attention_mask"] = {0: "batch", 1: "total"}
+        for name in names:
+            axes[f"past_key_values.{name}"] = {0: "batch", 2: "past"}
+            axes[f"present.{name}"] = {0: "batch", 2: "total"}
+        load = transformers.AutoModelForCausalLM.from_pretrained
+        model = Adapter(load(repository, dtype="float32", attn_implementation="eager"), call)
+        example = step(np.ones((2, 3), np.int64), blank_cache(2, 5))
+        torchscript(model, example, ["logits", *(f"present.{name}" for name in names)], axes, path)
 
+    def inputs(run: Run) -> Iterator[Arrays]:
+        ids = transformers.AutoTokenizer.from_pretrained(repository)(SENTENCES[1], return_tensors="np")["input_ids"]
+        feed = step(ids.astype(np.int64), blank_cache(1, 0))
+        for _ in range(32):
+            yield feed
+            logits, *cache = run(feed).values()
+            feed = step(logits[:, -1:].argmax(-1), cache)
 
-def gpt2_inputs(run: Run) -> Iterator[Arrays]:
-    """Greedy generation of 32 tokens: the prompt with an empty cache, then a token at a time."""
-    ids = transformers.AutoTokenizer.from_pretrained(GPT2)(SENTENCES[1], return_tensors="np")["input_ids"]
-    inputs = gpt2_step(ids.astype(np.int64), gpt2_cache(1, 0))
-    for _ in range(32):
-        yield inputs
-        logits, *cache = run(inputs).values()
-        inputs = gpt2_step(logits[:, -1:].argmax(-1), cache)
+    return Recipe(save, inputs)
 
 
 def t5_inputs(batch: int, source: int, target: int) -> Arrays:
@@ -137,7 +138,8 @@ RECIPES = {
     "minilm-optimized": Recipe(save_optimized_minilm, minilm_inputs),
     "bert": Recipe(save_bert, lambda _: (tokens(BERT, *size) for size in [(1, 128), (4, 23), (1, 9)])),
     "mpnet": one_pass("sentence-transformers/all-mpnet-base-v2"),
-    "smollm2": one_pass("HuggingFaceTB/SmolLM2-135M-Instruct"),
-    "gpt2": Recipe(save_gpt2, gpt2_inputs),
+    "smollm2": one_pass(SMOLLM),
+    "smollm2-decoder": decoder(SMOLLM, layers=30, heads=3),
+    "gpt2": decoder("openai-community/gpt2", layers=12, heads=12),
     "t5": Recipe(save_t5, lambda _: (t5_inputs(*size) for size in [(1, 64, 16), (2, 21, 7), (1, 12, 2)])),
 }

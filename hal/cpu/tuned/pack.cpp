@@ -110,7 +110,8 @@ class Packer final : public CpuKernel {
       const Strides strides = work_.depth_first ? Strides{1, count} : Strides{depth_ * taps_, taps_};
       // A matmul's rows run across many panels, and a convolution's taps across one.
       constexpr int64_t kPanelsAtOnce = 16;
-      const int64_t parts = taps_ > 1 ? panels : divide_up(panels, kPanelsAtOnce);
+      const int64_t parts =
+          taps_ > 1 ? panels : std::min(panels, round_up(divide_up(panels, kPanelsAtOnce), call.workers.size()));
       call.workers.parallel_for(work_.groups * parts, [&](int64_t chunk, int) {
         const int64_t group = chunk / parts;
         const Range columns = share(count, parts, chunk % parts, kPanelColumns);

@@ -97,13 +97,14 @@ DType packed_type(Context& node) {
 
 Var matmul_n_bits(Context& node) {
   refuse_if(static_cast<bool>(node.optional_input(4)), "g_idx");
-  node.ignore("accuracy_level");
   BlockedWeights weights{node.integer("K"), node.integer("N"), node.integer("block_size"), packed_type(node)};
   require(weights.depth > 0 && weights.columns > 0 && weights.block_size >= 16 &&
               std::has_single_bit<uint64_t>(weights.block_size),
           "K and N must be positive, and block_size a power of two from 16");
-  Digest key = digest_bytes(std::as_bytes(
-      std::span<const int64_t>({weights.depth, weights.columns, weights.block_size, bits_of(weights.packed)})));
+  constexpr int64_t kInt8Level = 4;
+  weights.may_round_input = node.integer("accuracy_level", 0) == kInt8Level;
+  Digest key = digest_bytes(std::as_bytes(std::span<const int64_t>(
+      {weights.depth, weights.columns, weights.block_size, bits_of(weights.packed), weights.may_round_input})));
   auto table = [&](Var x, const Size& per_column, std::string_view what) {
     require(node.symbols().equal(x.type().elements(), per_column * weights.columns), "{} do not fit K and N", what);
     ConstantPtr constant = x.constant() ? x.constant() : Constant::of(node.contents(x).clone());
@@ -168,7 +169,8 @@ void add_microsoft_quantized(Registry& registry) {
   registry.add("com.microsoft.GatherBlockQuantized", 1, gather_block_quantized);
   registry.add("com.microsoft.MatMulIntegerToFloat", 1, matmul_integer_to_float);
   registry.add("com.microsoft.MatMulNBits", 1, matmul_n_bits,
-               "Without `g_idx`. Sums are float32 at every `accuracy_level`.");
+               "Without `g_idx`. At `accuracy_level` 4 the host rounds each block of the input to 8 bits;"
+               " other levels compute in float32.");
   registry.add("com.microsoft.QGemm", 1, qgemm);
   registry.add("com.microsoft.QLinearAdd", 1, qlinear_binary<BinaryOp::Add>);
   registry.add("com.microsoft.QLinearAveragePool", 1, qlinear_unary);

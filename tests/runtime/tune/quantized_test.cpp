@@ -109,7 +109,7 @@ TEST_CASE("a maximum of dequantised bytes is taken of the bytes") {
 }
 
 TEST_CASE("weights of a few bits give what their floats do") {
-  for (unsigned seed = 0; seed < 60; ++seed) {
+  for (unsigned seed = 0; seed < 96; ++seed) {
     CAPTURE(seed);
     Comparison test(seed);
     const int64_t block = test.one_of({16, 32, 256});
@@ -120,12 +120,19 @@ TEST_CASE("weights of a few bits give what their floats do") {
     weights.scales = table(DType::F32, weights.blocks());
     if (seed % 4 == 1) weights.zero_points = table(DType::U8, weights.zero_point_bytes());
     if (seed % 4 == 2) weights.zero_points = table(DType::F32, weights.blocks());
-    const Var x = test.input({test.one_of({1, 1, 2, 30, block == 16 ? 200 : 7}), weights.depth});
+    Var x = test.input({test.one_of({1, 1, 2, 30, block == 16 ? 200 : 7}), weights.depth});
+    weights.may_round_input = seed >= 48;
+    if (weights.may_round_input) {  // inputs that rounding leaves as they are, with another scale in each block
+      const Var blocks = ops::reshape(x, {x.dim(0), weights.blocks(), block});
+      const Var step = ops::reduce(ReduceOp::Max, ops::unary(UnaryOp::Abs, blocks), {2}) / 127.0;
+      x = ops::reshape(ops::unary(UnaryOp::Round, blocks / step) * step, x.shape());
+    }
     const Var w =
         x.builder->constant(Constant::derived(digest_text("w"), DType::F32, {weights.depth, weights.columns}, weights));
     const auto result = test.run({random_tail(test, ops::matmul(x, w), 1)});
     CHECK(result.error < kRounding);
-    CHECK(result.tasks == std::vector<std::string>{"blocked matmul"});
+    CHECK(result.tasks.back() == (weights.may_round_input ? "rounded matmul" : "blocked matmul"));
+    CHECK((weights.may_round_input || result.tasks.size() == 1));
   }
 }
 
