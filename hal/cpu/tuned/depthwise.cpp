@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "hal/cpu/tuned/depthwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "hal/cpu/tuned/tail-inl.hpp"
+#include "hal/cpu/tuned/requantize-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
@@ -33,7 +33,9 @@ struct Run {
   int64_t out_stride;
   int64_t first;
   int64_t count;
-  Dequantizer bytes;  // how to centre them, if the input is bytes
+  Dequantizer bytes;               // how to centre them, if the input is bytes
+  const IntegerTail* requantizer;  // if that is all their tail does, and so `out` is not needed
+  int64_t pixel;
 };
 
 /// A convolution whose groups are a channel or a few, with vectors over the channels. Where a pointwise
@@ -105,6 +107,7 @@ class Depthwise final : public CpuKernel {
       const bool is_signed = input_type_ == DType::I8;
       const uint8_t zero = *static_cast<const uint8_t*>(call.inputs[2]);
       run.bytes = {.zero = static_cast<float>(is_signed ? (zero ^ 0x80) - 128 : zero), .is_signed = is_signed};
+      if (integer_tail.only_requantizes) run.requantizer = &integer_tail;
     }
     int64_t staged = 0;
     for (int64_t index = runs.begin; index < runs.end;) {
@@ -112,13 +115,13 @@ class Depthwise final : public CpuKernel {
       run.lines = lines_for(call, worker, line, staged);
       for (run.first = index % runs_per_line_ * kRun; run.first < wide_.output && index < runs.end;
            run.first += kRun, ++index) {
-        const int64_t pixel = line * wide_.output + run.first;
+        const int64_t pixel = run.pixel = line * wide_.output + run.first;
         run.count = std::min<int64_t>(kRun, wide_.output - run.first);
         if (!has_bytes()) run.out = static_cast<float*>(call.outputs[0]) + pixel * channels_;
         run.tail = tail.at(pixel * channels_, 0);
         (this->*convolve_)(run, activation);
         if (activation.later) activate(*activation.later, run.out, run.count * channels_);
-        if (has_bytes()) {
+        if (has_bytes() && !run.requantizer) {
           finish_integers(integer_tail, reinterpret_cast<int32_t*>(run.out), run.out_stride, {pixel, pixel + run.count},
                           {0, channels_});
         }
@@ -227,9 +230,13 @@ class Depthwise final : public CpuKernel {
     const int64_t count = run.count;
     float* const out = run.out;
     if constexpr (!std::is_same_v<T, float>) {
+      Floats whole[kRun][1];
       JUMAR_UNROLLED for (int output = 0; output < kRun; ++output) {
-        const auto whole = hn::ConvertInRangeTo(kIntegers, hn::Mul(sums[output], scale));
-        hn::StoreU(hn::BitCast(kFloats, whole), kFloats, out + output * stride + channel);
+        whole[output][0] = hn::BitCast(kFloats, hn::ConvertInRangeTo(kIntegers, hn::Mul(sums[output], scale)));
+      }
+      if (run.requantizer) return requantize(whole, *run.requantizer, run.pixel, count, channel, lanes);
+      JUMAR_UNROLLED for (int output = 0; output < kRun; ++output) {
+        hn::StoreU(whole[output][0], kFloats, out + output * stride + channel);
       }
       return;
     }

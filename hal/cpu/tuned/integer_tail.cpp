@@ -4,43 +4,11 @@
 #define HWY_TARGET_INCLUDE "hal/cpu/tuned/integer_tail.cpp"
 #include <hwy/foreach_target.h>
 
-#include "hal/cpu/tuned/tail-inl.hpp"
+#include "hal/cpu/tuned/requantize-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
 namespace {
-
-/// Adding it rounds a small float to a whole number, which the last bits then hold.
-constexpr float kRounder = 0x1.8p23F;
-
-struct Rounder {
-  HWY_INLINE explicit Rounder(const Quantizer& to)
-      : divides(to.step != 1),
-        step(hn::Set(kFloats, to.step)),
-        low(hn::Set(kFloats, to.low - to.zero)),
-        high(hn::Set(kFloats, to.high - to.zero)),
-        zero(hn::Set(kIntegers, static_cast<int32_t>(to.zero))) {}
-
-  /// kRounder more than the quantised value less its zero point. `steps` is already divided.
-  HWY_INLINE Floats rounded(Floats steps) const {
-    return hn::Add(hn::Min(hn::Max(steps, low), high), hn::Set(kFloats, kRounder));
-  }
-
-  HWY_INLINE void store(Floats steps, uint8_t* to, int64_t count) const {
-    const auto bytes =
-        hn::TruncateTo(kBytes, hn::BitCast(kBits, hn::Add(hn::BitCast(kIntegers, rounded(steps)), zero)));
-    if (HWY_LIKELY(count >= kWidth)) return hn::StoreU(bytes, kBytes, to);
-    hn::StoreN(bytes, kBytes, to, count);
-  }
-
-  HWY_INLINE Floats divided(Floats x) const { return divides ? hn::Div(x, step) : x; }
-
-  bool divides;
-  Floats step;
-  Floats low;
-  Floats high;
-  hn::Vec<hn::RebindToSigned<FloatTag>> zero;
-};
 
 struct Block {
   float* sums;
@@ -48,11 +16,6 @@ struct Block {
   Range rows;
   Range columns;
 };
-
-/// Zeros where a tail has no such operand.
-HWY_INLINE Floats per_column(const void* values, int64_t column, int64_t lanes) {
-  return values ? load_some(static_cast<const float*>(values) + column, lanes) : hn::Zero(kFloats);
-}
 
 /// Calls `finish(sums, the same scaled, their place in the block, their offset in the matrix, lanes)` for each vector.
 template <class Finish>
@@ -73,37 +36,6 @@ HWY_INLINE void for_each_scaled(const IntegerTail tail, const Block block, const
   for (; column + kWidth <= block.columns.end; column += kWidth)
     vectors(column, std::integral_constant<int64_t, kWidth>());
   if (column < block.columns.end) vectors(column, block.columns.end - column);
-}
-
-constexpr int64_t kFourVectors = 4 * kWidth;
-
-/// The commonest tail, a whole vector of bytes at a time. Its quantiser does not divide.
-HWY_INLINE void requantize_four(const IntegerTail& tail, const Block& block, const Rounder& output) {
-  const hn::Repartition<uint16_t, FloatTag> halves;
-  const hn::Repartition<uint8_t, FloatTag> bytes;
-  const int64_t column = block.columns.begin;
-  hn::Vec<hn::RebindToSigned<FloatTag>> offsets[4];
-  Floats scales[4];
-  Floats biases[4];
-  JUMAR_UNROLLED for (int v = 0; v < 4; ++v) {
-    offsets[v] = hn::BitCast(kIntegers, per_column(tail.offset, column + v * kWidth, kWidth));
-    scales[v] = per_column(tail.scale, column + v * kWidth, kWidth);
-    biases[v] = per_column(tail.floats.bias, column + v * kWidth, kWidth);
-  }
-  const auto zero = hn::Set(bytes, static_cast<uint8_t>(hn::GetLane(output.zero)));
-  const int64_t stride = tail.stride;
-  const int64_t sums_stride = block.sums_stride;
-  uint8_t* out = static_cast<uint8_t*>(tail.out) + block.rows.begin * stride + column;
-  const float* sums = block.sums;
-  for (int64_t left = block.rows.size(); left > 0; --left, out += stride, sums += sums_stride) {
-    auto level = [&](int v) HWY_ATTR {
-      const auto sum = hn::Add(hn::BitCast(kIntegers, hn::LoadU(kFloats, sums + v * kWidth)), offsets[v]);
-      return hn::BitCast(kBits, output.rounded(hn::MulAdd(hn::ConvertTo(kFloats, sum), scales[v], biases[v])));
-    };
-    const auto levels = hn::OrderedTruncate2To(bytes, hn::OrderedTruncate2To(halves, level(0), level(1)),
-                                               hn::OrderedTruncate2To(halves, level(2), level(3)));
-    hn::StoreU(hn::Add(levels, zero), bytes, out);
-  }
 }
 
 HWY_NOINLINE void finish_any(const IntegerTail& tail, const Block block) {
@@ -151,23 +83,13 @@ HWY_NOINLINE void finish_any(const IntegerTail& tail, const Block block) {
 }  // namespace
 
 void finish_integers(const IntegerTail& tail, int32_t* sums, int64_t sums_stride, Range rows, Range columns) {
-  const Tail& steps = *tail.steps;
-  Block block{reinterpret_cast<float*>(sums), sums_stride, rows, columns};
-  if (!steps.scale) {
+  const Block block{reinterpret_cast<float*>(sums), sums_stride, rows, columns};
+  if (!tail.steps->scale) {
     return for_each_scaled(tail, block,
                            [out = static_cast<float*>(tail.out)](auto sum, Floats, float*, int64_t at, int64_t lanes)
                                HWY_ATTR { store_some(hn::BitCast(kFloats, sum), out + at, lanes); });
   }
-  if (!steps.quantizer || steps.quantizer->step != 1 || steps.round_trip || steps.residual || tail.floats.activation) {
-    return finish_any(tail, block);
-  }
-  const Rounder output(*steps.quantizer);
-  for (; block.columns.size() >= kFourVectors; block.columns.begin += kFourVectors, block.sums += kFourVectors) {
-    requantize_four(tail, block, output);
-  }
-  for_each_scaled(tail, block,
-                  [output, out = static_cast<uint8_t*>(tail.out)](auto, Floats x, float*, int64_t at, int64_t lanes)
-                      HWY_ATTR { output.store(x, out + at, lanes); });
+  finish_any(tail, block);
 }
 
 }  // namespace jumar::hal::cpu::HWY_NAMESPACE

@@ -95,6 +95,7 @@ struct IntegerTail {
   TailOperands floats;  // its residual may be bytes
   void* out = nullptr;
   int64_t stride = 0;
+  bool only_requantizes = false;  // the commonest tail; its quantiser does not divide
 
   static IntegerTail of(const Tail& tail, const Call& call, int64_t stride) {
     const size_t floats = call.inputs.size() - tail.bias - tail.residual;
@@ -103,7 +104,9 @@ struct IntegerTail {
             tail.scale ? static_cast<const float*>(call.inputs[floats - 1]) : nullptr,
             TailOperands::of(tail, call.inputs),
             call.outputs[0],
-            stride};
+            stride,
+            tail.scale && tail.quantizer && tail.quantizer->step == 1 && !tail.round_trip && !tail.residual &&
+                tail.activation == Activation{}};
   }
 };
 

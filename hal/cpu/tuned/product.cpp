@@ -10,6 +10,7 @@
 #include <hwy/foreach_target.h>
 
 #include "hal/cpu/tuned/register_tile-inl.hpp"
+#include "hal/cpu/tuned/requantize-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
@@ -60,22 +61,24 @@ HWY_INLINE Floats add_products(Floats a, Floats b, Floats sum) {
 template <int kRows, int kVectors>
 HWY_INLINE void finish_integer_tile(Floats (&sums)[kRows][kVectors], const Pass& pass, int64_t first_row) {
   const IntegerResults& results = *pass.product->integers;
+  if (results.weight_zeros) {
+    JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
+      const auto row_sum = hn::Set(kIntegers, results.row_sums[first_row + r]);
+      JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        const auto zeros = hn::LoadU(kIntegers, results.weight_zeros + pass.column + v * kWidth);
+        sums[r][v] = hn::BitCast(kFloats, hn::NegMulAdd(zeros, row_sum, hn::BitCast(kIntegers, sums[r][v])));
+      }
+    }
+  }
+  const int64_t row = results.row + first_row;
+  const int64_t column = results.column + pass.column;
+  if (results.tail.only_requantizes) return requantize(sums, results.tail, row, kRows, column, pass.end.columns);
   HWY_ALIGN int32_t held[kRows * kVectors * kWidth];
   JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
     JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
       hn::Store(hn::BitCast(kIntegers, sums[r][v]), kIntegers, held + (r * kVectors + v) * kWidth);
     }
   }
-  for (int r = 0; results.weight_zeros && r < kRows; ++r) {
-    const auto row_sum = hn::Set(kIntegers, results.row_sums[first_row + r]);
-    for (int v = 0; v < kVectors; ++v) {
-      int32_t* sum = held + (r * kVectors + v) * kWidth;
-      const auto zeros = hn::LoadU(kIntegers, results.weight_zeros + pass.column + v * kWidth);
-      hn::Store(hn::NegMulAdd(zeros, row_sum, hn::Load(kIntegers, sum)), kIntegers, sum);
-    }
-  }
-  const int64_t row = results.row + first_row;
-  const int64_t column = results.column + pass.column;
   finish_integers(results.tail, held, kVectors * kWidth, {row, row + kRows}, {column, column + pass.end.columns});
 }
 
