@@ -52,9 +52,10 @@ GROUPS = {
         "gpt2": Workload(MODELS / "gpt2", range(1, 32)),
         "smollm2-decoder": Workload(MODELS / "smollm2-decoder", range(1, 32)),
     },
-    "further": models("densenet121", "regnety", "swin-tiny", "mpnet", "smollm2"),
+    "further": models("densenet121", "regnety", "swin-tiny", "mpnet", "smollm2")
+    | models("xception", "ghostnet", "mixer", "poolformer", "pvt"),
     # First run after the kernels were tuned.
-    "unseen": models("xception", "ghostnet", "mixer", "poolformer", "pvt"),
+    "unseen": models("resnest", "xcit", "tiny-vit", "dpn", "hgnet"),
     "patterns": {name: Workload(GRAPHS / name) for name in PATTERNS},
     "memory-bound": {name: Workload(GRAPHS / name) for name in MEMORY_BOUND},
     "held-out": {name: Workload(GRAPHS / name) for name in HELD_OUT},

@@ -114,6 +114,11 @@ RECIPES = {
     "mixer": from_timm("mixer_s16_224", torchscript, trained=False),
     "poolformer": from_timm("poolformer_s12", torchscript, trained=False),
     "pvt": from_timm("pvt_v2_b0", torchscript, trained=False),
+    "resnest": from_timm("resnest14d", torchscript, trained=False),
+    "xcit": from_timm("xcit_tiny_12_p16_224", torchscript, trained=False),
+    "tiny-vit": from_timm("tiny_vit_5m_224", torchscript, trained=False),
+    "dpn": from_timm("dpn68", torchscript, trained=False),
+    "hgnet": from_timm("hgnetv2_b0", torchscript, trained=False),
     "vit": classifier("google/vit-base-patch16-224", dynamo),
     "dinov2": from_transformers(
         "AutoModel", "facebook/dinov2-small", ["last_hidden_state"], torchscript, [(1, 224, 224), (2, 140, 182)]
