@@ -6,7 +6,8 @@
 namespace jumar {
 namespace {
 
-/// A constant's own hold on bytes. Its weak pointer thus leads to no storage that another constant hands out.
+/// Gives each constant a count of owners of its own. Two may share bytes, and then seize() must not find them unused
+/// while the other's weak pointer can still bring them back.
 struct Hold {
   std::shared_ptr<void> storage;
 

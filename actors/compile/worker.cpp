@@ -2,6 +2,7 @@
 
 #include "actors/compile/job.hpp"
 #include "actors/core/stage.hpp"
+#include "hal/cpu/lent_workers.hpp"
 #include "messages/pages.hpp"
 #include "runtime/batch/rows.hpp"
 
@@ -57,6 +58,7 @@ struct Compilation {
         std::move(prepared), std::move(draft->answers), draft->options, draft->target, workshop->constants));
     slice->independent_rows = independent_rows;
     try {
+      const hal::cpu::LentWorkers lent(stage.executor().workers());  // storing packs the weights
       if (workshop->cache)
         workshop->cache->store(draft->cache_key, *slice, draft->job->region, draft->job->definition->model());
     } catch (...) {

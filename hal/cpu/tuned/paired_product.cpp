@@ -172,18 +172,18 @@ struct Pass {
 template <int kRows, int kVectors, bool kPaired>
 bool multiply_tile(Pass& pass, int64_t tile, int64_t first_row) {
   const Segment segment = pass.segment;
-  const int64_t vector_stride = pass.end.vector_stride;
+  const int64_t stored_stride = pass.end.vector_stride;
   fetch_for_tile<kRows, kVectors>(pass.end, first_row);
   Floats sums[kRows][kVectors];
   JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
-    const Floats column_term = hn::Neg(hn::LoadU(kFloats, pass.pair_sums + v * vector_stride));
+    const Floats column_term = hn::Neg(hn::LoadU(kFloats, pass.pair_sums + v * stored_stride));
     JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
       sums[r][v] =
           kPaired ? hn::Sub(column_term, hn::Set(kFloats, segment.facts(tile, r).pair_sum)) : hn::Zero(kFloats);
     }
   }
   sum_steps<kRows, kVectors, kPaired>(sums, segment.tile(tile), segment.turns, pass.b.data, pass.b.panel_stride,
-                                      pass.ahead, pass.ahead_step, vector_stride);
+                                      pass.ahead, pass.ahead_step, stored_stride);
   JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
     const RowFacts& facts = segment.facts(tile, r);
     const Floats largest = hn::Max(hn::Abs(sums[r][0]), hn::Abs(sums[r][kVectors - 1]));

@@ -21,9 +21,9 @@ constexpr int kMaxVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 constexpr int64_t kStripColumns = kMaxVectors * kWidth;
 constexpr int kMaxRows = 8;
 constexpr int max_rows(int vectors) { return vectors == kMaxVectors ? kTileRows : kMaxRows; }
-/// Weights of 16 bits are widened in registers for this many rows, and in the first-level cache for few.
-constexpr int kFewestRows = 4;
-constexpr int64_t kFewRows = 24;
+/// Up to these many rows, weights of 16 bits are widened in registers, or in the first-level cache.
+constexpr int kRowsWidenedInRegisters = 4;
+constexpr int64_t kRowsWidenedInShortPasses = 24;
 constexpr int64_t kShortPassWords = 48;
 /// How many lines a tile can prefetch in each step, beside its loads. One of so few rows is the only tile of its strip.
 constexpr int fetched_lines(int rows, int vectors) { return rows <= 2 ? 0 : vectors == 4 ? 2 : 1; }
@@ -159,7 +159,9 @@ int64_t strip_columns(int64_t left) {
   return std::min(left, kStripColumns);
 }
 
-bool widens_in_registers(const Product& product) { return product.stored != DType::F32 && product.rows <= kFewestRows; }
+bool widens_in_registers(const Product& product) {
+  return product.stored != DType::F32 && product.rows <= kRowsWidenedInRegisters;
+}
 
 Panels halves_of(const Product& product, int64_t column, int64_t step) {
   const int64_t lane = column % kPanelColumns;
@@ -170,10 +172,11 @@ void multiply_with(const TileFunction* tiles, const Product& product) {
   const SplitActivation activation(product.tail.activation);
   const int64_t depth = product.taps * product.words;
   const bool by_taps = product.taps > 1;
-  // Integer sums have no place in the output.
   const bool in_registers = widens_in_registers(product);
-  const int64_t most =
-      product.stored != DType::F32 && !in_registers && product.rows <= kFewRows ? kShortPassWords : kPassWords;
+  const int64_t most = product.stored != DType::F32 && !in_registers && product.rows <= kRowsWidenedInShortPasses
+                           ? kShortPassWords
+                           : kPassWords;
+  // Integer sums have no place in the output.
   const int64_t passes =
       depth <= most || product.integers ? 1 : std::min(divide_up(depth, most), by_taps ? product.taps : depth);
   const int64_t step_bytes = kStripColumns * bits_of(product.stored) / 8;
@@ -220,8 +223,8 @@ template <Arithmetic kArithmetic>
 void multiply(const Product& product) {
   if (product.rows == 0) return;
   if (!widens_in_registers(product)) return multiply_with(kTiles<kArithmetic>.data(), product);
-  multiply_with(product.stored == DType::F16 ? kTiles<Arithmetic::F32, hwy::float16_t, kFewestRows>.data()
-                                             : kTiles<Arithmetic::F32, hwy::bfloat16_t, kFewestRows>.data(),
+  multiply_with(product.stored == DType::F16 ? kTiles<Arithmetic::F32, hwy::float16_t, kRowsWidenedInRegisters>.data()
+                                             : kTiles<Arithmetic::F32, hwy::bfloat16_t, kRowsWidenedInRegisters>.data(),
                 product);
 }
 

@@ -9,7 +9,7 @@ struct Panels {
   const Word* data = nullptr;
   int64_t panel_stride = 0;
   int64_t row_stride = kPanelColumns;
-  int64_t trailer = 0;  // from a panel's start to its trailer, if it has one
+  int64_t trailer = 0;  // from a panel's start to its trailer; with 0, F32 weights count as not scaled
 
   /// What PackWeights made.
   static Panels packed(const void* data, PanelRows rows) {

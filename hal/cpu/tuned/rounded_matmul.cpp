@@ -25,7 +25,7 @@ using Integers = hn::Vec<hn::RebindToSigned<FloatTag>>;
 
 struct BlockFacts {
   float scale;
-  float sum;  // of the rounded values, scaled
+  float sum;  // of the bytes
 };
 
 BlockFacts round_block(const float* x, int64_t count, int8_t* to) {
@@ -35,7 +35,8 @@ BlockFacts round_block(const float* x, int64_t count, int8_t* to) {
     most = hn::Max(most, hn::BitCast(kIntegers, hn::Abs(hn::LoadU(kFloats, x + i))));
   }
   const auto largest = std::bit_cast<float>(hn::ReduceMax(kIntegers, most));
-  const Floats inverse = hn::Set(kFloats, largest > 1e-35F ? 127 / largest : 0);
+  constexpr float kLeastInvertible = 4e-37F;
+  const Floats inverse = hn::Set(kFloats, largest > kLeastInvertible ? 127 / largest : 0);
   const hn::Rebind<int8_t, FloatTag> bytes;
   auto sum = hn::Zero(kIntegers);
   for (int64_t i = 0; i < count; i += kWidth) {
@@ -43,8 +44,7 @@ BlockFacts round_block(const float* x, int64_t count, int8_t* to) {
     sum = hn::Add(sum, levels);
     hn::StoreU(hn::DemoteTo(bytes, levels), bytes, to + i);
   }
-  const float scale = largest / 127;
-  return {scale, scale * static_cast<float>(hn::ReduceSum(kIntegers, sum))};
+  return {largest / 127, static_cast<float>(hn::ReduceSum(kIntegers, sum))};
 }
 
 /// One shift and mask of a word of weights gives four that lie `phases` steps apart. This puts their inputs together.
@@ -116,8 +116,9 @@ void multiply_tile(const Tile& tile) {
       const Floats shift = load_streamed(scales + kBlockedColumns + v * kWidth);
       JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
         const BlockFacts& facts = tile.facts[r * blocks + block];
-        const Floats sum = hn::Mul(hn::ConvertTo(kFloats, sums[r][v]), hn::Set(kFloats, facts.scale));
-        totals[r][v] = hn::MulAdd(sum, scale, hn::MulAdd(shift, hn::Set(kFloats, facts.sum), totals[r][v]));
+        const Floats shifted = hn::Mul(shift, hn::Set(kFloats, facts.sum));
+        const Floats sum = hn::MulAdd(hn::ConvertTo(kFloats, sums[r][v]), scale, shifted);
+        totals[r][v] = hn::MulAdd(sum, hn::Set(kFloats, facts.scale), totals[r][v]);
       }
     }
   }

@@ -1,5 +1,6 @@
 #include "hal/cpu/tuned/rows.hpp"
 
+#include <cfloat>
 #include <cstring>
 #include <utility>
 
@@ -138,7 +139,7 @@ void balance_columns(Word* weights, int64_t depth) {
   for (int64_t k = 0; k < padded; k += 2) total = hn::Add(total, hn::Add(hn::Abs(at(k)), hn::Abs(at(k + 1))));
   const Floats mean = hn::Div(total, all(static_cast<float>(depth)));
 
-  const Floats power = hn::And(mean, hn::BitCast(kFloats, hn::Set(kBits, 0x7F800000U)));
+  const Floats power = hn::Max(all(FLT_MIN), hn::And(mean, hn::BitCast(kFloats, hn::Set(kBits, 0x7F800000U))));
   const Floats wanted = hn::Div(all(kBalancedLevel), power);
   const Floats back = hn::Div(power, all(kBalancedLevel));
 
@@ -156,10 +157,12 @@ void balance_columns(Word* weights, int64_t depth) {
     coarse = hn::And(coarse, hn::Eq(hn::Round(steps), steps));
   }
   const auto dense = hn::RebindMask(kFloats, hn::Le(count, hn::Set(kIntegers, static_cast<int32_t>(depth / 3))));
-  const auto fits = hn::AndNot(coarse, hn::And(dense, lossless));
+  const auto fits = hn::AndNot(hn::Or(coarse, hn::Lt(mean, power)), hn::And(dense, lossless));
   const auto empty = hn::Eq(total, all(0));
-  const Floats scale = hn::IfThenElse(fits, wanted, all(1));
-  const Floats unscale = hn::IfThenElse(fits, back, all(1));
+  // Tiny weights are raised even for plain steps, or their products with scaled rows would underflow.
+  const auto scaled = hn::Or(fits, hn::And(lossless, hn::Gt(wanted, all(1))));
+  const Floats scale = hn::IfThenElse(scaled, wanted, all(1));
+  const Floats unscale = hn::IfThenElse(scaled, back, all(1));
   hn::StoreU(hn::IfThenZeroElse(empty, unscale), kFloats, row(padded));
 
   for (int64_t index = 0; index < segment_count(depth); ++index) {

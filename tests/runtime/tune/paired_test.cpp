@@ -26,13 +26,13 @@ void change(std::span<float> matrix, int64_t columns, const Change& how) {
 float same(float value, int64_t /*row*/, int64_t /*column*/) { return value; }
 
 /// The error of a matmul of changed random operands, in whichever row or column it is largest against that one's size.
-double worst_error(const Change& of_input, const Change& of_weights, bool by_columns) {
+double worst_error(const Change& of_input, const Change& of_weights, bool by_columns, double magnified = 1) {
   Comparison test;
   const Var x = test.input({kRows, kDepth});
   change(test.data(0), kDepth, of_input);
   const Tensor w = test.random(DType::F32, {kDepth, kColumns});
   change(w.values<float>(), kColumns, of_weights);
-  const Var y = ops::matmul(x, x.builder->constant(w));
+  const Var y = ops::matmul(x, x.builder->constant(w)) * magnified;
   std::vector<Var> lines;
   for (int64_t i = 0; i < (by_columns ? kColumns : kRows); ++i) lines.push_back(ops::slice(y, by_columns, i, 1));
   const auto result = test.run(lines);
@@ -59,6 +59,13 @@ TEST_CASE("each row and column is accurate, whatever the size of the others") {
   auto sized = [](float value, int64_t index) { return std::ldexp(value, static_cast<int>(index * 7 % 100) - 9); };
   CHECK(worst_error([&](float x, int64_t row, int64_t) { return sized(x, row); }, same, false) < kRounding);
   CHECK(worst_error(same, [&](float w, int64_t, int64_t column) { return sized(w, column); }, true) < kRounding);
+}
+
+TEST_CASE("columns of the smallest weights stay accurate") {
+  for (const float size : {1e-37F, 1e-38F}) {
+    auto tiny = [=](float w, int64_t, int64_t) { return w * size; };
+    CHECK(worst_error(same, tiny, true, 1 / size) < kRounding);
+  }
 }
 
 TEST_CASE("operands of one sign, and outliers, stay accurate") {

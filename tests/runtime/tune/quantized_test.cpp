@@ -127,12 +127,16 @@ TEST_CASE("weights of a few bits give what their floats do") {
       const Var step = ops::reduce(ReduceOp::Max, ops::unary(UnaryOp::Abs, blocks), {2}) / 127.0;
       x = ops::reshape(ops::unary(UnaryOp::Round, blocks / step) * step, x.shape());
     }
+    if (seed % 8 == 0) {  // sums overflow if they meet the input's scale before the weights'
+      x = x * 1e38;
+      weights.scales = (x.builder->constant(weights.scales) * 1e-8).constant();
+    }
     const Var w =
         x.builder->constant(Constant::derived(digest_text("w"), DType::F32, {weights.depth, weights.columns}, weights));
     const auto result = test.run({random_tail(test, ops::matmul(x, w), 1)});
     CHECK(result.error < kRounding);
     CHECK(result.tasks.back() == (weights.may_round_input ? "rounded matmul" : "blocked matmul"));
-    CHECK((weights.may_round_input || result.tasks.size() == 1));
+    CHECK((weights.may_round_input || seed % 8 == 0 || result.tasks.size() == 1));
   }
 }
 
