@@ -114,8 +114,8 @@ def families(n: int, channels: int, side: int) -> dict[str, Recipe]:
     def few_bits(accuracy: int) -> Recipe:
         block = min(n, 32)
         return graph(
-            f"p = com.microsoft.MatMulNBits<K={n}, N={n}, bits=4, block_size={block}, accuracy_level={accuracy}>(x, w, s)"
-            " y = Cast<to=1>(p)",
+            f"p = com.microsoft.MatMulNBits<K={n}, N={n}, bits=4, block_size={block},"
+            f" accuracy_level={accuracy}>(x, w, s) y = Cast<to=1>(p)",
             one,
             w=integers(256, n, n // block, block // 2, dtype=np.uint8),
             s=uniform(1e-4, 1e-3, n, n // block),

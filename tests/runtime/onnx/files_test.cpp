@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <onnx/defs/parser.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -5,6 +6,7 @@
 #include <numeric>
 #include <random>
 
+#include "runtime/onnx/data_file.hpp"
 #include "tests/runtime/onnx/models.hpp"
 
 namespace jumar::testing {
@@ -175,6 +177,9 @@ int64_t mapped_mib() {
 
 TEST_CASE("a large external table stays on disk, where no change to the model's files reaches it") {
   const Folder folder;
+  if (frontend::Descriptor{open(folder.path("").c_str(), O_TMPFILE | O_RDWR, 0600)}.value < 0) {
+    SKIP("this file system has no nameless files");
+  }
   Tensor table(DType::I32, {8192, 1024});
   std::iota(table.values<int32_t>().begin(), table.values<int32_t>().end(), 0);
   const auto load_with = [&](const std::string& nodes, const LoadOptions& options = {}) {
