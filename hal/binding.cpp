@@ -43,7 +43,7 @@ std::vector<Value> load_constants(Device& device, const Plan& plan) {
     device.transfer(to, Side::Device, from, Side::Host, bytes);
   };
   std::vector<Value> constants(buffers.size());
-  PagePool pages;
+  PagePool pages(cpu::LentWorkers::spread);
   const auto load = [&](size_t i) {
     const PagePool::Use use(pages);
     const Constant& constant = *plan.constants[buffers[i]->index];

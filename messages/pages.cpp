@@ -20,7 +20,6 @@ constexpr size_t kMappedFrom = size_t{1} << 20;
 constexpr size_t kSlabBytes = size_t{128} << 20;
 constexpr size_t kMaxKeptBytes = size_t{12} << 20;
 constexpr std::chrono::milliseconds kSlowFault{1};
-constexpr int kMaxSlowFaults = 2;
 constexpr std::chrono::milliseconds kSmallPagesFor{200};
 
 thread_local PagePool* pool_in_use = nullptr;
@@ -60,19 +59,19 @@ void unmap_huge_pages(void* data, size_t bytes) { munmap(data, whole_huge_pages(
 /// A huge page is usually ten times as fast to get as its small pages. It is slower where the kernel must first compact
 /// memory, or a hypervisor has taken back the free ones. For a while we then take small pages, which the kernel may
 /// merge later.
-void fault_in(std::byte* data, size_t bytes) {
+void fault_in(std::byte* data, size_t bytes, Spread spread) {
   using Clock = std::chrono::steady_clock;
-  static std::atomic<int> slow_in_a_row = 0;
   static std::atomic<Clock::time_point> small_until{};
   size_t offset = to_next_huge_page(data);
   for (Clock::time_point start; offset < bytes && (start = Clock::now()) >= small_until.load(); offset += kHugePage) {
     *static_cast<volatile std::byte*>(data + offset) = {};
-    slow_in_a_row = Clock::now() - start > kSlowFault ? slow_in_a_row + 1 : 0;
-    if (slow_in_a_row >= kMaxSlowFaults) small_until = Clock::now() + kSmallPagesFor;
+    if (Clock::now() - start > kSlowFault) small_until = Clock::now() + kSmallPagesFor;
   }
   if (offset >= bytes) return;
-  for (const int advice : {MADV_NOHUGEPAGE, MADV_POPULATE_WRITE, MADV_HUGEPAGE})
-    madvise(data + offset, bytes - offset, advice);
+  const auto populate = [&](size_t first, size_t count) { madvise(data + offset + first, count, MADV_POPULATE_WRITE); };
+  madvise(data + offset, bytes - offset, MADV_NOHUGEPAGE);
+  spread ? spread(bytes - offset, populate) : populate(0, bytes - offset);
+  madvise(data + offset, bytes - offset, MADV_HUGEPAGE);
 }
 
 void discard_pages(std::byte* data, size_t bytes) {
@@ -110,7 +109,7 @@ std::byte* PagePool::take(size_t bytes) {
     keep_at_most(std::min(bytes, kMaxKeptBytes));
     std::byte* data = take_untouched(bytes);
     lock.unlock();
-    fault_in(data, bytes);
+    fault_in(data, bytes, spread_);
     return data;
   }
   const auto [data, length] = *best;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -15,8 +16,11 @@ std::byte* map_huge_pages(size_t bytes);
 void unmap_huge_pages(void* data, size_t bytes);
 constexpr size_t whole_huge_pages(size_t bytes) { return (bytes + kHugePage - 1) / kHugePage * kHugePage; }
 
+/// Calls `visit(first, count)` for parts that cover `bytes`, perhaps on several threads at once.
+using Spread = void (*)(size_t bytes, const std::function<void(size_t, size_t)>& visit);
+
 /// Gets the pages of an untouched range in the quickest way. It may write to them.
-void fault_in(std::byte* data, size_t bytes);
+void fault_in(std::byte* data, size_t bytes, Spread spread = nullptr);
 /// Gives the system back the whole huge pages in a range, whose contents are lost.
 void discard_pages(std::byte* data, size_t bytes);
 
@@ -41,7 +45,7 @@ class PagePool {
     PagePool* outer_;
   };
 
-  PagePool() = default;
+  explicit PagePool(Spread spread = nullptr) : spread_(spread) {}
   PagePool(const PagePool&) = delete;
   ~PagePool();
 
@@ -52,6 +56,7 @@ class PagePool {
   std::byte* take_untouched(size_t bytes);
   void keep_at_most(size_t bytes);
 
+  Spread spread_;
   std::mutex mutex_;
   std::map<std::byte*, size_t> free_;
   std::byte* untouched_ = nullptr;

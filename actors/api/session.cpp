@@ -2,6 +2,7 @@
 #include "actors/api/session_port.hpp"
 #include "actors/api/wrapped_streams.hpp"
 #include "actors/session/session_actor.hpp"
+#include "hal/cpu/lent_workers.hpp"
 #include "hal/device_tensor.hpp"
 #include "runtime/onnx/model_state.hpp"
 
@@ -92,7 +93,15 @@ GraphHandle Session::add(const std::string& id, const Model& model, std::optiona
   return graph;
 }
 
-GraphHandle Session::add(const std::string& path) { return add(path, Model::from_file(path)); }
+Model Session::load(const std::string& path, LoadOptions options) const {
+  options.defer_weights |= !port_->options().cache_dir.empty();
+  const actors::Stage::Visit visit(port_->stage());
+  std::optional<hal::cpu::LentWorkers> lent;
+  if (visit) lent.emplace(port_->stage().executor().workers());
+  return Model::from_file(path, options);
+}
+
+GraphHandle Session::add(const std::string& path) { return add(path, load(path)); }
 
 GraphHandle Session::graph(const std::string& id) const {
   return GraphHandle(std::any_cast<actors::PortPtr>(port_->ask(Message::of<fb::FindGraph>(id))));

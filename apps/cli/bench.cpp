@@ -166,7 +166,7 @@ int bench(const Arguments& arguments) {
 
   double memory_before = memory_mib("VmRSS:");
   const Clock::time_point opening = Clock::now();
-  OpenModel open(arguments.model, load_model(arguments, options), options);
+  OpenModel open(arguments, options);
   const double open_ms = ms_since(opening);
 
   // The inputs are the caller's, so neither their time nor their memory counts.

@@ -64,7 +64,7 @@ Verdict judge(const Case& test, Session& session, const LoadOptions& load, const
   Verdict verdict;
   std::optional<GraphHandle> graph;
   try {
-    graph = session.add(test.name, Model::from_file((test.folder / "model.onnx").string(), load));
+    graph = session.add(test.name, session.load((test.folder / "model.onnx").string(), load));
     const Comparison result = run_data_sets(test.folder, *graph, tolerance_of(test.folder, flags));
     verdict = {result.difference.empty() ? "pass" : "wrong", result.difference, result.max_error};
   } catch (const std::exception& error) {

@@ -11,7 +11,7 @@ namespace jumar::cli {
 int compile(const Arguments& arguments) {
   const SessionOptions options = session_options(arguments.session);
   if (options.cache_dir.empty()) note("without --cache-dir, the compiled plans are not kept");
-  const OpenModel open(arguments.model, load_model(arguments, options), options);
+  const OpenModel open(arguments, options);
   {
     const Progress progress("compiling");
     open.graph.load(options.graph.gears.empty() ? std::optional(gather_inputs(open.graph, arguments)) : std::nullopt);

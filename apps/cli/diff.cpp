@@ -122,7 +122,7 @@ SessionOptions baseline_for(const SessionOptions& subject, const Names& settings
 
 int diff(const Arguments& arguments) {
   const SessionOptions subject = session_options(arguments.session);
-  const Model model = load_model(arguments, subject);
+  const Model model = Model::from_file(arguments.model, load_options(arguments.session));
   Twins twins(model, baseline_for(subject, arguments.baseline), subject, arguments);
   const std::vector<NodeInfo> nodes = model.nodes();
   Names outputs;

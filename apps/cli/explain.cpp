@@ -10,7 +10,7 @@ namespace jumar::cli {
 
 int explain(const Arguments& arguments) {
   const SessionOptions options = session_options(arguments.session);
-  const OpenModel open(arguments.model, load_model(arguments, options), options);
+  const OpenModel open(arguments, options);
   const Inputs inputs = gather_inputs(open.graph, arguments);
   const Json plan = plan_of(open.graph, inputs, options, !arguments.no_run);
   if (!arguments.html_file.empty()) write_page(arguments.html_file, plan);

@@ -9,7 +9,7 @@ namespace jumar::cli {
 
 int run(const Arguments& arguments) {
   const SessionOptions options = session_options(arguments.session);
-  const OpenModel open(arguments.model, load_model(arguments, options), options);
+  const OpenModel open(arguments, options);
   const Inputs inputs = gather_inputs(open.graph, arguments);
   const Outputs outputs = [&] {
     const Progress progress("compiling and running");

@@ -60,14 +60,13 @@ LoadOptions load_options(const SessionFlags& flags) {
   return options;
 }
 
-Model load_model(const Arguments& arguments, const SessionOptions& session) {
-  const Progress progress("loading " + arguments.model);
-  LoadOptions options = load_options(arguments.session);
-  options.defer_weights = !session.cache_dir.empty();
-  return Model::from_file(arguments.model, options);
-}
-
 OpenModel::OpenModel(const std::string& id, const Model& model, SessionOptions options)
     : session(std::move(options)), graph(session.add(id, model)) {}
+
+OpenModel::OpenModel(const Arguments& arguments, SessionOptions options)
+    : session(std::move(options)), graph([&] {
+        const Progress progress("loading " + arguments.model);
+        return session.add(arguments.model, session.load(arguments.model, load_options(arguments.session)));
+      }()) {}
 
 }  // namespace jumar::cli

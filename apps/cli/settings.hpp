@@ -21,11 +21,10 @@ LoadOptions load_options(const SessionFlags& flags);
 /// A session that holds one model.
 struct OpenModel {
   OpenModel(const std::string& id, const Model& model, SessionOptions options);
+  OpenModel(const Arguments& arguments, SessionOptions options);
 
   Session session;
   GraphHandle graph;
 };
-
-Model load_model(const Arguments& arguments, const SessionOptions& session);
 
 }  // namespace jumar::cli

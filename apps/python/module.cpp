@@ -17,6 +17,7 @@ namespace {
 
 using namespace nb::literals;
 using Timeout = std::optional<double>;  // seconds
+using Names = std::vector<std::string>;
 using WithoutGil = nb::call_guard<GilReleased>;
 
 /// One call's inputs on their way in, and its outputs on their way out.
@@ -59,7 +60,7 @@ Session make_session(const std::string& options_text) {
   return Session(std::move(options));
 }
 
-LoadOptions with_plugins(const std::vector<std::string>& plugins) {
+LoadOptions with_plugins(const Names& plugins) {
   LoadOptions options;
   for (const std::string& plugin : plugins)
     std::ranges::move(load_plugin(plugin), std::back_inserter(options.operators));
@@ -75,17 +76,21 @@ RunOptions limited_to(Timeout seconds) {
 /// A session that holds one graph.
 class Runner {
  public:
-  Runner(const Model& model, const std::string& options)
+  /// `source` is a path, or a model's bytes.
+  template <class Source>
+  Runner(const Source& source, const Names& plugins, const std::string& options)
       : session_(std::make_unique<Session>(make_session(options))),
-        graph_(session_->add("model", model)),
+        model_(load(source, with_plugins(plugins))),
+        graph_(session_->add("model", model_)),
         outputs_(graph_.outputs()) {
-    for (const ValueInfo& info : model.inputs()) inputs_[info.name] = info;
+    for (const ValueInfo& info : model_.inputs()) inputs_[info.name] = info;
   }
 
   ~Runner() {
     if (forked()) std::ignore = session_.release();  // ending it would wait for threads that only the parent has
   }
 
+  const Model& model() const { return model_; }
   const GraphHandle& graph() const { return graph_; }
   void close() {
     if (!forked()) session_->finalize();
@@ -139,6 +144,11 @@ class Runner {
   }
 
  private:
+  Model load(const std::string& path, const LoadOptions& options) const { return session_->load(path, options); }
+  static Model load(std::span<const std::byte> bytes, const LoadOptions& options) {
+    return Model::from_bytes(bytes, options);
+  }
+
   bool forked() const { return getpid() != process_; }
 
   void refuse_if_forked() const {
@@ -176,6 +186,7 @@ class Runner {
 
   pid_t process_ = getpid();
   std::unique_ptr<Session> session_;
+  Model model_;
   GraphHandle graph_;
   std::vector<std::string> outputs_;
   std::unordered_map<std::string, ValueInfo> inputs_;
@@ -212,22 +223,6 @@ void define_model(nb::module_& module) {
       .def_ro("version", &ModelMetadata::model_version)
       .def_ro("custom_metadata_map", &ModelMetadata::properties);
   nb::class_<Model>(module, "Model")
-      .def_static(
-          "from_file",
-          [](const std::string& path, const std::vector<std::string>& plugins, bool defer_weights) {
-            LoadOptions options = with_plugins(plugins);
-            options.defer_weights = defer_weights;
-            return Model::from_file(path, options);
-          },
-          "path"_a, "plugins"_a, "defer_weights"_a, WithoutGil())
-      .def_static(
-          "from_bytes",
-          [](const nb::bytes& bytes, const std::vector<std::string>& plugins) {
-            const auto content = std::as_bytes(std::span(bytes.c_str(), bytes.size()));
-            const GilReleased released;
-            return Model::from_bytes(content, with_plugins(plugins));
-          },
-          "content"_a, "plugins"_a)
       .def_prop_ro("inputs", &Model::inputs)
       .def_prop_ro("outputs", &Model::outputs)
       .def_prop_ro("metadata", &Model::metadata);
@@ -239,7 +234,17 @@ void define_runner(nb::module_& module) {
       .def("wait", &Pending::wait, WithoutGil())
       .def("results", &Pending::results);
   nb::class_<Runner>(module, "Runner")
-      .def(nb::init<const Model&, const std::string&>(), "model"_a, "options"_a, WithoutGil())
+      .def(
+          "__init__",
+          [](Runner* place, const nb::bytes& bytes, const Names& plugins, const std::string& options) {
+            const auto content = std::as_bytes(std::span(bytes.c_str(), bytes.size()));
+            const GilReleased released;
+            new (place) Runner(content, plugins, options);
+          },
+          "model"_a, "plugins"_a, "options"_a)
+      .def(nb::init<const std::string&, const Names&, const std::string&>(), "model"_a, "plugins"_a, "options"_a,
+           WithoutGil())
+      .def_prop_ro("model", &Runner::model)
       .def_prop_ro("inputs", [](const Runner& runner) { return runner.graph().inputs(); })
       .def_prop_ro("outputs", [](const Runner& runner) { return runner.graph().outputs(); })
       .def("run", &Runner::run, "names"_a.none(), "feeds"_a, "timeout"_a.none())

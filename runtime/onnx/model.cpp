@@ -1,5 +1,6 @@
 #include <set>
 
+#include "hal/cpu/lent_workers.hpp"
 #include "messages/pages.hpp"
 #include "runtime/onnx/custom.hpp"
 #include "runtime/onnx/export.hpp"
@@ -74,7 +75,7 @@ ValueInfo info_of(const SourceValue& value) {
 }
 
 Model load_model(const onnx::ModelProto& proto, DataSources sources, const LoadOptions& options) {
-  PagePool pages;
+  PagePool pages(hal::cpu::LentWorkers::spread);
   const PagePool::Use use(pages);
   sources.memory.insert(options.external_data.begin(), options.external_data.end());
   if (!options.external_data_folder.empty()) sources.folder = options.external_data_folder;

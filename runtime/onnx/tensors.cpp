@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "hal/cpu/lent_workers.hpp"
 #include "messages/fail.hpp"
 #include "messages/half_scan.hpp"
 #include "runtime/onnx/dtype_code.hpp"
@@ -86,7 +87,9 @@ Tensor from_inline_data(const onnx::TensorProto& proto) {
 
 Tensor from_file(const DataFile& file, int64_t offset, DType dtype, const Dims& shape) {
   Tensor tensor(dtype, shape);
-  file.read(offset, {tensor.data(), tensor.byte_size()});
+  hal::cpu::LentWorkers::spread(tensor.byte_size(), [&](size_t first, size_t count) {
+    file.read(offset + static_cast<int64_t>(first), {tensor.data() + first, count});
+  });
   return with_clean_bools(std::move(tensor));
 }
 

@@ -253,3 +253,13 @@ def test_a_model_in_text_as_editors_save_it(name, tmp_path):
     for text, encoding, cause in [(graph, "utf-16", "UTF-8"), (graph.replace("e2", "e99"), "utf-8", "out of range")]:
         with pytest.raises(jumar.Error, match=cause):
             load(text, encoding)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_weights_that_are_read_in_parts_arrive_whole(threads, tmp_path):
+    weights = np.random.default_rng(0).standard_normal((1301, 1025), np.float32)
+    model = parse("g (int64[N] i) => (y) { y = Gather(w, i) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(model, tmp_path / "model.onnx")
+    [y] = jumar.InferenceSession(tmp_path / "model.onnx", threads=threads).run(None, {"i": np.arange(1301)})
+    np.testing.assert_array_equal(y, weights)

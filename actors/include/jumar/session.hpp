@@ -75,7 +75,10 @@ class JUMAR_API Session {
   /// Adds a graph. Adding the same model under the same id again adds an instance: room for more requests at once, on
   /// the same plans and weights. Another model under a live id is ErrorCode::AlreadyExists.
   GraphHandle add(const std::string& id, const Model& model, std::optional<GraphOptions> options = {});
-  /// Adds the ONNX file at `path`, with the path as its id.
+  /// Model::from_file, on this session's threads. With a `cache_dir` it defers the weights. Any session may add the
+  /// result.
+  Model load(const std::string& path, LoadOptions options = {}) const;
+  /// Loads and adds the ONNX file at `path`, with the path as its id.
   GraphHandle add(const std::string& path);
   /// Throws ErrorCode::NotFound for an unknown id.
   GraphHandle graph(const std::string& id) const;

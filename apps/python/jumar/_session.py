@@ -60,13 +60,11 @@ class InferenceSession:
         **options: Any,
     ) -> None:
         libraries = [os.fspath(plugin) for plugin in plugins]
-        if isinstance(path_or_bytes, bytes):
-            self._model = _core.Model.from_bytes(path_or_bytes, libraries)
-        else:
-            self._model = _core.Model.from_file(os.fspath(path_or_bytes), libraries, bool(options.get("cache_dir")))
         if device is not None:
             options["devices"] = [device]
-        self._runner = _core.Runner(self._model, json.dumps(options, default=os.fspath, ensure_ascii=False))
+        model = path_or_bytes if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
+        self._runner = _core.Runner(model, libraries, json.dumps(options, default=os.fspath, ensure_ascii=False))
+        self._model = self._runner.model
         self._waiters = ThreadPoolExecutor(thread_name_prefix="jumar")
 
     def run(
