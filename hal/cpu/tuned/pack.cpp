@@ -161,31 +161,49 @@ class Packer final : public CpuKernel {
     }
   }
 
+  using PanelRow = std::array<uint32_t, kPanelColumns>;
+
+  /// Up to four `steps` of `columns`, as signed bytes. What is missing is zero.
+  PanelRow row_of_bytes(const uint8_t* from, Strides strides, int64_t steps, int64_t columns) const {
+    PanelRow words{};
+    if (strides.depth == 1 && steps == 4) {
+      for (int64_t column = 0; column < columns; ++column) {
+        std::memcpy(&words[column], from + column * strides.column, sizeof(Word));
+        words[column] ^= sign_flip_ * 0x01010101U;
+      }
+      return words;
+    }
+    for (int64_t byte = 0; byte < steps; ++byte, from += strides.depth) {
+      std::array<uint8_t, kPanelColumns> bytes;
+      bytes.fill(sign_flip_);
+      if (strides.column == 1 && columns == kPanelColumns) {
+        std::memcpy(bytes.data(), from, kPanelColumns);
+      } else {
+        for (int64_t column = 0; column < columns; ++column) bytes[column] = from[column * strides.column];
+      }
+      for (int64_t column = 0; column < kPanelColumns; ++column) {
+        words[column] |= static_cast<uint32_t>(bytes[column] ^ sign_flip_) << (8 * byte);
+      }
+    }
+    return words;
+  }
+
   void pack_bytes(const uint8_t* from, Strides strides, int64_t columns, Word* to) const {
     for (int64_t first = 0; first < columns; first += kPanelColumns, to += panel_stride_) {
-      const int64_t count = std::min(kPanelColumns, columns - first);
-      std::array<uint32_t, kPanelColumns> sums{};
-      for (int64_t row = 0; row < taps_ * words_; ++row) {
-        std::array<uint32_t, kPanelColumns> words{};
-        const int64_t k = row % words_ * 4;
-        for (int64_t byte = 0; byte < std::min<int64_t>(4, depth_ - k); ++byte) {
-          const uint8_t* source = from + first * strides.column + row / words_ + (k + byte) * strides.depth;
-          std::array<uint8_t, kPanelColumns> bytes;
-          bytes.fill(sign_flip_);
-          if (strides.column == 1 && count == kPanelColumns) {
-            std::memcpy(bytes.data(), source, kPanelColumns);
-          } else {
-            for (int64_t column = 0; column < count; ++column) bytes[column] = source[column * strides.column];
+      PanelRow sums{};
+      Word* row = to;
+      for (int64_t tap = 0; tap < taps_; ++tap) {
+        for (int64_t k = 0; k < depth_; k += 4, row += kPanelColumns) {
+          const PanelRow words =
+              row_of_bytes(from + first * strides.column + tap + k * strides.depth, strides,
+                           std::min<int64_t>(4, depth_ - k), std::min(kPanelColumns, columns - first));
+          for (int shift = 0; shift < 32; shift += 8) {
+            for (int64_t i = 0; i < kPanelColumns; ++i) sums[i] += static_cast<int32_t>(words[i] << shift) >> 24;
           }
-          for (int64_t column = 0; column < kPanelColumns; ++column) {
-            const uint8_t value = bytes[column] ^ sign_flip_;
-            words[column] |= uint32_t{value} << (8 * byte);
-            sums[column] += static_cast<int8_t>(value);
-          }
+          std::memcpy(row, words.data(), sizeof words);
         }
-        std::memcpy(to + row * kPanelColumns, words.data(), sizeof words);
       }
-      std::memcpy(to + panel_stride_ - kPanelColumns, sums.data(), sizeof sums);
+      std::memcpy(row, sums.data(), sizeof sums);
     }
   }
 
