@@ -120,7 +120,9 @@ class AscendStream final : public Stream {
   }
 
   Error note(const Error& error) {
-    if (error.code() == ErrorCode::DeviceFault) context_->mark_lost(error);
+    if (error.code() != ErrorCode::DeviceFault) return error;
+    const std::lock_guard turn(context_->strict_turn());
+    context_->mark_lost(error);
     return error;
   }
 
@@ -152,8 +154,11 @@ class AscendStream final : public Stream {
     for (const Task& task : tasks) {
       const TaskKind kind = kind_of(launch.binding().plan(), *task.command);
       const bool waits = kind == TaskKind::OnHost || kind == TaskKind::Collective || flags_used_ == kIndexFlags;
-      if (waits) guard([this] { synchronize(); });
+      if (waits || strict_) guard([this] { synchronize(); });
       if (kind == TaskKind::Collective) meet(launch, task);
+      std::unique_lock turn(context_->strict_turn(), std::defer_lock);
+      if (strict_ && kind != TaskKind::OnHost && kind != TaskKind::Collective)
+        turn.lock();  // those may wait for others
       attempt(launch, task, [&] { run_task(launch, task, kind); });
       if (strict_) guard([this] { synchronize(); });
     }

@@ -49,6 +49,9 @@ class Context final : public Allocator {
   /// After a fault all streams of the context stand still for good.
   void mark_lost(const Error& error);
   void throw_if_lost() const;
+  /// A fault stops all of a context's streams. Strict ones take turns with this, so that the one at fault reports
+  /// first.
+  std::recursive_mutex& strict_turn() { return strict_turn_; }
 
  private:
   /// Shared by a group's ranks. Once one of them is lost, all need new communicators.
@@ -66,6 +69,7 @@ class Context final : public Allocator {
   ThreadLane destroyer_{"jumar-cann-free", 1};
   std::mutex collectives_mutex_;
   std::map<std::string, Communicator> communicators_;
+  std::recursive_mutex strict_turn_;
   mutable std::mutex fault_mutex_;
   std::optional<Error> fault_;
   std::vector<std::shared_ptr<Root>> roots_;

@@ -69,7 +69,8 @@ TEST_CASE("where CANN refuses to repeat an executor, the first phase runs again"
 }
 
 TEST_CASE("a late fault names the nodes that it may come from, and the very node where strict") {
-  for (const bool strict : {false, true}) {
+  for (int trial = 0; trial < 300; ++trial) {  // the other stream may hear of the fault first
+    const bool strict = trial > 0;
     const Card card(strict);
     standin::inject("task", 507015, 2);
     const std::string error =
