@@ -1,12 +1,11 @@
 #include "runtime/onnx/import.hpp"
 
-#include <algorithm>
-
 #include "runtime/onnx/dtype_code.hpp"
 #include "runtime/onnx/limits.hpp"
 #include "runtime/onnx/order.hpp"
 #include "runtime/onnx/quantized_products.hpp"
 #include "runtime/onnx/registry.hpp"
+#include "runtime/onnx/residence.hpp"
 
 namespace jumar::frontend {
 namespace {
@@ -50,43 +49,6 @@ void declare(SourceValue& value, const onnx::ValueInfoProto& info) try {
   throw error.within("value '" + info.name() + "'");
 }
 
-bool is_standard(const onnx::NodeProto& node, std::string_view op_type) {
-  return node.op_type() == op_type && canonical_domain(node.domain()).empty();
-}
-
-bool takes_rows(const onnx::NodeProto& node, int input) {
-  if (node.op_type() == "EmbedLayerNormalization") return true;
-  const auto is_later_axis = [](const AttributeProto& attribute) {
-    return attribute.name() == "axis" && attribute.i() != 0;
-  };
-  return input == 0 && is_standard(node, "Gather") && std::ranges::none_of(node.attribute(), is_later_axis);
-}
-
-struct Uses {
-  bool by_rows = false;
-  bool whole = false;
-};
-using UsesByName = std::unordered_map<std::string_view, Uses>;
-
-/// Notes how `graph` and its bodies read the values that `uses` lists.
-void note_uses(const onnx::GraphProto& graph, UsesByName& uses) {
-  for (const onnx::NodeProto& node : graph.node()) {
-    for (int i = 0; i < node.input_size(); ++i) {
-      const auto found = uses.find(node.input(i));
-      if (found != uses.end()) (takes_rows(node, i) ? found->second.by_rows : found->second.whole) = true;
-    }
-    for (const AttributeProto& attribute : node.attribute()) {
-      if (attribute.has_g()) note_uses(attribute.g(), uses);
-    }
-  }
-}
-
-Residence residence_for(Uses uses, bool defer_weights) {
-  if (uses.by_rows && !uses.whole) return Residence::Copy;
-  // The plan cache supplies packed weights, but not those that a plan reads as they are.
-  return defer_weights && !uses.by_rows ? Residence::File : Residence::Memory;
-}
-
 template <class T, class Field>
 std::vector<T> vector_of(const Field& field) {
   return {field.begin(), field.end()};
@@ -98,6 +60,10 @@ std::string canonical_domain(const std::string& domain) { return domain == "ai.o
 
 std::string qualified_name(const std::string& domain, const std::string& op_type) {
   return canonical_domain(domain).empty() ? op_type : domain + "." + op_type;
+}
+
+bool is_standard(const onnx::NodeProto& node, std::string_view op_type) {
+  return node.op_type() == op_type && canonical_domain(node.domain()).empty();
 }
 
 Opsets opsets_of(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports, Opsets inherited) {
@@ -168,9 +134,6 @@ void Importer::import_graph(const onnx::GraphProto& proto, Scope& scope) {
     declare(graph.values.back(), input);
   }
 
-  UsesByName uses;
-  for (const auto& tensor : proto.initializer()) uses[tensor.name()];
-  if (!uses.empty()) note_uses(proto, uses);
   const auto initialize = [&](const std::string& name, ConstantPtr constant) {
     const std::optional<int> input = scope.find_own(name);
     SourceValue& value = graph.values[input ? *input : define(name)];
@@ -178,9 +141,9 @@ void Importer::import_graph(const onnx::GraphProto& proto, Scope& scope) {
     require(!value.constant || value.constant->key() == constant->key(), "the value '{}' has two initialisers", name);
     value.constant = std::move(constant);
   };
-  for (const auto& tensor : proto.initializer()) {
-    const Residence residence = residence_for(uses.at(tensor.name()), environment_->defer_weights);
-    initialize(tensor.name(), environment_->tensors.read(tensor, residence));
+  const std::vector<Residence> residences = residences_of(proto, environment_->defer_weights);
+  for (int i = 0; i < proto.initializer_size(); ++i) {
+    initialize(proto.initializer(i).name(), environment_->tensors.read(proto.initializer(i), residences[i]));
   }
   for (const auto& sparse : proto.sparse_initializer()) {
     initialize(sparse.values().name(), environment_->tensors.read(sparse));

@@ -25,6 +25,7 @@ struct Environment {
 std::string canonical_domain(const std::string& domain);
 /// Such as "Relu" or "ai.onnx.ml.Scaler".
 std::string qualified_name(const std::string& domain, const std::string& op_type);
+bool is_standard(const onnx::NodeProto& node, std::string_view op_type);
 /// `inherited`, overridden by `imports`. Throws for a version that is newer than Jumar.
 Opsets opsets_of(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports, Opsets inherited = {});
 
