@@ -20,12 +20,11 @@ std::shared_ptr<void> hold(const Tensor& tensor) {
 
 }  // namespace
 
-ConstantPtr Constant::of(Tensor tensor, Recipe reload) {
+ConstantPtr Constant::of(Tensor tensor) {
   const Digest key = key_of(tensor.dtype(), tensor.shape(), digest_bytes({tensor.data(), tensor.byte_size()}));
   HalfScan scan(tensor.dtype());
   scan.add({tensor.data(), tensor.byte_size()});
-  return std::make_shared<Constant>(key, tensor.dtype(), tensor.shape(), std::move(reload), tensor, nullptr,
-                                    scan.half_type());
+  return std::make_shared<Constant>(key, tensor.dtype(), tensor.shape(), nullptr, tensor, nullptr, scan.half_type());
 }
 
 Digest Constant::key_of(DType dtype, const Dims& shape, Digest content) {

@@ -21,13 +21,14 @@ class Constant {
  public:
   using Recipe = std::function<Tensor()>;
 
-  /// Keyed by content. With `reload`, release() may drop the bytes; `reload` must give the same ones again or throw.
-  static ConstantPtr of(Tensor tensor, Recipe reload = {});
+  /// Keyed by content, and held for good.
+  static ConstantPtr of(Tensor tensor);
   /// The key that of() gives a tensor whose bytes have the digest `content`.
   static Digest key_of(DType dtype, const Dims& shape, Digest content);
   static ConstantPtr derived(Digest key, DType dtype, Dims shape, Recipe recipe, ConstantPtr transpose = {},
                              DType half_type = DType::Undefined);
 
+  /// With a `recipe`, release() may drop what is `held`; the recipe must give the same bytes again or throw.
   Constant(Digest key, DType dtype, Dims shape, Recipe recipe, const Tensor& held, ConstantPtr transpose = {},
            DType half_type = DType::Undefined);
 

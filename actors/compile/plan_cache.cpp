@@ -11,6 +11,7 @@
 #include "actors/compile/cache_entry.hpp"
 #include "hal/cpu/identity.hpp"
 #include "messages/fail.hpp"
+#include "runtime/onnx/data_file.hpp"
 
 namespace jumar::actors {
 namespace {
@@ -26,29 +27,26 @@ constexpr std::chrono::hours kAbandonedAfter{1};
   fail(ErrorCode::Unavailable, "cannot use '{}': {}", path, std::generic_category().message(errno));
 }
 
-struct File {
-  File(int descriptor, const std::string& path) : descriptor(descriptor) {
-    if (descriptor < 0) fail_on(path);
-  }
-  File(const File&) = delete;
-  ~File() { close(descriptor); }
+using File = frontend::Descriptor;
 
-  int descriptor;
-};
+File opened(int descriptor, const std::string& path) {
+  if (descriptor < 0) fail_on(path);
+  return {descriptor};
+}
 
 std::pair<std::shared_ptr<void>, size_t> map_file(const fs::path& path) {
-  const File file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path);
+  const File file = opened(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path);
   struct stat status{};
-  if (fstat(file.descriptor, &status) != 0) fail_on(path);
+  if (fstat(file.value, &status) != 0) fail_on(path);
   const size_t size = status.st_size;
-  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor, 0);
+  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.value, 0);
   if (data == MAP_FAILED) fail_on(path);
   return {{data, [size](void* mapped) { munmap(mapped, size); }}, size};
 }
 
 void write_at(const File& file, const std::string& path, uint64_t offset, std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
-    const ssize_t written = pwrite(file.descriptor, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    const ssize_t written = pwrite(file.value, bytes.data(), bytes.size(), static_cast<off_t>(offset));
     if (written < 0 && errno == EINTR) continue;
     if (written < 0) fail_on(path);
     offset += written;
@@ -96,13 +94,13 @@ void PlanCache::store(Digest key, const CompiledSlice& slice, const Region& regi
   create_folder(folder_);
   const fs::path path = folder_ / (to_hex(key) + "-" + to_hex(entry.signature) + std::string(kSuffix));
   std::string partial = path.native() + ".XXXXXX";
-  const File file(mkostemp(partial.data(), O_CLOEXEC), partial);
+  const File file = opened(mkostemp(partial.data(), O_CLOEXEC), partial);
   try {
     write_at(file, partial, 0, std::as_bytes(std::span(entry.head)));
     for (const auto& [offset, tensor] : entry.weights) {
       write_at(file, partial, entry.head.size() + offset, {tensor.data(), tensor.byte_size()});
     }
-    if (ftruncate(file.descriptor, static_cast<off_t>(entry.size)) != 0) fail_on(partial);
+    if (ftruncate(file.value, static_cast<off_t>(entry.size)) != 0) fail_on(partial);
     fs::rename(partial, path);
   } catch (...) {
     unlink(partial.c_str());
