@@ -53,7 +53,7 @@ GROUPS = {
         "smollm2-decoder": Workload(MODELS / "smollm2-decoder", range(1, 32)),
     },
     "further": models("densenet121", "regnety", "swin-tiny", "mpnet", "smollm2")
-    | models("xception", "ghostnet", "mixer", "poolformer", "pvt"),
+    | models("xception", "ghostnet", "mixer", "poolformer", "pvt", "hrnet", "inception-v4"),
     # First run after the kernels were tuned.
     "unseen": models("resnest", "xcit", "tiny-vit", "dpn", "hgnet"),
     "patterns": {name: Workload(GRAPHS / name) for name in PATTERNS},
