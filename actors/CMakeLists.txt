@@ -3,7 +3,7 @@ target_link_libraries(jumar_actors PUBLIC jumar_runtime PRIVATE CAF::core CAF::i
 target_link_options(jumar_actors PUBLIC LINKER:--build-id) # part of the key of cached plans
 
 # Nodes work together only if they agree on these files.
-set(protocol_files ${PROJECT_SOURCE_DIR}/messages/protocol.fbs ${CMAKE_CURRENT_SOURCE_DIR}/include/jumar/options.hpp
+set(protocol_files ${PROJECT_SOURCE_DIR}/messages/schema/protocol.fbs ${CMAKE_CURRENT_SOURCE_DIR}/include/jumar/options.hpp
   ${PROJECT_SOURCE_DIR}/runtime/include/jumar/compile_options.hpp)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${protocol_files})
 foreach(file ${protocol_files})

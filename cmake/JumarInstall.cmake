@@ -17,8 +17,7 @@ install(TARGETS jumar_onednn LIBRARY DESTINATION lib/jumar)
 install(TARGETS jumar_cli RUNTIME DESTINATION bin)
 file(GLOB public_folders ${PROJECT_SOURCE_DIR}/*/include/jumar)
 install(DIRECTORY ${public_folders} DESTINATION include)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/messages/ DESTINATION share/jumar/schemas
-  FILES_MATCHING PATTERN *.fbs PATTERN include EXCLUDE)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/messages/schema/ DESTINATION share/jumar/schemas)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/jumar)
 
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/JumarConfigVersion.cmake COMPATIBILITY SameMinorVersion)

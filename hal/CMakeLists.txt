@@ -3,14 +3,14 @@ target_link_libraries(jumar_hal PRIVATE re2::re2 ${UTF8PROC_LIBRARY} ${LEPTONICA
 target_link_libraries(jumar_hal PUBLIC jumar_messages Threads::Threads
   PRIVATE hwy::hwy nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
-add_library(jumar_onednn MODULE cpu/tuned/onednn_module.cpp)
+add_library(jumar_onednn MODULE cpu/matmul/onednn_module.cpp)
 target_link_libraries(jumar_onednn PRIVATE jumar_messages DNNL::dnnl)
 set_target_properties(jumar_onednn PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/jumar)
 add_dependencies(jumar_hal jumar_onednn)
 
 # CANN's C functions are declared here with opaque pointers, so their C++ types never match those of a library.
 if(JUMAR_SANITIZERS MATCHES undefined)
-  file(GLOB cann_callers CONFIGURE_DEPENDS ascend/*.cpp)
+  file(GLOB_RECURSE cann_callers CONFIGURE_DEPENDS ascend/*.cpp)
   set_source_files_properties(${cann_callers} PROPERTIES COMPILE_OPTIONS -fno-sanitize=function)
 endif()
 

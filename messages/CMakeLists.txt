@@ -5,7 +5,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set_source_files_properties(hasher_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
-file(GLOB schemas CONFIGURE_DEPENDS *.fbs)
+file(GLOB schemas CONFIGURE_DEPENDS schema/*.fbs)
 set(generated ${PROJECT_BINARY_DIR}/generated/messages)
 foreach(schema ${schemas})
   cmake_path(GET schema STEM stem)

@@ -2,15 +2,15 @@
 
 #include "hal/cpu/kernel.hpp"
 #include "runtime/ir/composites.hpp"
+#include "runtime/passes/simplify/simplify.hpp"
 #include "runtime/plan/assemble.hpp"
-#include "runtime/plan/constraints.hpp"
-#include "runtime/plan/hooks.hpp"
 #include "runtime/plan/layers.hpp"
-#include "runtime/plan/memory.hpp"
+#include "runtime/plan/memory/memory.hpp"
 #include "runtime/plan/optimise.hpp"
-#include "runtime/plan/precision.hpp"
-#include "runtime/plan/support.hpp"
-#include "runtime/simplify/simplify.hpp"
+#include "runtime/plan/place/precision.hpp"
+#include "runtime/plan/place/support.hpp"
+#include "runtime/plan/streams/constraints.hpp"
+#include "runtime/plan/streams/hooks.hpp"
 
 namespace jumar {
 namespace {

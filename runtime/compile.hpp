@@ -8,7 +8,7 @@
 
 namespace jumar {
 
-/// A plain aggregate, which messages/reflect.hpp can store.
+/// A plain aggregate, which messages/plan/reflect.hpp can store.
 struct CompiledSlice {
   Signature signature;
   Plan plan;

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "hal/timeline.hpp"
-#include "messages/tile_program.hpp"
-#include "runtime/plan/memory_trace.hpp"
+#include "hal/device/timeline.hpp"
+#include "messages/plan/tile_program.hpp"
+#include "runtime/plan/memory/memory_trace.hpp"
 
 namespace jumar {
 namespace {

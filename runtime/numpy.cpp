@@ -11,9 +11,9 @@
 
 #include <jumar/numpy.hpp>
 
-#include "messages/fail.hpp"
-#include "messages/numeric.hpp"
-#include "messages/utf8.hpp"
+#include "messages/base/utf8.hpp"
+#include "messages/values/fail.hpp"
+#include "messages/values/numeric.hpp"
 
 namespace jumar {
 namespace {

@@ -5,7 +5,7 @@ if(JUMAR_SANITIZERS)
   add_compile_definitions(JUMAR_SANITIZED)
 endif()
 
-# One program per folder, so that an edit relinks and reruns little: tests/hal/tile gives test_hal_tile.
+# One program per folder, so that an edit relinks and reruns little: tests/hal/cpu/tile gives test_hal_cpu_tile.
 # A folder with a CMakeLists.txt of its own is left to it. Headers in support/ serve them all.
 function(jumar_test name)
   add_executable(${name} ${ARGN})
@@ -46,7 +46,7 @@ jumar_tests_below(${CMAKE_CURRENT_SOURCE_DIR} test)
 # With only the sources that it tests, CI can run it under ThreadSanitizer without building the kernels a third time.
 if(JUMAR_SANITIZERS)
   foreach(part cgroup executor seeded_executor thread_lane thread_pool)
-    target_sources(test_hal_executor PRIVATE ${PROJECT_SOURCE_DIR}/hal/${part}.cpp)
+    target_sources(test_hal_executor PRIVATE ${PROJECT_SOURCE_DIR}/hal/executor/${part}.cpp)
   endforeach()
   set_property(TARGET test_hal_executor PROPERTY LINK_LIBRARIES jumar_messages Threads::Threads Catch2::Catch2WithMain)
 endif()

@@ -1,6 +1,6 @@
 #include "actors/api/calls.hpp"
 #include "actors/api/wrapped_streams.hpp"
-#include "hal/device_tensor.hpp"
+#include "hal/device/device_tensor.hpp"
 
 namespace jumar {
 namespace actors {

@@ -3,8 +3,8 @@
 
 #include "actors/api/calls.hpp"
 #include "actors/graph/operands.hpp"
-#include "hal/recorder.hpp"
-#include "messages/size_symbols.hpp"
+#include "hal/device/recorder.hpp"
+#include "messages/values/size_symbols.hpp"
 #include "runtime/explain.hpp"
 
 namespace jumar {

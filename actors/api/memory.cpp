@@ -1,7 +1,7 @@
 #include "actors/api/calls.hpp"
 #include "actors/api/session_port.hpp"
-#include "hal/device_tensor.hpp"
-#include "hal/layout.hpp"
+#include "hal/device/device_tensor.hpp"
+#include "hal/device/layout.hpp"
 
 // The calls that make and copy the host's buffers and a session's variables.
 

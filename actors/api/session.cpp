@@ -3,8 +3,8 @@
 #include "actors/api/wrapped_streams.hpp"
 #include "actors/session/session_actor.hpp"
 #include "hal/cpu/lent_workers.hpp"
-#include "hal/device_tensor.hpp"
-#include "runtime/onnx/model_state.hpp"
+#include "hal/device/device_tensor.hpp"
+#include "runtime/onnx/load/model_state.hpp"
 
 namespace jumar {
 namespace {

@@ -7,7 +7,7 @@
 #include "actors/cluster/endpoint.hpp"
 #include "actors/device/device_actor.hpp"
 #include "actors/session/session_actor.hpp"
-#include "hal/recorder.hpp"
+#include "hal/device/recorder.hpp"
 
 namespace jumar::actors {
 namespace {

@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "actors/core/stage.hpp"
-#include "hal/native_stream.hpp"
-#include "hal/thread_lane.hpp"
+#include "hal/device/native_stream.hpp"
+#include "hal/executor/thread_lane.hpp"
 
 namespace jumar::actors {
 

@@ -5,7 +5,7 @@
 #include <boost/pfr/core_name.hpp>
 #include <charconv>
 
-#include "messages/reflect.hpp"
+#include "messages/plan/reflect.hpp"
 
 // Reads plain aggregates from YAML by their fields' names. Every mistake is reported with its line and column.
 

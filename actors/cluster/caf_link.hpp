@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/cluster/link.hpp"
-#include "hal/executor.hpp"
+#include "hal/executor/executor.hpp"
 
 namespace jumar::actors {
 

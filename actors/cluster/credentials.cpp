@@ -12,7 +12,7 @@
 
 #include <jumar/node.hpp>
 
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 
 namespace jumar {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "runtime/onnx/export.hpp"
-#include "runtime/onnx/node_names.hpp"
+#include "runtime/onnx/export/export.hpp"
+#include "runtime/onnx/load/node_names.hpp"
 
 namespace jumar::actors {
 namespace {

@@ -6,7 +6,7 @@
 #include "actors/cluster/roster.hpp"
 #include "actors/cluster/stage_host.hpp"
 #include "actors/cluster/wire.hpp"
-#include "runtime/slice/stages.hpp"
+#include "runtime/pipeline/stages.hpp"
 
 namespace jumar::actors {
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "hal/cpu/kernel.hpp"
-#include "messages/archive.hpp"
+#include "messages/plan/archive.hpp"
 
 namespace jumar::actors {
 namespace {

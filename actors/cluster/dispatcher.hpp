@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/cluster/deployment.hpp"
-#include "hal/fabric.hpp"
+#include "hal/device/fabric.hpp"
 
 namespace jumar::actors {
 

@@ -5,7 +5,7 @@
 #include <charconv>
 #include <string>
 
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 
 namespace jumar::actors {
 

@@ -1,7 +1,7 @@
 #include "actors/cluster/node_actor.hpp"
 
 #include "actors/cluster/dispatcher.hpp"
-#include "runtime/onnx/model_state.hpp"
+#include "runtime/onnx/load/model_state.hpp"
 
 namespace jumar::actors {
 namespace {

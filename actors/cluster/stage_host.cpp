@@ -1,10 +1,10 @@
 #include "actors/cluster/stage_host.hpp"
 
 #include "actors/cluster/wire.hpp"
-#include "messages/reflect.hpp"
+#include "messages/plan/reflect.hpp"
 #include "runtime/compile.hpp"
-#include "runtime/onnx/export.hpp"
-#include "runtime/onnx/model_state.hpp"
+#include "runtime/onnx/export/export.hpp"
+#include "runtime/onnx/load/model_state.hpp"
 
 namespace jumar::actors {
 namespace {

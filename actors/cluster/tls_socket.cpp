@@ -15,7 +15,7 @@
 #include <cstring>
 
 #include "actors/cluster/endpoint.hpp"
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 
 namespace jumar::actors {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <unordered_set>
 
-#include "messages/reflect.hpp"
-#include "messages/tile_program.hpp"
-#include "messages/tuned.hpp"
-#include "runtime/onnx/function.hpp"
-#include "runtime/onnx/model_state.hpp"
-#include "runtime/plan/operations.hpp"
+#include "messages/plan/reflect.hpp"
+#include "messages/plan/tile_program.hpp"
+#include "messages/plan/tuned.hpp"
+#include "runtime/onnx/load/function.hpp"
+#include "runtime/onnx/load/model_state.hpp"
+#include "runtime/plan/place/operations.hpp"
 #include "runtime/slice/region.hpp"
 #include "runtime/slice/remainder.hpp"
 

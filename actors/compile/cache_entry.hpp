@@ -4,8 +4,8 @@
 
 #include "runtime/compile.hpp"
 
-// One file of the plan cache: a header, the slice as messages/reflect.hpp writes it, then the weights that the model
-// itself does not hold. Digests cover every byte that is read. They catch damage, not forgery.
+// One file of the plan cache: a header, the slice as messages/plan/reflect.hpp writes it, then the weights that the
+// model itself does not hold. Digests cover every byte that is read. They catch damage, not forgery.
 
 namespace jumar::actors {
 

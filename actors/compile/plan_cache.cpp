@@ -10,8 +10,8 @@
 
 #include "actors/compile/cache_entry.hpp"
 #include "hal/cpu/identity.hpp"
-#include "messages/fail.hpp"
-#include "runtime/onnx/data_file.hpp"
+#include "messages/values/fail.hpp"
+#include "runtime/onnx/load/data_file.hpp"
 
 namespace jumar::actors {
 namespace {

@@ -3,7 +3,7 @@
 #include "actors/compile/job.hpp"
 #include "actors/core/stage.hpp"
 #include "hal/cpu/lent_workers.hpp"
-#include "messages/pages.hpp"
+#include "messages/base/pages.hpp"
 #include "runtime/batch/rows.hpp"
 
 namespace jumar::actors {

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "actors/core/actor.hpp"
-#include "hal/executor.hpp"
+#include "hal/executor/executor.hpp"
 
 namespace caf {
 class actor_system;

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "hal/executor.hpp"
+#include "hal/executor/executor.hpp"
 
 namespace jumar::actors {
 

@@ -9,8 +9,8 @@
 #include <typeinfo>
 #include <vector>
 
-#include "messages/fail.hpp"
 #include "messages/protocol_generated.h"
+#include "messages/values/fail.hpp"
 
 namespace jumar::actors {
 
@@ -27,7 +27,7 @@ class Reply {
 };
 using ReplyPtr = std::shared_ptr<Reply>;
 
-/// A FlatBuffer of messages/protocol.fbs, and the one object that travels beside it by reference.
+/// A FlatBuffer of messages/schema/protocol.fbs, and the one object that travels beside it by reference.
 class Message {
  public:
   /// `fields` are in the schema's order. A Failure is given as an Error or an optional one, and a list of tables as a

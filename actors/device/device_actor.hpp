@@ -2,7 +2,7 @@
 
 #include "actors/core/actor.hpp"
 #include "actors/device/device_table.hpp"
-#include "hal/binding.hpp"
+#include "hal/device/binding.hpp"
 
 namespace jumar::actors {
 

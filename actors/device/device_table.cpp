@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "hal/fabric.hpp"
+#include "hal/device/fabric.hpp"
 #include "runtime/compile.hpp"
 
 namespace jumar::actors {

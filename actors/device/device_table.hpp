@@ -7,7 +7,7 @@
 #include <jumar/reports.hpp>
 
 #include "actors/core/message.hpp"
-#include "hal/device.hpp"
+#include "hal/device/device.hpp"
 #include "runtime/plan/target.hpp"
 
 namespace jumar::actors {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "actors/core/actor.hpp"
-#include "hal/launch.hpp"
+#include "hal/device/launch.hpp"
 
 namespace jumar::actors {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "hal/device_tensor.hpp"
-#include "messages/fail.hpp"
-#include "runtime/onnx/model_state.hpp"
+#include "hal/device/device_tensor.hpp"
+#include "messages/values/fail.hpp"
+#include "runtime/onnx/load/model_state.hpp"
 
 namespace jumar::actors {
 namespace {

@@ -1,8 +1,8 @@
 #include "actors/graph/guesses.hpp"
 
 #include "actors/graph/definition.hpp"
-#include "hal/device_tensor.hpp"
-#include "messages/numeric.hpp"
+#include "hal/device/device_tensor.hpp"
+#include "messages/values/numeric.hpp"
 #include "runtime/ir/outline.hpp"
 
 namespace jumar::actors {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "actors/graph/slice_table.hpp"
-#include "hal/device_tensor.hpp"
+#include "hal/device/device_tensor.hpp"
 
 // Where the inputs and outputs of a step lie: what it asks of a plan, and what the plan that it got asks in turn.
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "messages/digest.hpp"
+#include "messages/base/digest.hpp"
 
 namespace jumar::hal::cpu {
 

@@ -4,8 +4,8 @@
 #include <memory>
 #include <span>
 
-#include "hal/workers.hpp"
-#include "messages/op.hpp"
+#include "hal/executor/workers.hpp"
+#include "messages/plan/op.hpp"
 
 namespace jumar::hal::cpu {
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <utility>
 
-#include "hal/workers.hpp"
+#include "hal/executor/workers.hpp"
 
 namespace jumar::hal::cpu {
 

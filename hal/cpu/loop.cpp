@@ -1,7 +1,7 @@
 #include <cstring>
 
 #include "hal/cpu/nested_plan.hpp"
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 
 namespace jumar::hal::cpu {
 namespace {

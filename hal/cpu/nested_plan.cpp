@@ -4,8 +4,8 @@
 #include <cstring>
 #include <utility>
 
-#include "hal/describe.hpp"
-#include "messages/fail.hpp"
+#include "hal/device/describe.hpp"
+#include "messages/values/fail.hpp"
 
 namespace jumar::hal::cpu {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "hal/cpu/kernel.hpp"
-#include "hal/executor.hpp"
-#include "hal/layout.hpp"
+#include "hal/device/layout.hpp"
+#include "hal/executor/executor.hpp"
 
 namespace jumar::hal::cpu {
 

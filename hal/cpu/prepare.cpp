@@ -3,8 +3,8 @@
 
 #include "hal/cpu/kernel.hpp"
 #include "hal/cpu/lent_workers.hpp"
-#include "messages/fail.hpp"
-#include "messages/numeric.hpp"
+#include "messages/values/fail.hpp"
+#include "messages/values/numeric.hpp"
 
 namespace jumar::hal::cpu {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "hal/describe.hpp"
+#include "hal/device/describe.hpp"
 #include "hal/sim/checker.hpp"
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 
 namespace jumar::hal {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "messages/plan.hpp"
+#include "messages/plan/plan.hpp"
 
 namespace jumar::hal {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "hal/describe.hpp"
-#include "messages/fail.hpp"
+#include "hal/device/describe.hpp"
+#include "messages/values/fail.hpp"
 
 namespace jumar::hal {
 namespace {

@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "hal/layout.hpp"
+#include "hal/device/layout.hpp"
 
 namespace jumar::hal {
 

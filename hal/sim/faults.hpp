@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "hal/executor.hpp"
+#include "hal/executor/executor.hpp"
 
 namespace jumar::hal {
 

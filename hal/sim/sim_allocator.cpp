@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "hal/sim/faults.hpp"
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 
 namespace jumar::hal {
 

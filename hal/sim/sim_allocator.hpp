@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "hal/memory.hpp"
+#include "hal/device/memory.hpp"
 
 namespace jumar::hal {
 

@@ -2,11 +2,11 @@
 
 #include <cstring>
 
-#include "hal/quota.hpp"
+#include "hal/ascend/model/support.hpp"
+#include "hal/device/quota.hpp"
 #include "hal/sim/faults.hpp"
 #include "hal/sim/sim_stream.hpp"
-#include "hal/support.hpp"
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 
 namespace jumar::hal {
 namespace {

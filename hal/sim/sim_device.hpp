@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hal/device.hpp"
+#include "hal/device/device.hpp"
 
 namespace jumar::hal {
 

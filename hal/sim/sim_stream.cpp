@@ -2,10 +2,10 @@
 
 #include <cstring>
 
-#include "hal/recorder.hpp"
+#include "hal/device/recorder.hpp"
 #include "hal/sim/check_order.hpp"
 #include "hal/sim/faults.hpp"
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 
 namespace jumar::hal {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <random>
 
-#include "hal/fabric.hpp"
-#include "hal/host_kernel.hpp"
-#include "hal/ring.hpp"
+#include "hal/device/fabric.hpp"
+#include "hal/device/host_kernel.hpp"
+#include "hal/executor/ring.hpp"
 #include "hal/sim/checker.hpp"
 #include "hal/sim/sim_allocator.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "messages/size_symbols.hpp"
+#include "messages/values/size_symbols.hpp"
 
 // Each value is either shared by all rows, or has one axis whose size is a multiple of the batch, in which each row has
 // one run of indices. A value's type shows which; a rule per primitive checks that it keeps the rows apart.

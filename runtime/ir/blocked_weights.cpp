@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "hal/cpu/lent_workers.hpp"
-#include "messages/numeric.hpp"
-#include "messages/tuned.hpp"
+#include "messages/plan/tuned.hpp"
+#include "messages/values/numeric.hpp"
 
 namespace jumar {
 namespace {

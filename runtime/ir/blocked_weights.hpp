@@ -1,6 +1,6 @@
 #pragma once
 
-#include "messages/constant.hpp"
+#include "messages/values/constant.hpp"
 
 namespace jumar {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <boost/unordered/unordered_flat_map.hpp>
 
-#include "messages/archive.hpp"
-#include "messages/fail.hpp"
+#include "messages/plan/archive.hpp"
+#include "messages/values/fail.hpp"
 #include "runtime/ir/folder.hpp"
 #include "runtime/ir/ops.hpp"
 #include "runtime/ir/stable_list.hpp"

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "messages/fail.hpp"
-#include "messages/numeric.hpp"
-#include "messages/polynomial.hpp"
+#include "messages/values/fail.hpp"
+#include "messages/values/numeric.hpp"
+#include "messages/values/polynomial.hpp"
 #include "runtime/ir/operands.hpp"
 
 // Constants, broadcasting, elementwise primitives and reductions.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "messages/archive.hpp"
+#include "messages/plan/archive.hpp"
 #include "runtime/ir/composites.hpp"
 
 namespace jumar {

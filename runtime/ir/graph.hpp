@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "messages/plan.hpp"
+#include "messages/plan/plan.hpp"
 
 namespace jumar {
 

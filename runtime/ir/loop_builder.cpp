@@ -1,6 +1,6 @@
 #include "runtime/ir/loop_builder.hpp"
 
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 #include "runtime/ir/operands.hpp"
 
 namespace jumar {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 #include "runtime/ir/operands.hpp"
 
 // Matrix products, sliding windows and composites.

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "messages/fail.hpp"
-#include "messages/polynomial.hpp"
+#include "messages/values/fail.hpp"
+#include "messages/values/polynomial.hpp"
 #include "runtime/ir/operands.hpp"
 
 // The primitives that move elements without changing them.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "messages/op.hpp"
+#include "messages/plan/op.hpp"
 
 namespace jumar {
 

@@ -1,6 +1,6 @@
 #include "runtime/ir/symbols.hpp"
 
-#include "messages/polynomial.hpp"
+#include "messages/values/polynomial.hpp"
 
 namespace jumar {
 

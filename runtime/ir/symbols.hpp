@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "messages/size.hpp"
+#include "messages/values/size.hpp"
 
 namespace jumar {
 

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 #include "runtime/ir/ops.hpp"
 #include "runtime/onnx/lower.hpp"
 

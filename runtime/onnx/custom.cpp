@@ -4,7 +4,7 @@
 
 #include <random>
 
-#include "messages/host_function.hpp"
+#include "messages/plan/host_function.hpp"
 
 namespace jumar {
 

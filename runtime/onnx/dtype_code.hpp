@@ -2,7 +2,7 @@
 
 #include <jumar/dtype.hpp>
 
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 
 namespace jumar::frontend {
 

@@ -1,6 +1,6 @@
 #include "runtime/onnx/lower.hpp"
 
-#include "runtime/onnx/function.hpp"
+#include "runtime/onnx/load/function.hpp"
 #include "runtime/onnx/registry.hpp"
 
 namespace jumar::frontend {

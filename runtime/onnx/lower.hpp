@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/ir/builder.hpp"
-#include "runtime/onnx/source.hpp"
+#include "runtime/onnx/load/source.hpp"
 
 // What the tracer and the ONNX operators ask of each other.
 

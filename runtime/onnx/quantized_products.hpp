@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/onnx/source.hpp"
+#include "runtime/onnx/load/source.hpp"
 
 // A QDQ model spells an 8-bit product as a float one between DequantizeLinear nodes. Dequantised weights fold to a
 // constant as soon as they are lowered, so the loader shows each product what its operands were made from.

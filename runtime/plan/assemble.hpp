@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/plan/streams.hpp"
+#include "runtime/plan/streams/streams.hpp"
 
 namespace jumar {
 

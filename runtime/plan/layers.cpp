@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "messages/archive.hpp"
-#include "messages/fail.hpp"
+#include "messages/plan/archive.hpp"
+#include "messages/values/fail.hpp"
 #include "runtime/ir/ops.hpp"
 #include "runtime/plan/adjacency.hpp"
-#include "runtime/plan/support.hpp"
+#include "runtime/plan/place/support.hpp"
 
 namespace jumar {
 namespace {

@@ -1,8 +1,8 @@
 #include "runtime/plan/loops.hpp"
 
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 #include "runtime/ir/composites.hpp"
-#include "runtime/plan/precision.hpp"
+#include "runtime/plan/place/precision.hpp"
 
 namespace jumar {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/plan/place.hpp"
+#include "runtime/plan/place/place.hpp"
 
 namespace jumar {
 

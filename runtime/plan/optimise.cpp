@@ -1,12 +1,12 @@
 #include "runtime/plan/optimise.hpp"
 
-#include "messages/fail.hpp"
-#include "runtime/fuse/fuse.hpp"
+#include "messages/values/fail.hpp"
 #include "runtime/ir/composites.hpp"
+#include "runtime/passes/fuse/fuse.hpp"
+#include "runtime/passes/tune/tune.hpp"
 #include "runtime/plan/adjacency.hpp"
-#include "runtime/plan/operations.hpp"
-#include "runtime/plan/precision.hpp"
-#include "runtime/tune/tune.hpp"
+#include "runtime/plan/place/operations.hpp"
+#include "runtime/plan/place/precision.hpp"
 
 namespace jumar {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/plan/partition.hpp"
+#include "runtime/plan/place/partition.hpp"
 
 namespace jumar {
 

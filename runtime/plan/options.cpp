@@ -2,11 +2,11 @@
 
 #include <set>
 
-#include "messages/reflect.hpp"
+#include "messages/plan/reflect.hpp"
 #include "runtime/compile.hpp"
-#include "runtime/onnx/node_names.hpp"
-#include "runtime/plan/precision.hpp"
-#include "runtime/plan/streams.hpp"
+#include "runtime/onnx/load/node_names.hpp"
+#include "runtime/plan/place/precision.hpp"
+#include "runtime/plan/streams/streams.hpp"
 
 namespace jumar {
 namespace {

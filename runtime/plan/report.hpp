@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "messages/plan.hpp"
+#include "messages/plan/plan.hpp"
 
 namespace jumar {
 

@@ -7,7 +7,7 @@
 #include <jumar/compile_options.hpp>
 #include <jumar/engine.hpp>
 
-#include "runtime/plan/boundary.hpp"
+#include "runtime/plan/place/boundary.hpp"
 
 namespace jumar {
 

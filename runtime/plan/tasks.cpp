@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "messages/archive.hpp"
-#include "messages/fail.hpp"
-#include "runtime/plan/alias.hpp"
+#include "messages/plan/archive.hpp"
+#include "messages/values/fail.hpp"
+#include "runtime/plan/memory/alias.hpp"
 
 namespace jumar {
 namespace {

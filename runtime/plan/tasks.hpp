@@ -2,9 +2,9 @@
 
 #include <deque>
 
-#include "hal/profile.hpp"
+#include "hal/device/profile.hpp"
 #include "runtime/plan/adjacency.hpp"
-#include "runtime/plan/partition.hpp"
+#include "runtime/plan/place/partition.hpp"
 
 namespace jumar {
 

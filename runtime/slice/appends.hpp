@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/ir/builder.hpp"
-#include "runtime/onnx/source.hpp"
+#include "runtime/onnx/load/source.hpp"
 
 // A loop that only appends to a carried value need not carry it. Its pieces are stacked and then joined, which keeps
 // the loop's shapes stable and its time linear.

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "messages/archive.hpp"
-#include "messages/fail.hpp"
-#include "messages/numeric.hpp"
-#include "messages/polynomial.hpp"
+#include "messages/plan/archive.hpp"
+#include "messages/values/fail.hpp"
+#include "messages/values/numeric.hpp"
+#include "messages/values/polynomial.hpp"
 #include "runtime/slice/size_arithmetic.hpp"
 
 namespace jumar {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 #include "runtime/ir/loop_builder.hpp"
 #include "runtime/ir/ops.hpp"
 #include "runtime/slice/appends.hpp"

@@ -4,7 +4,7 @@
 #include <boost/pending/disjoint_sets.hpp>
 #include <deque>
 
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 #include "runtime/ir/ops.hpp"
 #include "runtime/slice/reads.hpp"
 #include "runtime/slice/region.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/slice/stages.hpp"
+#include "runtime/pipeline/stages.hpp"
 
 namespace jumar {
 

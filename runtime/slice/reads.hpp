@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/onnx/source.hpp"
+#include "runtime/onnx/load/source.hpp"
 
 namespace jumar {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "messages/host_function.hpp"
-#include "messages/reflect.hpp"
-#include "runtime/onnx/function.hpp"
+#include "messages/plan/host_function.hpp"
+#include "messages/plan/reflect.hpp"
+#include "runtime/onnx/load/function.hpp"
 #include "runtime/onnx/registry.hpp"
 
 namespace jumar {

@@ -2,7 +2,7 @@
 
 #include <boost/unordered/unordered_flat_map.hpp>
 
-#include "runtime/onnx/function.hpp"
+#include "runtime/onnx/load/function.hpp"
 #include "runtime/slice/slice.hpp"
 
 // A remainder is one node that stands for all of a graph's nodes from some place on. It shares that graph, so a model

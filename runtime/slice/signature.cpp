@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 #include "runtime/slice/slice.hpp"
 
 namespace jumar {

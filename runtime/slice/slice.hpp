@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "runtime/ir/builder.hpp"
-#include "runtime/onnx/source.hpp"
+#include "runtime/onnx/load/source.hpp"
 
 // A model runs as a tree of regions. Compiling a region for given inputs yields one slice, which holds all the nodes
 // whose shapes could be known, and a further region for each connected group of the rest. Those are independent of each

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 #include "runtime/ir/ops.hpp"
 #include "runtime/slice/cut.hpp"
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "messages/fail.hpp"
-#include "messages/polynomial.hpp"
+#include "messages/values/fail.hpp"
+#include "messages/values/polynomial.hpp"
 #include "runtime/slice/region.hpp"
 
 namespace jumar {

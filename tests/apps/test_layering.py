@@ -46,9 +46,9 @@ def test_the_tree_keeps_its_layers():
 @pytest.mark.parametrize(
     ("file", "header"),
     [
-        ("messages/op.hpp", "hal/device.hpp"),
-        ("hal/device.cpp", "jumar/model.hpp"),
-        ("hal/device.cpp", "../runtime/compile.hpp"),
+        ("messages/plan/op.hpp", "hal/device/device.hpp"),
+        ("hal/device/device.cpp", "jumar/model.hpp"),
+        ("hal/device/device.cpp", "../runtime/compile.hpp"),
         ("runtime/compile.cpp", "caf/all.hpp"),
         ("runtime/compile.cpp", "thread"),
         ("apps/cli/run.cpp", "runtime/compile.hpp"),

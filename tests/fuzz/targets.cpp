@@ -10,8 +10,8 @@
 
 #include "actors/compile/cache_entry.hpp"
 #include "actors/core/message.hpp"
-#include "hal/profile.hpp"
-#include "runtime/onnx/model_state.hpp"
+#include "hal/device/profile.hpp"
+#include "runtime/onnx/load/model_state.hpp"
 
 namespace jumar::fuzz {
 namespace {

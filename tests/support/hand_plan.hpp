@@ -3,8 +3,8 @@
 #include <array>
 #include <atomic>
 
-#include "hal/launch.hpp"
-#include "messages/fail.hpp"
+#include "hal/device/launch.hpp"
+#include "messages/values/fail.hpp"
 #include "tests/support/basics.hpp"
 
 // Plans written command by command, and a way to run them, for tests below the compiler.

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "hal/cpu/kernel.hpp"
-#include "runtime/onnx/model_state.hpp"
+#include "runtime/onnx/load/model_state.hpp"
 #include "runtime/slice/slice.hpp"
 #include "tests/support/basics.hpp"
 

@@ -9,7 +9,7 @@
 #include <random>
 
 #include "hal/cpu/tile/tile.hpp"
-#include "messages/numeric.hpp"
+#include "messages/values/numeric.hpp"
 
 // Runs vector kernels so that a step past an operand's end, or a result left unwritten, shows.
 

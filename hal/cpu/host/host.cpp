@@ -1,6 +1,6 @@
 #include "hal/cpu/host/host.hpp"
 
-#include "messages/host_function.hpp"
+#include "messages/plan/host_function.hpp"
 
 namespace jumar::hal::cpu {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "hal/cpu/host/results.hpp"
-#include "hal/cpu/plain/elements.hpp"
+#include "hal/cpu/reference/elements.hpp"
 
 // The kernels that a HostCall names. Its lowering has checked ranks, types and attributes; a kernel checks what depends
 // on data.

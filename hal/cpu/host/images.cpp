@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "hal/cpu/host/host.hpp"
-#include "hal/cpu/plain/window.hpp"
+#include "hal/cpu/reference/window.hpp"
 
 namespace jumar::hal::cpu {
 namespace {

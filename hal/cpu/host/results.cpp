@@ -3,7 +3,7 @@
 #include <cstring>
 #include <new>
 
-#include "hal/cpu/plain/elements.hpp"
+#include "hal/cpu/reference/elements.hpp"
 
 namespace jumar::hal::cpu {
 namespace {

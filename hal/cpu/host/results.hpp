@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hal/cpu/plain/operands.hpp"
+#include "hal/cpu/reference/operands.hpp"
 
 // Builds the tensors whose sizes only a run can tell.
 

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "hal/cpu/host/host.hpp"
-#include "hal/cpu/plain/window.hpp"
+#include "hal/cpu/reference/window.hpp"
 
 // Operators that read images at fractional places. Each works out the pixels and weights of a block of outputs once,
 // then applies them to every channel.

@@ -6,8 +6,8 @@
 #include <unordered_set>
 
 #include "hal/cpu/host/host.hpp"
-#include "messages/numeric.hpp"
-#include "messages/utf8.hpp"
+#include "messages/base/utf8.hpp"
+#include "messages/values/numeric.hpp"
 
 namespace jumar::hal::cpu {
 namespace {

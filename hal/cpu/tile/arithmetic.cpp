@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "messages/fail.hpp"
-#include "messages/numeric.hpp"
+#include "messages/values/fail.hpp"
+#include "messages/values/numeric.hpp"
 
 namespace jumar::hal::cpu {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 
 namespace jumar::hal::cpu {
 namespace {

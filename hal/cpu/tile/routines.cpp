@@ -9,9 +9,9 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "hal/cpu/matmul/dispatch.hpp"
 #include "hal/cpu/tile/tile.hpp"
-#include "hal/cpu/tuned/dispatch.hpp"
-#include "messages/fail.hpp"
+#include "messages/values/fail.hpp"
 
 namespace jumar::hal::cpu {
 

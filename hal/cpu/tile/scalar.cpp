@@ -2,8 +2,8 @@
 #include <numbers>
 
 #include "hal/cpu/tile/routines.hpp"
-#include "messages/fail.hpp"
-#include "messages/numeric.hpp"
+#include "messages/values/fail.hpp"
+#include "messages/values/numeric.hpp"
 
 namespace jumar::hal::cpu {
 namespace {

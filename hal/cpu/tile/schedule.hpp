@@ -3,7 +3,7 @@
 #include <span>
 
 #include "hal/cpu/tile/code.hpp"
-#include "hal/workers.hpp"
+#include "hal/executor/workers.hpp"
 
 namespace jumar::hal::cpu {
 

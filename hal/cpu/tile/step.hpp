@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "messages/op.hpp"
+#include "messages/plan/op.hpp"
 
 // The interpreter's machine code. A step applies one routine to a tile of rows and columns.
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "hal/cpu/kernel.hpp"
-#include "messages/tile_program.hpp"
+#include "messages/plan/tile_program.hpp"
 
 namespace jumar::hal::cpu {
 

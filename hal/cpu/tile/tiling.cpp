@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "hal/cpu/tile/arithmetic.hpp"
-#include "messages/tile_axes.hpp"
+#include "messages/plan/tile_axes.hpp"
 
 namespace jumar::hal::cpu {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "hal/cpu/tile/step.hpp"
-#include "messages/tile_program.hpp"
+#include "messages/plan/tile_program.hpp"
 
 namespace jumar::hal::cpu {
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "hal/cpu/tile/arithmetic.hpp"
-#include "messages/fail.hpp"
-#include "messages/numeric.hpp"
+#include "messages/values/fail.hpp"
+#include "messages/values/numeric.hpp"
 
 namespace jumar::hal::cpu {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "actors/api/session_port.hpp"
 #include "actors/cluster/channel.hpp"
-#include "actors/simulation/network.hpp"
+#include "actors/scenario/network.hpp"
 
 using namespace jumar;
 using namespace jumar::actors;

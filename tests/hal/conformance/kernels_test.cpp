@@ -2,9 +2,9 @@
 #include <cmath>
 #include <random>
 
+#include "hal/ascend/model/support.hpp"
 #include "hal/cpu/kernel.hpp"
-#include "hal/support.hpp"
-#include "messages/numeric.hpp"
+#include "messages/values/numeric.hpp"
 #include "tests/hal/conformance/back_end.hpp"
 
 using namespace jumar;

@@ -2,7 +2,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <numeric>
 
-#include "hal/fabric.hpp"
+#include "hal/device/fabric.hpp"
 #include "tests/hal/conformance/back_end.hpp"
 
 using namespace jumar;

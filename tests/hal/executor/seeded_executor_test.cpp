@@ -1,4 +1,4 @@
-#include "hal/seeded_executor.hpp"
+#include "hal/executor/seeded_executor.hpp"
 
 #include <catch2/catch_test_macros.hpp>
 

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <thread>
 
-#include "hal/cgroup.hpp"
-#include "hal/executor.hpp"
+#include "hal/executor/cgroup.hpp"
+#include "hal/executor/executor.hpp"
 
 using namespace jumar::hal;
 using namespace std::chrono_literals;

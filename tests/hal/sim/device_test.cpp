@@ -2,9 +2,9 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <nlohmann/json.hpp>
 
-#include "hal/fabric.hpp"
-#include "hal/recorder.hpp"
-#include "hal/seeded_executor.hpp"
+#include "hal/device/fabric.hpp"
+#include "hal/device/recorder.hpp"
+#include "hal/executor/seeded_executor.hpp"
 #include "hal/sim/faults.hpp"
 #include "tests/support/hand_plan.hpp"
 

@@ -1,7 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "hal/seeded_executor.hpp"
+#include "hal/executor/seeded_executor.hpp"
 #include "tests/support/hand_plan.hpp"
 
 using namespace jumar;

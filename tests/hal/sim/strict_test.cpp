@@ -2,8 +2,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <set>
 
-#include "hal/recorder.hpp"
-#include "hal/seeded_executor.hpp"
+#include "hal/device/recorder.hpp"
+#include "hal/executor/seeded_executor.hpp"
 #include "hal/sim/check_order.hpp"
 #include "tests/support/hand_plan.hpp"
 

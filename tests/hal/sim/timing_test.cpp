@@ -1,7 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
 
-#include "hal/timeline.hpp"
+#include "hal/device/timeline.hpp"
 
 using namespace jumar;
 using Catch::Matchers::WithinRel;

@@ -1,8 +1,8 @@
-#include "runtime/onnx/export.hpp"
+#include "runtime/onnx/export/export.hpp"
 
 #include <jumar/graph_builder.hpp>
 
-#include "runtime/onnx/function.hpp"
+#include "runtime/onnx/load/function.hpp"
 #include "tests/runtime/onnx/models.hpp"
 #include "tests/support/traced.hpp"
 

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "runtime/onnx/data_file.hpp"
+#include "runtime/onnx/load/data_file.hpp"
 #include "tests/runtime/onnx/models.hpp"
 
 namespace jumar::testing {

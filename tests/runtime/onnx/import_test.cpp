@@ -1,5 +1,5 @@
-#include "runtime/onnx/function.hpp"
-#include "runtime/onnx/limits.hpp"
+#include "runtime/onnx/load/function.hpp"
+#include "runtime/onnx/load/limits.hpp"
 #include "tests/runtime/onnx/models.hpp"
 
 namespace jumar::testing {

@@ -3,7 +3,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <functional>
 
-#include "runtime/onnx/model_state.hpp"
+#include "runtime/onnx/load/model_state.hpp"
 #include "tests/support/basics.hpp"
 
 namespace jumar::testing {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hal/profile.hpp"
+#include "hal/device/profile.hpp"
 #include "runtime/compile.hpp"
 #include "tests/support/traced.hpp"
 

@@ -4,9 +4,9 @@
 #include <deque>
 #include <numeric>
 
-#include "runtime/plan/constraints.hpp"
-#include "runtime/plan/policies.hpp"
-#include "runtime/plan/streams.hpp"
+#include "runtime/plan/streams/constraints.hpp"
+#include "runtime/plan/streams/policies.hpp"
+#include "runtime/plan/streams/streams.hpp"
 
 namespace jumar::testing {
 

@@ -1,7 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
 
-#include "runtime/plan/arena.hpp"
-#include "runtime/plan/memory_trace.hpp"
+#include "runtime/plan/memory/arena.hpp"
+#include "runtime/plan/memory/memory_trace.hpp"
 #include "tests/runtime/plan/compiling.hpp"
 #include "tests/runtime/plan/dag.hpp"
 

@@ -2,9 +2,9 @@
 #include <catch2/catch_test_macros.hpp>
 #include <random>
 
-#include "hal/layout.hpp"
+#include "hal/device/layout.hpp"
+#include "hal/device/timeline.hpp"
 #include "hal/sim/check_order.hpp"
-#include "hal/timeline.hpp"
 #include "runtime/ir/ops.hpp"
 #include "tests/runtime/plan/compiling.hpp"
 #include "tests/support/case_count.hpp"

@@ -1,0 +1,180 @@
+#include "hal/ascend/model/npu_cost.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "hal/ascend/model/support.hpp"
+#include "hal/ascend/operators/acl_program.hpp"
+
+// The timing model of an NPU. docs/simulator.md states it, and what in it was measured, fitted or assumed.
+
+namespace jumar::hal {
+namespace {
+
+using ascend::AclCall;
+using ascend::AclTensor;
+
+constexpr double kCubeEdge = 16;
+constexpr double kCubeTileRows = 128;
+constexpr double kCubeTileColumns = 256;
+constexpr double kBytesPerVectorCore = 32 << 10;
+constexpr double kAicpuGbps = 4;
+constexpr double kAicpuCores = 6;
+/// Of the vector unit over the data, for the operators that no single instruction does.
+constexpr double kLongPasses = 6;
+constexpr std::array kLongOperators = std::to_array<std::string_view>(
+    {"Softmax", "LayerNorm", "RmsNorm", "GeluV2", "Sigmoid", "Softplus", "Erf",  "Expm1", "Log1p", "PowTensorTensor",
+     "Sin",     "Cos",       "Tan",     "Asin",   "Acos",    "Atan",     "Sinh", "Cosh",  "Tanh",  "Asinh",
+     "Acosh",   "Atanh"});
+
+double round_up(double value, double step) { return std::ceil(value / step) * step; }
+double count_of(std::span<const int64_t> sizes) { return static_cast<double>(element_count(sizes)); }
+double bytes_of(const AclTensor& tensor) {
+  return tensor.operand < 0 ? 0 : count_of(tensor.shape) * bits_of(tensor.dtype) / 8;
+}
+const AclTensor& tensor_at(const AclCall& call, size_t index) { return std::get<AclTensor>(call.arguments[index]); }
+
+struct Traffic {
+  double total = 0;
+  double largest = 0;
+  double stored = 0;    // with each part of a larger tensor counted as all of that
+  double in_parts = 0;  // of `total`
+};
+
+Traffic traffic_of(const AclCall& call) {
+  Traffic traffic;
+  auto add = [&](const AclTensor& tensor) {
+    traffic.total += bytes_of(tensor);
+    traffic.largest = std::max(traffic.largest, bytes_of(tensor));
+    const double stored = tensor.operand < 0 ? 0 : count_of(tensor.storage) * bits_of(tensor.dtype) / 8;
+    traffic.stored += stored;
+    if (stored > bytes_of(tensor)) traffic.in_parts += bytes_of(tensor);
+  };
+  for (const ascend::AclArgument& argument : call.arguments) {
+    const bool is_table = call.name == "aclnnGatherV2" && &argument == call.arguments.data();
+    if (const auto* tensor = std::get_if<AclTensor>(&argument)) add(is_table ? tensor_at(call, 3) : *tensor);
+    if (const auto* list = std::get_if<std::vector<AclTensor>>(&argument)) std::ranges::for_each(*list, add);
+  }
+  return traffic;
+}
+
+/// Matrix work, as `batch` products of [rows, depth] by [depth, columns].
+struct Products {
+  double batch;
+  double rows;
+  double columns;
+  double depth;
+};
+
+Products matmul_products(const AclTensor& a, const AclTensor& b, std::span<const int64_t> out) {
+  const double rows = count_of(out.first(out.size() - 1));
+  const double batch = b.shape.size() == 2 ? 1 : count_of(out.first(out.size() - 2));
+  return {batch, rows / batch, static_cast<double>(out.back()), static_cast<double>(a.shape.back())};
+}
+
+Products convolution_products(const AclCall& call) {
+  const std::span<const int64_t> weights = tensor_at(call, 1).shape;
+  const bool transposed = std::get<bool>(call.arguments[6]);
+  const auto groups = static_cast<double>(std::get<int64_t>(call.arguments[8]));
+  const std::span<const int64_t> image = tensor_at(call, transposed ? 0 : 9).shape;
+  const double columns = static_cast<double>(weights[0]) / groups;
+  // Narrow groups share a fractal, along its diagonal.
+  const double packed = std::clamp(std::floor(kCubeEdge / columns), 1.0, groups);
+  return {std::ceil(groups / packed), count_of(image) / static_cast<double>(image[1]), columns * packed,
+          count_of(weights.subspan(1)) * packed};
+}
+
+/// The bytes that come from memory and not from the L2 cache. Where only the parts that a call touches fit, the tensors
+/// that they are parts of do not.
+double uncached_bytes(const Timing& timing, const Traffic& traffic) {
+  if (traffic.total > timing.l2_bytes) return traffic.total;
+  return traffic.stored > timing.l2_bytes ? traffic.in_parts : 0;
+}
+
+/// Work on a share of an engine's cores, which have that share of the bandwidth too.
+Cost on_cores(const Timing& timing, double start_us, double compute_us, const Traffic& traffic, double cores) {
+  const double uncached = uncached_bytes(timing, traffic);
+  const double memory_us =
+      microseconds(uncached, timing.memory_gbps) + microseconds(traffic.total - uncached, timing.l2_gbps);
+  const double us = start_us + std::max(compute_us, memory_us / cores);
+  return {.us = us, .memory = us > 0 ? memory_us / us : 0};
+}
+
+Cost cube_cost(const Timing& timing, const AclCall& call, const Products& work) {
+  const double tiles = work.batch * std::ceil(work.rows / kCubeTileRows) * std::ceil(work.columns / kCubeTileColumns);
+  const double flops = 2 * work.batch * round_up(work.rows, kCubeEdge) * round_up(work.columns, kCubeEdge) *
+                       round_up(work.depth, kCubeEdge);
+  const bool fp32 = tensor_at(call, 0).dtype == DType::F32 && timing.cube_fp32_tflops > 0;
+  const double gflops = 1e3 * timing.cube_efficiency * (fp32 ? timing.cube_fp32_tflops : timing.cube_fp16_tflops);
+  const double busy = tiles / round_up(tiles, timing.cube_cores);
+  const double cores = std::min(1.0, tiles / timing.cube_cores);
+  Cost cost = on_cores(timing, timing.cube_start_us, microseconds(flops, gflops * busy), traffic_of(call), cores);
+  cost.cube = cores;
+  return cost;
+}
+
+Cost vector_cost(const Timing& timing, const AclCall& call) {
+  const Traffic traffic = traffic_of(call);
+  const double largest = traffic.largest;
+  double worked =
+      largest * (std::ranges::count(kLongOperators, std::string_view(call.name).substr(5)) > 0 ? kLongPasses : 1);
+  if (call.name == "aclnnMaxPool" || call.name == "aclnnAvgPool2d") {
+    worked = bytes_of(std::get<AclTensor>(call.arguments.back())) * count_of(std::get<Dims>(call.arguments[1]));
+  }
+  const double cores =
+      std::clamp(std::ceil(largest / kBytesPerVectorCore), 1.0, 1.0 * timing.vector_cores) / timing.vector_cores;
+  Cost cost =
+      on_cores(timing, timing.vector_start_us, microseconds(worked, timing.vector_gbps * cores), traffic, cores);
+  (timing.combined_cores ? cost.cube : cost.vector) = cores;
+  return cost;
+}
+
+Cost call_cost(const Timing& timing, const AclCall& call, bool on_aicpu) {
+  if (call.name == "aclnnMatmul") {
+    return cube_cost(timing, call, matmul_products(tensor_at(call, 0), tensor_at(call, 1), tensor_at(call, 2).shape));
+  }
+  if (call.name == "aclnnAddmm") {
+    return cube_cost(timing, call, matmul_products(tensor_at(call, 1), tensor_at(call, 2), tensor_at(call, 5).shape));
+  }
+  if (call.name == "aclnnConvolution") return cube_cost(timing, call, convolution_products(call));
+  if (!on_aicpu) return vector_cost(timing, call);
+  return {.us = timing.aicpu_start_us + microseconds(traffic_of(call).total, kAicpuGbps), .aicpu = 1 / kAicpuCores};
+}
+
+}  // namespace
+
+Cost in_sequence(std::span<const Cost> steps) {
+  Cost total{.tasks = 0};
+  for (const Cost& step : steps) {
+    total.us += step.us;
+    total.tasks += step.tasks;
+    for (const auto share : kShares) total.*share += step.*share * step.us;
+  }
+  for (const auto share : kShares) total.*share = total.us > 0 ? total.*share / total.us : 0;
+  return total;
+}
+
+Cost npu_kernel_cost(const Profile& profile, const Kernel& kernel) {
+  const Timing& timing = profile.timing;
+  const std::string_view engine = engine_for(profile, kernel);
+  if (engine == "collective") {
+    const auto bytes = static_cast<double>(kernel.outputs[0].bytes().value());
+    return {.us = timing.aicpu_start_us + microseconds(bytes, timing.collective_gbps), .link = 1};
+  }
+  const ascend::AclProgram program = ascend::lower_to_aclnn(kernel);
+  std::vector<Cost> calls;
+  for (const AclCall& call : program.calls) calls.push_back(call_cost(timing, call, engine == "aicpu"));
+  Cost total = in_sequence(calls);
+  total.tasks = std::max(1, total.tasks + (program.bad_index_flag >= 0 ? 1 : 0));
+  return total;
+}
+
+Cost npu_copy_cost(const Timing& timing, bool crosses_link, double bytes) {
+  if (!crosses_link) return on_cores(timing, timing.vector_start_us, 0, {.total = 2 * bytes}, 1);
+  const double moving_us = microseconds(bytes, timing.link_gbps);
+  const double us = timing.copy_start_us + moving_us;
+  return {.us = us, .link = us > 0 ? moving_us / us : 0};
+}
+
+}  // namespace jumar::hal

@@ -1,0 +1,189 @@
+#include "hal/ascend/operators/acl_kernel.hpp"
+
+#include <algorithm>
+
+#include "hal/device/layout.hpp"
+#include "messages/values/fail.hpp"
+
+namespace jumar::hal::ascend {
+namespace {
+
+/// The descriptors of one call's arguments.
+class Descriptors {
+ public:
+  explicit Descriptors(const Cann& cann) : cann_(cann) {}
+  Descriptors(const Descriptors&) = delete;
+  ~Descriptors() {
+    for (const auto& [handle, destroy] : owned_) destroy->status(handle);
+  }
+
+  /// Null for a number, and for a tensor that is left out.
+  void* make(const AclArgument& argument, std::span<void* const> operands) {
+    if (const auto* tensor = std::get_if<AclTensor>(&argument)) {
+      if (tensor->operand < 0) return nullptr;
+      JUMAR_ASSERT(reinterpret_cast<uintptr_t>(operands[tensor->operand]) % 32 == 0);
+      return own(cann_.aclCreateTensor(tensor->shape.data(), tensor->shape.size(), acl_type(tensor->dtype),
+                                       tensor->strides.data(), tensor->offset, static_cast<int>(tensor->format),
+                                       tensor->storage.data(), tensor->storage.size(), operands[tensor->operand]),
+                 cann_.aclDestroyTensor);
+    }
+    if (const auto* tensors = std::get_if<std::vector<AclTensor>>(&argument)) {
+      std::vector<void*> members;
+      for (const AclTensor& tensor : *tensors) members.push_back(make(tensor, operands));
+      void* list = own(cann_.aclCreateTensorList(members.data(), members.size()), cann_.aclDestroyTensorList);
+      owned_.erase(owned_.end() - 1 - std::ssize(members), owned_.end() - 1);  // a list destroys its tensors
+      return list;
+    }
+    if (const auto* scalar = std::get_if<AclScalar>(&argument)) {
+      auto integer = is_float(scalar->dtype) ? 0 : static_cast<int64_t>(scalar->value);
+      auto real = static_cast<float>(scalar->value);
+      void* value = is_float(scalar->dtype) ? static_cast<void*>(&real) : &integer;
+      return own(cann_.aclCreateScalar(value, acl_type(scalar->dtype)), cann_.aclDestroyScalar);
+    }
+    const auto* numbers = std::get_if<Dims>(&argument);
+    if (numbers == nullptr) return nullptr;
+    return own(cann_.aclCreateIntArray(numbers->data(), numbers->size()), cann_.aclDestroyIntArray);
+  }
+
+ private:
+  using Destroy = Cann::Checked<const void*>;
+
+  void* own(void* handle, const Destroy& destroy) {
+    if (handle == nullptr) fail(ErrorCode::ResourceExhausted, "CANN could not make a descriptor");
+    owned_.emplace_back(handle, &destroy);
+    return handle;
+  }
+
+  const Cann& cann_;
+  std::vector<std::pair<void*, const Destroy*>> owned_;
+};
+
+/// CANN does not say how aclSetTensorAddr counts lists and absent tensors, so calls with those are not repeated.
+bool has_plain_tensors(const AclCall& call) {
+  return std::ranges::none_of(call.arguments, [](const AclArgument& argument) {
+    const auto* tensor = std::get_if<AclTensor>(&argument);
+    return tensor != nullptr ? tensor->operand < 0 : std::holds_alternative<std::vector<AclTensor>>(argument);
+  });
+}
+
+}  // namespace
+
+/// A call between its two phases.
+class Invocation {
+ public:
+  Invocation(const Cann& cann, const AclCall& call, const std::array<void*, 2>& phases, std::span<void* const> operands)
+      : cann_(cann), call_(call), second_phase_(phases[1]), descriptors_(cann) {
+    for (const AclArgument& argument : call.arguments) handles_.push_back(descriptors_.make(argument, operands));
+    cann.check(call.invoke(phases[0], call, handles_.data(), &workspace_bytes_, &executor_), call.name);
+  }
+  ~Invocation() {
+    if (executor_ != nullptr && cann_.aclDestroyAclOpExecutor.status(executor_) != 0) cann_.aclGetRecentErrMsg();
+  }
+
+  uint64_t workspace_bytes() const { return workspace_bytes_; }
+
+  bool make_repeatable() {
+    repeatable_ = cann_.aclSetAclOpExecutorRepeatable.status(executor_) == 0;
+    if (!repeatable_) cann_.aclGetRecentErrMsg();
+    return repeatable_;
+  }
+
+  void move_to(std::span<void* const> operands) {
+    size_t index = 0;
+    for (size_t i = 0; i < handles_.size(); ++i) {
+      const auto* tensor = std::get_if<AclTensor>(&call_.arguments[i]);
+      if (tensor != nullptr) cann_.aclSetTensorAddr(executor_, index++, handles_[i], operands[tensor->operand]);
+    }
+  }
+
+  void launch(void* workspace, void* stream) {
+    void* executor = repeatable_ ? executor_ : std::exchange(executor_, nullptr);
+    const auto second_phase = reinterpret_cast<int (*)(void*, uint64_t, void*, void*)>(second_phase_);
+    cann_.check(second_phase(workspace_bytes_ > 0 ? workspace : nullptr, workspace_bytes_, executor, stream),
+                call_.name);
+  }
+
+ private:
+  const Cann& cann_;
+  const AclCall& call_;
+  void* second_phase_;
+  Descriptors descriptors_;
+  std::vector<void*> handles_;
+  uint64_t workspace_bytes_ = 0;
+  void* executor_ = nullptr;
+  bool repeatable_ = false;
+};
+
+AclKernel::AclKernel(const Cann& cann, AclProgram program, void* somewhere)
+    : cann_(cann), program_(std::move(program)) {
+  if (!program_.refusal.empty()) fail(ErrorCode::Unsupported, "{}", program_.refusal);
+  for (const size_t bytes : program_.temporaries) {
+    temporaries_at_.push_back(std::exchange(workspace_at_, workspace_at_ + footprint(bytes, Side::Device)));
+  }
+  // Each operand gets an address of its own, since CANN plans differently for tensors that alias.
+  std::vector<void*> operands;
+  const size_t count = program_.kernel.inputs.size() + program_.kernel.outputs.size() + temporaries_at_.size();
+  for (size_t i = 0; i < count; ++i) operands.push_back(static_cast<std::byte*>(somewhere) + i * kAlignment);
+  for (const AclCall& call : program_.calls) {
+    Invocation probe(cann, call, phases_.emplace_back(cann.find_operator(call.name)), operands);
+    probe.make_repeatable();  // 8.1 destroys no other executor
+    workspace_bytes_ = std::max<size_t>(workspace_bytes_, probe.workspace_bytes());
+  }
+}
+
+std::string AclKernel::implementation() const {
+  std::string names;
+  for (const AclCall& call : program_.calls) names += (names.empty() ? "" : ", ") + call.name;
+  return names;
+}
+
+void AclKernel::launch(std::span<void* const> operands, std::byte* scratch, void* stream, Executors* kept) const {
+  std::vector<void*> addresses(operands.begin(), operands.end());
+  for (const size_t offset : temporaries_at_) addresses.push_back(scratch + offset);
+  // An executor that was planned for tensors apart may not hold for an operator that works in place.
+  const size_t inputs = program_.kernel.inputs.size();
+  if (std::ranges::count(operands.first(inputs), operands[inputs]) > 0) kept = nullptr;
+  if (kept != nullptr) kept->resize(program_.calls.size());
+
+  for (size_t i = 0; i < program_.calls.size(); ++i) {
+    const AclCall& call = program_.calls[i];
+    std::shared_ptr<Invocation> invocation = kept != nullptr ? (*kept)[i] : nullptr;
+    if (invocation) {
+      invocation->move_to(addresses);
+    } else {
+      invocation = std::make_shared<Invocation>(cann_, call, phases_[i], addresses);
+      if (invocation->workspace_bytes() > workspace_bytes_) {
+        fail(ErrorCode::Internal, "{} now wants a workspace of {} bytes, after {}", call.name,
+             invocation->workspace_bytes(), workspace_bytes_);
+      }
+      if (kept != nullptr && has_plain_tensors(call) && invocation->make_repeatable()) (*kept)[i] = invocation;
+    }
+    invocation->launch(scratch + workspace_at_, stream);
+  }
+}
+
+void* AclKernel::bad_index_flag(std::byte* scratch) const {
+  const size_t operands = program_.kernel.inputs.size() + program_.kernel.outputs.size();
+  return scratch + temporaries_at_[program_.bad_index_flag - operands];
+}
+
+AclKernel::Executors& ExecutorCache::of(const AclKernel& kernel) {
+  constexpr size_t kCapacity = 1024;
+  if (const auto known = index_.find(&kernel); known != index_.end()) {
+    order_.splice(order_.begin(), order_, known->second);
+    return known->second->second;
+  }
+  if (order_.size() == kCapacity) {
+    index_.erase(order_.back().first.get());
+    order_.pop_back();
+  }
+  index_[&kernel] = order_.emplace(order_.begin(), kernel.shared_from_this(), AclKernel::Executors());
+  return order_.front().second;
+}
+
+void ExecutorCache::clear() {
+  index_.clear();
+  order_.clear();
+}
+
+}  // namespace jumar::hal::ascend

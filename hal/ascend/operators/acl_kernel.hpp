@@ -1,0 +1,56 @@
+#pragma once
+
+#include <list>
+#include <unordered_map>
+
+#include "hal/ascend/operators/acl_program.hpp"
+#include "hal/ascend/runtime/cann.hpp"
+#include "hal/device/device.hpp"
+
+// All of this needs a current context.
+
+namespace jumar::hal::ascend {
+
+class Invocation;
+
+/// A program whose calls have all passed their first phase.
+class AclKernel final : public PreparedKernel, public std::enable_shared_from_this<AclKernel> {
+ public:
+  /// `somewhere` is any device address; the first phase reads nothing there. Throws Unsupported where CANN refuses.
+  AclKernel(const Cann& cann, AclProgram program, void* somewhere);
+
+  /// The temporaries, then the workspace.
+  size_t scratch_bytes() const override { return workspace_at_ + workspace_bytes_; }
+  std::string implementation() const override;
+
+  /// A slot for each call's repeatable executor.
+  using Executors = std::vector<std::shared_ptr<Invocation>>;
+  /// Enqueues the calls. With `kept`, it repeats the executors there, and leaves those that CANN lets it keep.
+  void launch(std::span<void* const> operands, std::byte* scratch, void* stream, Executors* kept) const;
+  /// The device address of a Bool that says if an index was out of range, where it checks_indices().
+  void* bad_index_flag(std::byte* scratch) const;
+  bool checks_indices() const { return program_.bad_index_flag >= 0; }
+
+ private:
+  const Cann& cann_;
+  AclProgram program_;
+  std::vector<std::array<void*, 2>> phases_;
+  std::vector<size_t> temporaries_at_;
+  size_t workspace_at_ = 0;
+  size_t workspace_bytes_ = 0;
+};
+
+/// One thread's repeatable executors, for the kernels that it ran last.
+class ExecutorCache {
+ public:
+  AclKernel::Executors& of(const AclKernel& kernel);
+  void clear();
+
+ private:
+  using Order = std::list<std::pair<std::shared_ptr<const AclKernel>, AclKernel::Executors>>;
+
+  Order order_;  // the latest first
+  std::unordered_map<const AclKernel*, Order::iterator> index_;
+};
+
+}  // namespace jumar::hal::ascend

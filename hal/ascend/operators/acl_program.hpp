@@ -1,0 +1,60 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "messages/plan/op.hpp"
+
+// A kernel as aclnn calls. It is plain data, so the simulator plans and times the same calls that a card would run.
+
+namespace jumar::hal::ascend {
+
+/// CANN's aclFormat.
+enum class Format : int { NCHW = 0, ND = 2, NCDHW = 30, NCL = 47 };
+
+/// A view of an operand. Operands are the kernel's inputs, its outputs, then the program's temporaries.
+struct AclTensor {
+  int operand = -1;  // -1 for an optional argument that is left out
+  DType dtype = DType::Undefined;
+  Dims shape;
+  Dims strides;
+  int64_t offset = 0;
+  Dims storage;
+  Format format = Format::ND;
+};
+
+struct AclScalar {
+  DType dtype;  // I64 or F32
+  double value;
+};
+
+using AclArgument =
+    std::variant<AclTensor, std::vector<AclTensor>, AclScalar, Dims, int64_t, int, int8_t, bool, double>;
+
+struct AclCall {
+  /// Calls a first phase with this call's signature. `handles` has a descriptor for each argument that needs one.
+  using Invoker = int (*)(void* function, const AclCall& call, void* const* handles, uint64_t* workspace,
+                          void** executor);
+
+  std::string name;  // such as "aclnnAdd"
+  std::vector<AclArgument> arguments;
+  Invoker invoke = nullptr;
+};
+
+struct AclProgram {
+  Kernel kernel;
+  std::vector<AclCall> calls;
+  std::vector<size_t> temporaries;  // their bytes
+  int bad_index_flag = -1;          // an operand of one Bool that is true if an index was out of range
+  std::string refusal;              // why the table has no calls for the kernel
+};
+
+/// The one table from primitives and composites to aclnn operators. `kernel` is bound.
+AclProgram lower_to_aclnn(const Kernel& kernel);
+
+/// CANN's aclDataType; -1 where it has none.
+int acl_type(DType dtype);
+
+}  // namespace jumar::hal::ascend

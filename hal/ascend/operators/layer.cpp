@@ -1,0 +1,103 @@
+#include <algorithm>
+
+#include "hal/ascend/operators/lowering.hpp"
+
+// CANN's products take a bias, but no residual or activation. So a large layer runs in bands of rows or images, and
+// each band's sums are still in the L2 cache when the calls after the product read them.
+
+namespace jumar::hal::ascend {
+namespace {
+
+constexpr int kData = 0;
+constexpr int kWeights = 1;
+constexpr int kBias = 2;
+
+bool is_matmul(const Layer& layer) { return std::holds_alternative<MatMul>(layer.product); }
+
+void lower_product(Lowering& to, const Layer& layer) {
+  const AclTensor bias = layer.bias ? dense(kBias, to.out().dtype, {element_count(to.in(kBias).shape)}) : AclTensor();
+  if (!is_matmul(layer)) return lower(to, std::get<Conv>(layer.product), bias);
+  if (!layer.bias) return lower(to, MatMul());
+  const auto as_matrix = [](const AclTensor& tensor) {
+    const std::span<const int64_t> shape = tensor.shape;
+    return dense(tensor.operand, tensor.dtype, {element_count(shape.first(shape.size() - 1)), shape.back()});
+  };
+  to.require(to.in(kWeights).shape[0] > 0, "it over no elements");
+  const AclScalar one{DType::F32, 1};
+  to.call("Addmm", bias, as_matrix(to.in(kData)), to.in(kWeights), one, one, as_matrix(to.out()), kKeepType);
+}
+
+/// `type` with `rows` in place of a matrix's leading axes, or of an image's batch.
+Type band_of(Type type, const Layer& layer, int64_t rows) {
+  if (is_matmul(layer)) type.shape = {0, type.shape.back()};
+  type.shape[0] = rows;
+  return type;
+}
+
+class Bands {
+ public:
+  Bands(Lowering& to, const Layer& layer)
+      : to_(to),
+        layer_(layer),
+        data_row_(band_of(to.kernel().inputs[kData], layer, 1).bytes().value()),
+        result_row_(band_of(result(), layer, 1).bytes().value()) {}
+
+  void lower() {
+    const std::span<const Size> shape = result().shape;
+    const int64_t rows = product(shape.first(is_matmul(layer_) ? shape.size() - 1 : 1)).value();
+    const int64_t per_row = std::max<int64_t>(result_row_ + std::max(data_row_, result_row_), 1);
+    const int64_t most = layer_.band_bytes > 0 ? std::max<int64_t>(layer_.band_bytes / per_row, 1) : INT32_MAX;
+    const int64_t bands = std::max<int64_t>((rows + most - 1) / most, 1);
+    const int64_t band = (rows + bands - 1) / bands;
+    const Place sums{to_.temporary(DType::U8, {band * result_row_}).operand};
+    std::vector<Place> temporaries;
+    int64_t first = 0;
+    do {  // an empty layer has one band too, which may be refused
+      const int64_t count = std::min(band, rows - first);
+      const AclProgram product = product_of(count);
+      if (first == 0) temporaries = to_.temporaries_for(product);  // no later band is larger
+      std::vector<Place> operands = {{kData, first * data_row_}, {kWeights}};
+      if (layer_.bias) operands.push_back({kBias});
+      operands.push_back(sums);
+      to_.include(product, operands, temporaries);
+      lower_tail(sums, first, count);
+      first += band;
+    } while (first < rows);
+  }
+
+ private:
+  const Type& result() const { return to_.kernel().outputs[0]; }
+
+  AclProgram product_of(int64_t rows) const {
+    Kernel part{Layer{layer_.product, layer_.bias}, to_.kernel().inputs, {band_of(result(), layer_, rows)}};
+    part.inputs.resize(layer_.bias ? kBias + 1 : kBias);
+    part.inputs[kData] = band_of(part.inputs[kData], layer_, rows);
+    return lower_to_aclnn(part);
+  }
+
+  void lower_tail(Place sums, int64_t first, int64_t rows) {
+    const Type band = band_of(result(), layer_, rows);
+    const int output = to_.out().operand;
+    const Place finished{output, first * result_row_};
+    if (layer_.residual) {
+      const Place residual{output - 1, finished.offset};
+      to_.include(lower_to_aclnn({Binary{BinaryOp::Add}, {band, band}, {band}}),
+                  {sums, residual, layer_.activation ? sums : finished}, {});
+    }
+    if (layer_.activation)
+      to_.include(lower_to_aclnn({Unary{*layer_.activation}, {band}, {band}}), {sums, finished}, {});
+  }
+
+  Lowering& to_;
+  const Layer& layer_;
+  int64_t data_row_;  // bytes
+  int64_t result_row_;
+};
+
+}  // namespace
+
+void lower(Lowering& to, const Layer& layer) {
+  layer.residual || layer.activation ? Bands(to, layer).lower() : lower_product(to, layer);
+}
+
+}  // namespace jumar::hal::ascend

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "hal/device/device.hpp"
+
+namespace jumar::hal::ascend {
+
+std::shared_ptr<Device> open_ascend(const DeviceOptions& options, Executor& executor);
+/// The cards, or one entry that says why there are none.
+std::vector<DeviceListing> list_ascend_devices();
+
+}  // namespace jumar::hal::ascend

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "hal/ascend/runtime/submitter.hpp"
+
+namespace jumar::hal::ascend {
+
+/// A binding's whole command list, captured once and then launched as one. It pins its arena, and stages inputs and
+/// outputs at addresses of its own, so one request at a time may use it.
+class Replay {
+ public:
+  /// Whether the host's part is the same in every request, so that it can be done once, ahead; and whether the operands
+  /// that lie on the device are worth staging.
+  static bool can_capture(const Binding& binding);
+
+  /// The context is current. Throws where CANN refuses.
+  Replay(Context& context, const std::shared_ptr<const Binding>& binding);
+
+  void launch(const Launch& launch, const Submitter& submitter) const;
+  /// Once that stream has been synchronised.
+  void collect(Launch& launch) const;
+
+ private:
+  class CaptureStream;
+  struct Staged {
+    Location location;
+    std::byte* pinned;
+    size_t bytes;
+  };
+
+  void allocate_operands(const Binding& binding);
+  std::byte* stage(size_t bytes);
+
+  Context& context_;
+  std::vector<Value> weights_;
+  Block arena_;
+  std::vector<Value> device_inputs_;  // empty for those on the host
+  std::vector<Value> device_outputs_;
+  Handle pinned_;
+  size_t pinned_used_ = 0;
+  std::vector<Staged> inputs_;
+  std::vector<Staged> outputs_;
+  std::vector<IndexCheck> checks_;
+  std::vector<Handle> streams_and_events_;
+  Handle graph_;  // last, so that it is destroyed before all that it refers to
+};
+
+/// What the back end keeps for one launch.
+struct LaunchState {
+  std::once_flag started;
+  Block arena;
+  std::shared_ptr<const Replay> replay;  // on lease
+  Job capture;                           // to run first, where this launch makes its binding a repeated one
+};
+
+/// Decides which bindings are captured: those that come a second time, and of them the most recent few. Thread-safe.
+class ReplayTable {
+ public:
+  explicit ReplayTable(Context& context) : context_(context) {}
+
+  /// Fills in `replay` if one is ready and free, or `capture` if it is time for one.
+  void plan_launch(const std::shared_ptr<const Binding>& binding, LaunchState& state);
+  void clear();
+
+ private:
+  struct Entry {
+    std::weak_ptr<const Binding> binding;
+    int64_t launches = 0;
+    std::shared_ptr<const Replay> replay;
+    std::weak_ptr<const Replay> lease;
+  };
+
+  void capture(const std::shared_ptr<const Binding>& binding, Entry& entry);
+
+  Context& context_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Entry>> entries_;  // the latest first
+};
+
+}  // namespace jumar::hal::ascend

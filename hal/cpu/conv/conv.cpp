@@ -1,0 +1,328 @@
+#include "hal/cpu/conv/conv.hpp"
+
+#include <cstring>
+
+#include "hal/cpu/matmul/paired_product.hpp"
+#include "hal/cpu/matmul/rows.hpp"
+
+namespace jumar::hal::cpu {
+namespace {
+
+constexpr int64_t kCachedWords = 64 * 1024;  // a quarter of a second-level cache
+constexpr int64_t kRowsToHideWeights = 40;
+constexpr int64_t kShortBlockRows = 48;
+constexpr int64_t kMaxBlockRows = 528;
+constexpr int64_t kMaxGatheredRows = 16 * 1024;  // rows times taps
+
+/// A convolution or matmul as one product, whose rows are output pixels. Nothing is unfolded: a table says where each
+/// tap of each row is.
+class DirectConv final : public CpuKernel {
+ public:
+  DirectConv(const PackedConv& work, const Kernel& kernel, int threads)
+      : arithmetic_(work.arithmetic),
+        stored_(work.stored),
+        tail_(work.tail),
+        multiply_(multiply_for(arithmetic_)),
+        axes_(window_axes(kernel, work.kernel, work.window, 3)),
+        groups_(work.groups),
+        depth_(kernel.inputs[0].shape.back().value() / groups_),
+        columns_(kernel.outputs[0].shape.back().value() / groups_),
+        pixels_(kernel.inputs[0].elements().value() / (groups_ * depth_)),
+        rows_(kernel.outputs[0].elements().value() / (groups_ * columns_)),
+        words_(divide_up(depth_, per_word(arithmetic_))),
+        pixel_stride_(groups_ * words_),
+        taps_(element_count(work.kernel)),
+        total_depth_(taps_ * depth_),
+        panel_rows_(panel_rows(arithmetic_, taps_, depth_, stored_)),
+        input_flip_(kernel.inputs[0].dtype == DType::I8 ? 0x80 : 0),
+        signed_weights_(arithmetic_ == Arithmetic::Int8 && kernel.inputs[3].dtype == DType::I8),
+        converts_(arithmetic_ == Arithmetic::BF16 || input_flip_ != 0 || depth_ % per_word(arithmetic_) != 0),
+        threads_(threads),
+        scratch_(threads) {
+    gathers_ = std::ranges::any_of(axes_, [](const WindowAxis& axis) {
+      return axis.taps != 1 || axis.stride != 1 || axis.pad != 0 || axis.input != axis.output;
+    });
+    join_neighbouring_taps();
+    divide_work();
+    choose_blocks();
+    converted_ = scratch_.shared(converts_ ? pixels_ * pixel_stride_ * sizeof(Word) : 0);
+    padding_ = scratch_.shared(gathers_ ? groups_ * words_ * sizeof(Word) : 0);
+    table_ = scratch_.per_thread(gathers_ ? block_rows_ * taps_ * sizeof(Word*) : 0);
+    const bool integers = arithmetic_ == Arithmetic::Int8;
+    weight_zeros_ = scratch_.shared(integers ? (groups_ * columns_ + kPanelColumns) * sizeof(int32_t) : 0);
+    row_sums_ = scratch_.per_thread(integers ? block_rows_ * sizeof(int32_t) : 0);
+    widened_ = scratch_.per_thread(stored_ == DType::F32 ? 0 : kWidenedWords * sizeof(Word));
+    paired_rows_ = scratch_.per_thread(
+        paired_ ? round_up(block_rows_, kPairedTileRows) * paired_row_words(total_depth_) * sizeof(Word) : 0);
+  }
+
+  size_t scratch_bytes() const override { return scratch_.bytes(); }
+  std::string implementation() const override {
+    return std::string(gathers_ ? "direct" : "matmul") + (paired_ ? ", paired" : "");
+  }
+
+  /// Of a multiplication, over a plain product's.
+  double relative_time() const { return paired_ ? paired_time(total_depth_, columns_ / column_parts_) : 1; }
+
+  void run(const Call& call) const override {
+    const Word* x = converts_ ? convert(call) : static_cast<const Word*>(call.inputs[0]);
+    if (gathers_) fill_padding(call);
+    const int32_t* weight_zeros = arithmetic_ == Arithmetic::Int8 ? centre_weight_zeros(call) : nullptr;
+    call.workers.parallel_for(group_parts_ * row_parts_ * column_parts_, [&](int64_t chunk, int worker) {
+      const Range groups = share(groups_, group_parts_, chunk / (row_parts_ * column_parts_));
+      const Range rows = share(rows_, row_parts_, chunk / column_parts_ % row_parts_);
+      const Range columns = share(columns_, column_parts_, chunk % column_parts_, column_unit_);
+      const int64_t blocks = divide_up(rows.size(), block_rows_);
+      for (int64_t index = 0; index < blocks; ++index) {
+        const Range part = share(rows.size(), blocks, index, paired_ ? 1 : kTileRows);
+        const Range block{rows.begin + part.begin, rows.begin + part.end};
+        if (gathers_)
+          gather_rows(x, scratch_.at<Word>(call, padding_), block, scratch_.at<const Word*>(call, table_, worker));
+        for (int64_t group = groups.begin; group < groups.end; ++group)
+          run_block(call, worker, {x, weight_zeros}, group, block, columns);
+      }
+    });
+  }
+
+ private:
+  struct Prepared {
+    const Word* x;
+    const int32_t* weight_zeros;
+  };
+
+  /// Where no padding lies between them, the taps along the last axis are one longer run of words.
+  void join_neighbouring_taps() {
+    WindowAxis& last = axes_.back();
+    if (groups_ > 1 || last.dilation > 1 || last.pad > 0 || !last.holds(last.source(last.output - 1, last.taps - 1)))
+      return;
+    words_ *= last.taps;
+    taps_ /= last.taps;
+    last.taps = 1;
+  }
+
+  void divide_work() {
+    const int64_t weight_words = taps_ * words_;
+    // A few rows cost as much as a whole tile, because they wait for the weights.
+    const double work = static_cast<double>(groups_ * std::max(rows_, 2 * kTileRows)) *
+                        round_up(columns_, kPanelColumns) * weight_words;
+    int64_t chunks = chunks_for(work, threads_);
+    group_parts_ = rows_ >= chunks * kRowsToHideWeights ? 1 : std::min(groups_, chunks);
+    chunks = divide_up(chunks, group_parts_);
+
+    // A thread that keeps its rows from layer to layer finds its inputs in its own cache. But it reads all weights, and
+    // needs enough rows to hide that. Finer chunks cut the larger operand.
+    const int64_t panels = divide_up(columns_, kPanelColumns);
+    const int64_t sharers = std::min<int64_t>(chunks, threads_);
+    const int64_t enough_rows = weight_words * columns_ <= kCachedWords ? 2 * kTileRows : kRowsToHideWeights;
+    for (row_parts_ = sharers; row_parts_ > 1 && (sharers % row_parts_ != 0 || rows_ < row_parts_ * enough_rows);)
+      --row_parts_;
+    column_parts_ = sharers / row_parts_;
+    if (rows_ > 2 * kTileRows && panels < 4 * column_parts_ && panels % column_parts_ != 0) {
+      row_parts_ = std::min(sharers, divide_up(rows_, kTileRows));
+      column_parts_ = 1;
+    }
+    column_parts_ = std::min(column_parts_, panels);
+    paired_ = pairs_pay(rows_ / row_parts_, columns_ / column_parts_) ? paired_multiply() : nullptr;
+    int64_t finer = chunks / sharers;
+    if (rows_ >= row_parts_ * finer * 4 * kShortBlockRows) {
+      row_parts_ *= finer;
+    } else {
+      auto leaves_whole_strips = [&](int64_t parts) {
+        return columns_ % (parts * kTileColumns) == 0 && columns_ >= (paired_ ? 12 : 3) * parts * kTileColumns;
+      };
+      while (finer > 1 && !leaves_whole_strips(column_parts_ * finer)) --finer;
+      column_parts_ *= finer;
+    }
+    column_unit_ = columns_ % (column_parts_ * kTileColumns) == 0 ? kTileColumns : kPanelColumns;
+  }
+
+  bool pairs_pay(int64_t rows, int64_t columns) const {
+    // Pairs cannot skip the taps that lie in the padding.
+    double inside = 1;
+    for (const WindowAxis& axis : std::span(axes_).first(2)) {
+      int64_t taps = 0;
+      for (int64_t tap = 0; tap < axis.taps; ++tap) {
+        taps += places_inside(axis.output, axis.stride, axis.source(0, tap), axis.input).size();
+      }
+      inside *= static_cast<double>(taps) / (axis.taps * axis.output);
+    }
+    return arithmetic_ == Arithmetic::F32 && rows >= kMinPairedRows &&
+           taps_ * 2 * kShortBlockRows <= kMaxGatheredRows && paired_time(total_depth_, columns) < 0.95 * inside;
+  }
+
+  /// Weights that stay in cache allow short blocks, whose outputs stay there too. Others are worth many rows.
+  void choose_blocks() {
+    const bool weights_stay =
+        stored_ == DType::F32 && taps_ * words_ * divide_up(columns_, column_parts_) <= kCachedWords;
+    const int64_t many = paired_ ? 2 * kCachedWords / paired_row_words(total_depth_)
+                                 : std::max(2 * kCachedWords / words_, 4 * kShortBlockRows + 24);
+    block_rows_ = weights_stay ? kShortBlockRows : std::min({many, kMaxBlockRows, divide_up(rows_, row_parts_)});
+    block_rows_ = round_up(std::clamp<int64_t>(kMaxGatheredRows / taps_, 1, block_rows_), kTileRows);
+  }
+
+  /// Makes whole words of BF16 or of unsigned bytes.
+  const Word* convert(const Call& call) const {
+    Word* converted = scratch_.at<Word>(call, converted_);
+    const int64_t words = pixel_stride_ / groups_;
+    const int64_t runs = pixels_ * groups_;
+    const int64_t chunks = chunks_for(8.0 * runs * depth_, threads_);
+    call.workers.parallel_for(chunks, [&](int64_t chunk, int) {
+      const Range range = share(runs, chunks, chunk);
+      if (arithmetic_ == Arithmetic::Int8) {
+        return functions_.widen_runs(static_cast<const uint8_t*>(call.inputs[0]) + range.begin * depth_, range.size(),
+                                     depth_, input_flip_, converted + range.begin * words);
+      }
+      const int64_t step = depth_ % 2 == 0 ? range.size() : 1;
+      for (int64_t run = range.begin; run < range.end; run += step) {
+        functions_.narrow(static_cast<const float*>(call.inputs[0]) + run * depth_, step * depth_,
+                          converted + run * words);
+      }
+    });
+    return converted;
+  }
+
+  uint8_t input_zero(const Call& call) const { return *static_cast<const uint8_t*>(call.inputs[2]) ^ input_flip_; }
+
+  /// Those of the packed weights, which are signed. Null if all are 0.
+  const int32_t* centre_weight_zeros(const Call& call) const {
+    const std::span given(static_cast<const uint8_t*>(call.inputs[3]), groups_ * columns_);
+    const uint8_t centre = signed_weights_ ? 0 : 128;
+    if (given[0] == centre && std::memcmp(given.data(), given.data() + 1, given.size() - 1) == 0) return nullptr;
+    auto* zeros = scratch_.at<int32_t>(call, weight_zeros_);
+    std::ranges::transform(given, zeros, [centre](uint8_t zero) { return (zero ^ centre ^ 0x80) - 128; });
+    return zeros;
+  }
+
+  void fill_padding(const Call& call) const {
+    auto* padding = scratch_.at<uint8_t>(call, padding_);
+    std::memset(padding, 0, groups_ * words_ * sizeof(Word));
+    if (arithmetic_ != Arithmetic::Int8) return;
+    for (int64_t word = 0; word < groups_ * words_; word += pixel_stride_ / groups_) {
+      std::memset(padding + word * sizeof(Word), input_zero(call), depth_);
+    }
+  }
+
+  void gather_rows(const Word* x, const Word* padding, Range rows, const Word** table) const {
+    const WindowAxis& deep = axes_[0];
+    const WindowAxis& tall = axes_[1];
+    const WindowAxis wide = axes_[2];
+    for (int64_t row = rows.begin; row < rows.end;) {
+      const int64_t line = row / wide.output;
+      const int64_t first = row % wide.output;
+      const int64_t count = std::min(wide.output - first, rows.end - row);
+      const int64_t plane = line / tall.output;
+      const Word** entry = table + (row - rows.begin);
+      for (int64_t deep_tap = 0; deep_tap < deep.taps; ++deep_tap) {
+        const int64_t z = deep.source(plane % deep.output, deep_tap);
+        for (int64_t tall_tap = 0; tall_tap < tall.taps; ++tall_tap) {
+          const int64_t y = tall.source(line % tall.output, tall_tap);
+          const int64_t line_start = ((plane / deep.output * deep.input + z) * tall.input + y) * wide.input;
+          const uint64_t limit = deep.holds(z) && tall.holds(y) ? wide.input : 0;
+          const int64_t pixel_stride = pixel_stride_;
+          for (int64_t tap = 0; tap < wide.taps; ++tap, entry += rows.size()) {
+            for (int64_t i = 0, place = wide.source(first, tap); i < count; ++i, place += wide.stride) {
+              entry[i] = static_cast<uint64_t>(place) < limit ? x + (line_start + place) * pixel_stride : padding;
+            }
+          }
+        }
+      }
+      row += count;
+    }
+  }
+
+  void run_block(const Call& call, int worker, Prepared prepared, int64_t group, Range rows, Range columns) const {
+    const int64_t column = group * columns_ + columns.begin;
+    const int64_t stride = groups_ * columns_;
+    const Panels weights = Panels::packed(call.inputs[1], panel_rows_);
+    Product product{.rows = rows.size(),
+                    .columns = columns.size(),
+                    .words = words_,
+                    .taps = taps_,
+                    .b = weights.from_column(group * round_up(columns_, kPanelColumns) + columns.begin),
+                    .stored = stored_,
+                    .widened = scratch_.at<Word>(call, widened_, worker)};
+    if (stored_ != DType::F32 && !paired_) product.b.trailer = 0;  // only pairs need them scaled
+    if (columns.end < columns_ && column_parts_ > threads_ / row_parts_)
+      product.upcoming = product.b.at(columns.size());
+    if (gathers_) {
+      product.gathered = scratch_.at<const Word*>(call, table_, worker);
+      product.gathered_offset = group * words_;
+      if (arithmetic_ != Arithmetic::Int8) product.zeros = scratch_.at<Word>(call, padding_);
+    } else {
+      product.a = prepared.x + rows.begin * pixel_stride_ + group * words_;
+      product.a_stride = pixel_stride_;
+    }
+    if (arithmetic_ == Arithmetic::Int8) {
+      IntegerResults results{IntegerTail::of(tail_, call, stride), rows.begin, column, input_zero(call)};
+      if (prepared.weight_zeros) {
+        results.weight_zeros = prepared.weight_zeros + column;
+        results.row_sums = sum_rows(product, results.input_zero, scratch_.at<int32_t>(call, row_sums_, worker));
+      }
+      product.integers = &results;
+      return multiply_(product);
+    }
+    const int64_t offset = rows.begin * stride + column;
+    product.out = static_cast<float*>(call.outputs[0]) + offset;
+    product.out_stride = stride;
+    product.tail = TailOperands::of(tail_, call.inputs).at(offset, column);
+    if (paired_) return paired_(product, scratch_.at<float>(call, paired_rows_, worker));
+    multiply_(product);
+  }
+
+  const int32_t* sum_rows(const Product& product, uint32_t zero, int32_t* sums) const {
+    for (int64_t row = 0; row < product.rows; ++row) {
+      uint32_t sum = 0 - zero * static_cast<uint32_t>(total_depth_);
+      for (int64_t tap = 0; tap < taps_; ++tap) sum += functions_.sum_bytes(product.row(row, tap), words_);
+      sums[row] = static_cast<int32_t>(sum);
+    }
+    return sums;
+  }
+
+  Arithmetic arithmetic_;
+  DType stored_;
+  Tail tail_;
+  Multiply multiply_;
+  PairedMultiply paired_ = nullptr;
+  const RowFunctions& functions_ = row_functions();
+  std::vector<WindowAxis> axes_;
+  int64_t groups_;
+  int64_t depth_;    // channels of a group
+  int64_t columns_;  // of a group
+  int64_t pixels_;   // of the input
+  int64_t rows_;
+  int64_t words_;  // of a tap
+  int64_t pixel_stride_;
+  int64_t taps_;
+  int64_t total_depth_;
+  PanelRows panel_rows_;
+  uint8_t input_flip_;
+  bool signed_weights_;
+  bool converts_;
+  bool gathers_ = false;
+
+  int threads_;
+  int64_t group_parts_ = 1;
+  int64_t row_parts_ = 1;
+  int64_t column_parts_ = 1;
+  int64_t column_unit_ = kPanelColumns;
+  int64_t block_rows_ = 0;
+
+  ScratchLayout scratch_;
+  ScratchLayout::Slot converted_;
+  ScratchLayout::Slot padding_;
+  ScratchLayout::Slot table_;
+  ScratchLayout::Slot weight_zeros_;
+  ScratchLayout::Slot row_sums_;
+  ScratchLayout::Slot widened_;
+  ScratchLayout::Slot paired_rows_;
+};
+
+}  // namespace
+
+CpuKernelPtr prepare_work(const PackedConv& work, const Kernel& kernel, int threads) {
+  const auto direct = std::make_shared<DirectConv>(work, kernel, threads);
+  const CpuKernelPtr winograd = prepare_winograd(work, kernel, threads, direct, direct->relative_time());
+  return winograd ? winograd : direct;
+}
+
+}  // namespace jumar::hal::cpu

@@ -1,0 +1,152 @@
+// What the products share: dealing rows to tiles, and finishing a tile's float sums.
+// Highway compiles this header once for each instruction set.
+#if defined(JUMAR_TUNED_REGISTER_TILE_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef JUMAR_TUNED_REGISTER_TILE_INL
+#undef JUMAR_TUNED_REGISTER_TILE_INL
+#else
+#define JUMAR_TUNED_REGISTER_TILE_INL
+#endif
+
+#include "hal/cpu/matmul/product.hpp"
+#include "hal/cpu/matmul/tail-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace jumar::hal::cpu::HWY_NAMESPACE {
+
+constexpr int64_t kLineBytes = 64;
+
+/// Rows are dealt evenly, because a tile of one or two rows waits for its loads.
+struct RowTiles {
+  RowTiles(int64_t rows, int64_t most) : count(divide_up(rows, most)), shortest(rows / count), taller(rows % count) {}
+
+  Range operator[](int64_t tile) const {
+    const int64_t first = tile * shortest + std::min(tile, taller);
+    return {first, first + shortest + (tile < taller)};
+  }
+
+  int64_t count;
+  int64_t shortest;
+  int64_t taller;
+};
+
+template <class Weight>
+HWY_INLINE Floats load_weights(const void* from) {
+  const auto loaded = hn::LoadU(hn::Rebind<Weight, FloatTag>(), static_cast<const Weight*>(from));
+  if constexpr (std::is_same_v<Weight, Word>) {
+    return loaded;
+  } else {
+    return hn::PromoteTo(kFloats, loaded);
+  }
+}
+
+template <class Half>
+HWY_INLINE void widen_panel(const Word* panel, Range steps, const Word* unscale, int64_t ahead, float* to) {
+  const Half* from = reinterpret_cast<const Half*>(panel) + steps.begin * kPanelColumns;
+  Floats scales[kPanelColumns / kWidth];
+  for (int64_t v = 0; v < kPanelColumns / kWidth; ++v) {
+    const Floats back = unscale ? hn::LoadU(kFloats, unscale + v * kWidth) : hn::Set(kFloats, 1);
+    scales[v] = hn::IfThenZeroElse(hn::Eq(back, hn::Zero(kFloats)), hn::Div(hn::Set(kFloats, 1), back));
+  }
+  HWY_UNROLL(4) for (int64_t k = steps.begin; k < steps.end; ++k, from += kPanelColumns, to += kPanelColumns) {
+    __builtin_prefetch(from + 2 * ahead, 0, 2);
+    JUMAR_UNROLLED for (int64_t v = 0; v < kPanelColumns / kWidth; ++v) {
+      hn::Store(hn::Mul(load_weights<Half>(from + v * kWidth), scales[v]), kFloats, to + v * kWidth);
+    }
+  }
+}
+
+/// Some steps of a strip of the weights, as words, and scaled if their panels have a trailer. Where it must widen
+/// them, it prefetches as far `ahead`.
+inline Panels weights_of(const Product& product, Range strip, Range steps, int64_t ahead = 0) {
+  const Panels& b = product.b;
+  if (product.stored == DType::F32)
+    return {b.at(strip.begin) + steps.begin * b.row_stride, b.panel_stride, b.row_stride};
+  const auto widen = product.stored == DType::F16 ? widen_panel<hwy::float16_t> : widen_panel<hwy::bfloat16_t>;
+  const int64_t stride = steps.size() * kPanelColumns;
+  float* to = product.widened;
+  for (int64_t column = strip.begin & -kPanelColumns; column < strip.end; column += kPanelColumns, to += stride) {
+    widen(b.at(column), steps, b.trailer != 0 ? b.at(column) + b.trailer : nullptr, ahead, to);
+  }
+  return {product.widened + strip.begin % kPanelColumns, stride};
+}
+
+/// Where one pass over a strip of a product's columns leaves its sums. Pointers are to the first row.
+struct StripEnd {
+  StripEnd(const Product& product, const SplitActivation& activation, Range strip, bool first_pass, bool last_pass)
+      : out(product.out ? product.out + strip.begin : nullptr),
+        stride(product.out_stride),
+        columns(strip.size()),
+        last_lanes((columns - 1) % kWidth + 1),
+        vector_stride(kWidth == kPanelColumns ? product.b.panel_stride : kWidth),
+        scale(product.b.trailer != 0 ? product.b.at(strip.begin) + product.b.trailer : nullptr),
+        bias(last_pass ? product.tail.at(0, strip.begin).bias : nullptr),
+        addend(first_pass ? product.tail.at(strip.begin, 0).residual : out),
+        clamp(last_pass && activation.clamps ? &activation : nullptr),
+        later(last_pass ? activation.later : nullptr) {}
+
+  float* out;
+  int64_t stride;
+  int64_t columns;
+  int64_t last_lanes;
+  int64_t vector_stride;  // in the panels
+  const float* scale;
+  const float* bias;
+  const float* addend;
+  const SplitActivation* clamp;
+  const Activation* later;
+};
+
+/// Asks for the lines that a tile will add and write, which lie too far apart for the CPU to foresee.
+template <int kRows, int kVectors>
+HWY_INLINE void fetch_for_tile(const StripEnd& end, int64_t first_row) {
+  const float* addend = end.addend == end.out ? nullptr : end.addend;
+  JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
+    JUMAR_UNROLLED for (int64_t i = 0; i < kVectors * kWidth; i += kPanelColumns) {
+      const int64_t offset = (first_row + r) * end.stride + i;
+      __builtin_prefetch(end.out + offset, 1);
+      if (addend) __builtin_prefetch(addend + offset);
+    }
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void finish_tile(Floats (&sums)[kRows][kVectors], const StripEnd& end, int64_t first_row) {
+  const int64_t stride = end.stride;
+  auto lanes = [last = end.last_lanes](int v) { return v + 1 < kVectors ? kWidth : last; };
+  if (end.scale || end.bias) {
+    JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      const Floats factor = end.scale ? hn::LoadU(kFloats, end.scale + v * end.vector_stride) : hn::Set(kFloats, 1);
+      const Floats term = end.bias ? load_some(end.bias + v * kWidth, lanes(v)) : hn::Zero(kFloats);
+      JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(sums[r][v], factor, term);
+    }
+  }
+  if (end.addend) {
+    const float* addend = end.addend + first_row * stride;
+    JUMAR_UNROLLED for (int r = 0; r < kRows; ++r, addend += stride) {
+      JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = hn::Add(sums[r][v], load_some(addend + v * kWidth, lanes(v)));
+      }
+    }
+  }
+  if (end.clamp) {
+    const Floats low = hn::Set(kFloats, end.clamp->low);
+    const Floats high = hn::Set(kFloats, end.clamp->high);
+    JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
+      JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = clamped(sums[r][v], low, high);
+    }
+  }
+  // Read back from the output, sums would wait for lines that are not in cache yet.
+  HWY_ALIGN float held[kRows * kVectors * kWidth];
+  float* out = end.out + first_row * stride;
+  float* to = end.later ? held : out;
+  const int64_t to_stride = end.later ? kVectors * kWidth : stride;
+  JUMAR_UNROLLED for (int r = 0; r < kRows; ++r, to += to_stride) {
+    JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) store_some(sums[r][v], to + v * kWidth, lanes(v));
+  }
+  if (end.later) activate(*end.later, held, to_stride, out, stride, kRows, end.columns);
+}
+
+}  // namespace jumar::hal::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,217 @@
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "hal/cpu/matmul/product_targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "hal/cpu/matmul/rounded_matmul.cpp"
+#include <hwy/foreach_target.h>
+
+#include "hal/cpu/matmul/blocked-inl.hpp"
+#include "hal/cpu/matmul/register_tile-inl.hpp"
+
+// A BlockedMatMul that may round its input. Each block of a row becomes bytes with a scale, and is summed in integers.
+
+HWY_BEFORE_NAMESPACE();
+namespace jumar::hal::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kVectors = HWY_REGISTERS >= 32 ? 4 : 2;
+constexpr int kRowsAtOnce = HWY_REGISTERS >= 32 ? 6 : 4;
+constexpr hn::Repartition<uint8_t, FloatTag> kUnsignedBytes;
+constexpr hn::Repartition<int8_t, FloatTag> kSignedBytes;
+using Integers = hn::Vec<hn::RebindToSigned<FloatTag>>;
+
+struct BlockFacts {
+  float scale;
+  float sum;  // of the bytes
+};
+
+BlockFacts round_block(const float* x, int64_t count, int8_t* to) {
+  // As bits, NaN is the largest magnitude, so it reaches the scale.
+  auto most = hn::Zero(kIntegers);
+  for (int64_t i = 0; i < count; i += kWidth) {
+    most = hn::Max(most, hn::BitCast(kIntegers, hn::Abs(hn::LoadU(kFloats, x + i))));
+  }
+  const auto largest = std::bit_cast<float>(hn::ReduceMax(kIntegers, most));
+  constexpr float kLeastInvertible = 4e-37F;
+  const Floats inverse = hn::Set(kFloats, largest > kLeastInvertible ? 127 / largest : 0);
+  const hn::Rebind<int8_t, FloatTag> bytes;
+  auto sum = hn::Zero(kIntegers);
+  for (int64_t i = 0; i < count; i += kWidth) {
+    const auto levels = hn::NearestInt(hn::Mul(hn::LoadU(kFloats, x + i), inverse));
+    sum = hn::Add(sum, levels);
+    hn::StoreU(hn::DemoteTo(bytes, levels), bytes, to + i);
+  }
+  return {largest / 127, static_cast<float>(hn::ReduceSum(kIntegers, sum))};
+}
+
+/// One shift and mask of a word of weights gives four that lie `phases` steps apart. This puts their inputs together.
+void sort_by_phase(int8_t* levels, int64_t count, int phases) {
+  const hn::FixedTag<int8_t, 16> d;
+  std::array<int8_t, 16> sources{};
+  for (int i = 0; i < 16; ++i) sources[i] = static_cast<int8_t>((i & -(4 * phases)) + i % 4 * phases + i / 4 % phases);
+  const auto order = hn::LoadU(d, sources.data());
+  for (int64_t i = 0; i < count; i += 16)
+    hn::StoreU(hn::TableLookupBytes(hn::LoadU(d, levels + i), order), d, levels + i);
+}
+
+template <int kBitCount>
+HWY_INLINE Integers add_products(Integers weights, Integers inputs, Integers sum) {
+  const auto a = hn::BitCast(kUnsignedBytes, weights);
+  const auto b = hn::BitCast(kSignedBytes, inputs);
+  if constexpr (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL && kBitCount < 8) {  // no VNNI, but pairs fit 16 bits
+    const hn::Repartition<int16_t, FloatTag> pairs;
+    return hn::Add(sum, hn::WidenMulPairwiseAdd(kIntegers, hn::SatWidenMulPairwiseAdd(pairs, a, b), hn::Set(pairs, 1)));
+  }
+  return hn::SumOfMulQuadAccumulate(kIntegers, a, b, sum);
+}
+
+/// Rows of the rounded input by kVectors of a strip of the weights.
+struct Tile {
+  const int8_t* levels;
+  const BlockFacts* facts;
+  const Word* weights;
+  int64_t blocks;
+  int64_t block_size;
+  TailOperands tail;
+  float* out;
+  int64_t out_stride;
+  int64_t columns;
+};
+
+template <int kBitCount, int kRows>
+void multiply_tile(const Tile& tile) {
+  constexpr int kPhases = 8 / kBitCount;
+  const auto mask = hn::BitCast(kIntegers, hn::Set(kUnsignedBytes, (1 << kBitCount) - 1));
+  const int64_t blocks = tile.blocks;
+  const int64_t depth = blocks * tile.block_size;
+  const int8_t* levels = tile.levels;
+  const Word* from = tile.weights;
+  Floats totals[kRows][kVectors];
+  JUMAR_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) totals[i / kVectors][i % kVectors] = hn::Zero(kFloats);
+  for (int64_t block = 0; block < blocks; ++block) {
+    const Word* const scales = std::exchange(from, from + 2 * kBlockedColumns);
+    Integers sums[kRows][kVectors];
+    JUMAR_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(kIntegers);
+    for (const int8_t* end = levels + tile.block_size; levels < end; from += kBlockedColumns) {
+      JUMAR_UNROLLED for (int phase = 0; phase < kPhases; ++phase, levels += 4) {
+        Integers weights[kVectors];
+        JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
+          const Floats words = phase == 0 ? load_streamed(from + v * kWidth) : hn::LoadU(kFloats, from + v * kWidth);
+          weights[v] = hn::And(hn::ShiftRightSame(hn::BitCast(kIntegers, words), phase * kBitCount), mask);
+        }
+        JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
+          int32_t four = 0;
+          std::memcpy(&four, levels + r * depth, sizeof four);
+          JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
+            sums[r][v] = add_products<kBitCount>(weights[v], hn::Set(kIntegers, four), sums[r][v]);
+          }
+        }
+      }
+    }
+    JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      const Floats scale = load_streamed(scales + v * kWidth);
+      const Floats shift = load_streamed(scales + kBlockedColumns + v * kWidth);
+      JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
+        const BlockFacts& facts = tile.facts[r * blocks + block];
+        const Floats shifted = hn::Mul(shift, hn::Set(kFloats, facts.sum));
+        const Floats sum = hn::MulAdd(hn::ConvertTo(kFloats, sums[r][v]), scale, shifted);
+        totals[r][v] = hn::MulAdd(sum, hn::Set(kFloats, facts.scale), totals[r][v]);
+      }
+    }
+  }
+  for (int r = 0; r < kRows; ++r) {
+    finish_row(totals[r], tile.tail.at(r * tile.out_stride, 0), tile.out + r * tile.out_stride, tile.columns);
+  }
+}
+
+using TileFunctions = std::array<void (*)(const Tile&), kRowsAtOnce>;
+
+template <int kBitCount, int... kRows>
+constexpr TileFunctions tiles_for(std::integer_sequence<int, kRows...>) {
+  return {multiply_tile<kBitCount, kRows + 1>...};
+}
+
+class RoundedProduct final : public CpuKernel {
+ public:
+  RoundedProduct(const BlockedMatMul& work, const Kernel& kernel, int threads)
+      : work_(work),
+        size_(work, kernel, threads),
+        blocks_(size_.depth / work.block_size),
+        rounding_chunks_(std::min(size_.rows, chunks_for(32.0 * size_.rows * size_.depth, threads))),
+        scratch_(threads),
+        levels_(scratch_.shared(size_.rows * size_.depth)),
+        facts_(scratch_.shared(size_.rows * blocks_ * sizeof(BlockFacts))) {
+    constexpr auto kRows = std::make_integer_sequence<int, kRowsAtOnce>();
+    tiles_ = work.bits == 2 ? tiles_for<2>(kRows) : work.bits == 4 ? tiles_for<4>(kRows) : tiles_for<8>(kRows);
+  }
+
+  size_t scratch_bytes() const override { return scratch_.bytes(); }
+  std::string implementation() const override { return "rounded matmul"; }
+
+  void run(const Call& call) const override {
+    call.workers.parallel_for(
+        rounding_chunks_, [&](int64_t chunk, int) { round_rows(call, share(size_.rows, rounding_chunks_, chunk)); });
+    call.workers.parallel_for(size_.chunks, [&](int64_t chunk, int) {
+      for (int64_t part = 0; part < size_.row_parts(); ++part)
+        multiply(call, size_.rows_of(part), size_.columns_of(chunk));
+    });
+  }
+
+ private:
+  void round_rows(const Call& call, Range rows) const {
+    auto* levels = scratch_.at<int8_t>(call, levels_);
+    auto* facts = scratch_.at<BlockFacts>(call, facts_);
+    for (int64_t block = rows.begin * blocks_; block < rows.end * blocks_; ++block) {
+      const int64_t first = block * work_.block_size;
+      facts[block] = round_block(static_cast<const float*>(call.inputs[0]) + first, work_.block_size, levels + first);
+    }
+    sort_by_phase(levels + rows.begin * size_.depth, rows.size() * size_.depth, static_cast<int>(8 / work_.bits));
+  }
+
+  void multiply(const Call& call, Range rows, Range columns) const {
+    const RowTiles row_tiles(rows.size(), kRowsAtOnce);
+    const TailOperands tail = TailOperands::of(work_.tail, call.inputs);
+    for (int64_t column = columns.begin; column < columns.end; column += kVectors * kWidth) {
+      for (int64_t index = 0; index < row_tiles.count; ++index) {
+        const int64_t row = rows.begin + row_tiles[index].begin;
+        const int64_t offset = row * size_.columns + column;
+        tiles_[row_tiles[index].size() - 1]({scratch_.at<int8_t>(call, levels_) + row * size_.depth,
+                                             scratch_.at<BlockFacts>(call, facts_) + row * blocks_,
+                                             size_.weights(call, column, 0), blocks_, work_.block_size,
+                                             tail.at(offset, column), static_cast<float*>(call.outputs[0]) + offset,
+                                             size_.columns, std::min(kVectors * kWidth, columns.end - column)});
+      }
+    }
+  }
+
+  BlockedMatMul work_;
+  BlockedSize size_;
+  int64_t blocks_;  // in a row
+  int64_t rounding_chunks_;
+  TileFunctions tiles_{};
+  ScratchLayout scratch_;
+  ScratchLayout::Slot levels_;
+  ScratchLayout::Slot facts_;
+};
+
+}  // namespace
+
+static CpuKernelPtr exported(const BlockedMatMul& work, const Kernel& kernel, int threads) {
+  return std::make_shared<RoundedProduct>(work, kernel, threads);
+}
+
+}  // namespace jumar::hal::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace jumar::hal::cpu {
+
+CpuKernelPtr prepare_rounded(const BlockedMatMul& work, const Kernel& kernel, int threads) {
+  return JUMAR_BEST_VERSION(work, kernel, threads);
+}
+
+}  // namespace jumar::hal::cpu
+#endif

@@ -1,0 +1,166 @@
+#include <cmath>
+#include <utility>
+
+#include "hal/cpu/reference/elements.hpp"
+#include "hal/cpu/reference/plain.hpp"
+
+namespace jumar::hal::cpu {
+namespace {
+
+/// Lanes that run side by side, where the axis is not the last.
+constexpr int64_t kLanes = 512;
+
+template <class T, class Fold>
+[[gnu::noinline]] void fold_rows(const T* a, const T* b, T* __restrict result, int64_t count, Fold fold) {
+  for (int64_t i = 0; i < count; ++i) result[i] = fold(a[i], b[i]);
+}
+
+template <class T, class Fold>
+void accumulate(const Cumulative& op, const T* x, T* y, const AxisSplit& split, int64_t lanes, T identity, Fold fold) {
+  const int64_t step = op.reverse ? -split.inner : split.inner;
+  int64_t at = op.reverse ? (split.length - 1) * split.inner : 0;
+  if (lanes == 1) {
+    T total = identity;
+    for (int64_t i = 0; i < split.length; ++i, at += step) {
+      const T before = std::exchange(total, fold(total, x[at]));
+      y[at] = op.exclusive ? before : total;
+    }
+    return;
+  }
+  for (int64_t lane = 0; lane < lanes; ++lane) y[at + lane] = op.exclusive ? identity : x[at + lane];
+  for (int64_t i = 1; i < split.length; ++i, at += step) {
+    fold_rows(y + at, x + at + (op.exclusive ? 0 : step), y + at + step, lanes, fold);
+  }
+}
+
+/// (key, index): the least pair is the best element.
+using Candidate = std::pair<uint64_t, int64_t>;
+
+/// Elements that are compared at once.
+constexpr int64_t kGroup = 16;
+
+/// One line of a tensor along TopK's axis.
+struct Lane {
+  const Tensor& x;
+  int64_t first;
+  int64_t step;
+  int64_t length;
+  bool largest;
+
+  Candidate candidate(int64_t index) const {
+    const uint64_t key = order_key(x, first + index * step);
+    return {largest ? ~key : key, index};
+  }
+
+  // The rest is for F32. A score grows with merit, and says nothing where it is NaN.
+
+  float sign() const { return largest ? 1 : -1; }
+  float score(int64_t index) const { return sign() * data_of<float>(x)[first + index * step]; }
+
+  /// A score that `k` elements reach, and few more: the k-th best among the best of interleaved parts.
+  float floor_for(int64_t k, std::vector<float>& tops) const {
+    const int64_t parts = (3 * k / 2 + kGroup) / kGroup * kGroup;
+    if (step != 1 || length < 4 * parts) return -INFINITY;
+    tops.assign(parts, -INFINITY);
+    const float factor = sign();
+    for (const float *values = data_of<float>(x) + first, *last = values + length - parts; values <= last;
+         values += parts) {
+      for (int64_t i = 0; i < parts; ++i) tops[i] = std::max(tops[i], factor * values[i]);
+    }
+    std::ranges::nth_element(tops, tops.begin() + k - 1, std::greater());
+    return tops[k - 1];
+  }
+
+  /// The first index from `index` on whose score is not below `floor`.
+  int64_t next_hopeful(int64_t index, float floor) const {
+    const float* values = data_of<float>(x) + first;
+    const float factor = sign();
+    auto hopeless = [&](int64_t offset) { return factor * values[offset] < floor; };
+    for (; step == 1 && index + kGroup <= length; index += kGroup) {
+      int count = 0;
+      for (int64_t i = 0; i < kGroup; ++i) count += hopeless(index + i);
+      if (count < kGroup) break;
+    }
+    while (index < length && hopeless(index * step)) ++index;
+    return index;
+  }
+};
+
+/// Leaves the `k` best first in `best`, in order. Whenever it fills up it keeps only those, and their worst bars the
+/// rest.
+void select_best(const Lane& lane, int64_t k, std::vector<Candidate>& best, std::vector<float>& scratch) {
+  const bool scored = lane.x.dtype() == DType::F32;
+  float floor = scored ? lane.floor_for(k, scratch) : 0;
+  Candidate bar(UINT64_MAX, INT64_MAX);
+  const auto keep_best = [&] {
+    std::ranges::nth_element(best, best.begin() + k - 1);
+    best.resize(k);
+  };
+  best.clear();
+  for (int64_t i = 0; (i = scored ? lane.next_hopeful(i, floor) : i) < lane.length; ++i) {
+    if (const Candidate candidate = lane.candidate(i); candidate < bar) best.push_back(candidate);
+    if (std::ssize(best) < 2 * k + kGroup) continue;
+    keep_best();
+    bar = best.back();
+    if (scored) floor = std::nextafter(lane.score(bar.second), INFINITY);
+  }
+  if (std::ssize(best) > kGroup) keep_best();
+  std::ranges::sort(best);
+}
+
+}  // namespace
+
+KernelBody plain_cumulative(const Cumulative& op) {
+  return [op](const Operands& io) {
+    const DType dtype = ring_type_for(io.output_type(0).dtype);
+    const Tensor x = converted(io.input(0), dtype);
+    const Tensor y = io.staging(0, dtype);
+    const AxisSplit split(x.shape(), op.axis);
+    const int64_t blocks = (split.inner + kLanes - 1) / kLanes;
+    with_ring_type(dtype, [&]<class T>(T) {
+      io.for_ranges(
+          split.outer * blocks, split.length * std::min(split.inner, kLanes), [&](int64_t begin, int64_t end) {
+            for (int64_t item = begin; item < end; ++item) {
+              const int64_t lane = item % blocks * kLanes;
+              const int64_t first = item / blocks * split.length * split.inner + lane;
+              const int64_t lanes = std::min(kLanes, split.inner - lane);
+              if (op.op == ReduceOp::Sum) {
+                accumulate(op, data_of<T>(x) + first, data_of<T>(y) + first, split, lanes, T{0}, std::plus<T>());
+              } else {
+                accumulate(op, data_of<T>(x) + first, data_of<T>(y) + first, split, lanes, T{1}, std::multiplies<T>());
+              }
+            }
+          });
+    });
+    io.set_output(0, y);
+  };
+}
+
+KernelBody plain_top_k(const TopK& op) {
+  return [op](const Operands& io) {
+    // Packed elements share bytes, which threads cannot write apart.
+    const DType dtype = bits_of(io.output_type(0).dtype) < 8 ? DType::F32 : io.output_type(0).dtype;
+    const Tensor x = converted(io.input(0), dtype);
+    const Tensor values = io.staging(0, dtype);
+    int64_t* indices = data_of<int64_t>(io.output(1));
+    const AxisSplit split(x.shape(), op.axis);
+    const int64_t k = values.shape()[op.axis];
+    io.for_ranges(split.outer * split.inner, 4.0 * split.length, [&](int64_t begin, int64_t end) {
+      std::vector<Candidate> best;
+      std::vector<float> scratch;
+      for (int64_t lane = begin; lane < end; ++lane) {
+        const int64_t outer = lane / split.inner;
+        const int64_t first = outer * split.length * split.inner + lane % split.inner;
+        select_best({x, first, split.inner, split.length, op.largest}, k, best, scratch);
+        for (int64_t i = 0; i < k; ++i) {
+          const int64_t to = (outer * k + i) * split.inner + lane % split.inner;
+          indices[to] = best[i].second;
+          copy_elements(x, first + best[i].second * split.inner, values, to, 1);
+        }
+      }
+    });
+    io.set_output(0, values);
+  };
+}
+
+}  // namespace jumar::hal::cpu

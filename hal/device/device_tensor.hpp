@@ -1,0 +1,54 @@
+#pragma once
+
+#include "hal/device/device.hpp"
+
+// Tensors whose bytes a device holds. Unless the host can read those as they lie, such a Tensor has no data(), so code
+// that knows nothing of devices sees only its type and shape.
+
+namespace jumar::hal {
+
+struct Holding {
+  Buffer bytes;
+  size_t capacity = 0;  // may be more than the tensor fills
+  Side side = Side::Host;
+  int leading_axis = 0;  // stored outermost
+  int rank = 0;          // of the device
+  std::weak_ptr<Device> device;
+};
+
+Tensor hold(DType dtype, Dims shape, Holding holding);
+/// Null for a tensor that hold() did not make.
+const Holding* holding_of(const Tensor& tensor);
+/// Whether it has bytes that the host cannot read as they lie.
+inline bool is_opaque(const Tensor& tensor) { return tensor.data() == nullptr && holding_of(tensor) != nullptr; }
+/// On whichever side.
+inline void* address_of(const Tensor& tensor) {
+  return is_opaque(tensor) ? holding_of(tensor)->bytes.get() : tensor.data();
+}
+inline Side side_of(const Tensor& tensor) { return is_opaque(tensor) ? holding_of(tensor)->side : Side::Host; }
+/// Whether its bytes went with a device that was reset or closed.
+bool is_lost(const Tensor& tensor);
+
+/// Where a device keeps tensors. One of the host's profile has only the host's side.
+inline Side own_side(const Profile& profile) { return profile.is_host() ? Side::Host : Side::Device; }
+/// Uninitialised, on the device's own side and within its budget, with room for at least `capacity` bytes. On a card it
+/// may block.
+Tensor allocate_tensor(Device& device, DType dtype, Dims shape, int leading_axis = 0, size_t capacity = 0);
+
+/// Bytes that crossed between the host and a device.
+struct Traffic {
+  uint64_t to_device = 0;
+  uint64_t to_host = 0;
+
+  void add(Side from, Side to, size_t bytes) {
+    if (from != to) (to == Side::Device ? to_device : to_host) += bytes;
+  }
+};
+
+/// Between tensors of one type and shape, wherever and in whichever order they lie. It blocks, and is not ordered with
+/// any stream.
+void copy_tensor(const Tensor& from, const Tensor& to, Traffic* traffic = nullptr);
+/// A dense copy in the process's own memory.
+Tensor copy_to_host(const Tensor& tensor, Traffic* traffic = nullptr);
+
+}  // namespace jumar::hal

@@ -1,0 +1,38 @@
+#include "hal/executor/executor.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "hal/executor/cgroup.hpp"
+
+namespace jumar::hal {
+
+void Latch::open() {
+  if (state_.exchange(State::Open) != State::Awaited) return;
+  const std::lock_guard lock(mutex_);
+  signalled_ = true;
+  opened_.notify_one();
+}
+
+void Latch::wait() {
+  std::unique_lock lock(mutex_);
+  State closed = State::Closed;
+  if (state_.compare_exchange_strong(closed, State::Awaited)) opened_.wait(lock, [this] { return signalled_; });
+}
+
+int available_cores() {
+  cpu_set_t allowed;
+  const bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+  const double cores = known ? CPU_COUNT(&allowed) : static_cast<double>(sysconf(_SC_NPROCESSORS_ONLN));
+  return std::max(1, static_cast<int>(std::ceil(std::min(cores, read_cgroup_limits().cores))));
+}
+
+size_t available_memory() {
+  const double installed = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * static_cast<double>(sysconf(_SC_PAGESIZE));
+  return static_cast<size_t>(std::min(installed, read_cgroup_limits().bytes));
+}
+
+}  // namespace jumar::hal

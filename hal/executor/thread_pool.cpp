@@ -1,0 +1,398 @@
+#include <deque>
+
+#include "hal/executor/team.hpp"
+#include "hal/executor/thread_lane.hpp"
+#include "hal/executor/timer_queue.hpp"
+
+// The pool has one seat per thread that may be busy. Its own threads, and threads lent to it, hold a seat while they
+// run jobs or chunks, and a seat's number is its holder's worker index.
+
+namespace jumar::hal {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+/// Longer than the serial stretches inside a request, since waking a thread costs 50 to 100 µs.
+constexpr Duration kSpinBeforeSleep = 500us;
+/// How long kernels go on while a new job waits, and while only other kernels wait.
+constexpr Duration kTurnBeforeJobs = 50us;
+constexpr Duration kTurnBeforeKernels = 2ms;
+/// Enough for a request's messages from submission to result.
+constexpr int kFollowUpsInARow = 16;
+constexpr size_t kMaxSlowThreads = 64;
+
+class ThreadPool;
+
+/// A thread while it holds a seat.
+struct Member {
+  ThreadPool* pool = nullptr;
+  int seat = -1;
+  const Latch* done = nullptr;  // where it is lent
+  bool in_chunk = false;
+  Clock::time_point work_began;
+
+  bool called_back() const { return done != nullptr && done->is_open(); }
+};
+
+thread_local Member* this_member = nullptr;
+
+class Membership {
+ public:
+  explicit Membership(Member& member) : outer_(std::exchange(this_member, &member)) {}
+  Membership(const Membership&) = delete;
+  ~Membership() { this_member = outer_; }
+
+ private:
+  Member* outer_;
+};
+
+template <class Flag>
+class ClearOnExit {
+ public:
+  explicit ClearOnExit(Flag& flag) : flag_(flag) {}
+  ClearOnExit(const ClearOnExit&) = delete;
+  ~ClearOnExit() { flag_ = false; }
+
+ private:
+  Flag& flag_;
+};
+
+struct Seat {
+  /// The holder while it spins for work. Whoever clears this has the seat, so a lender can take it from a spinner.
+  alignas(kCacheLine) std::atomic<const Member*> spinner = nullptr;
+  bool free = true;  // under the pool's mutex
+  /// Jobs that the holder posted. Nobody else sees them until it shares them.
+  alignas(kCacheLine) Ring<Job> follow_ups;
+  Team team;
+};
+
+struct OwnThread {
+  std::thread thread;
+  std::condition_variable woken;
+  int seat = -1;  // handed to it while it sleeps
+};
+
+struct SharedJob {
+  Job job;
+  bool resumed = false;
+};
+
+class ThreadPool final : public Executor, private Workers {
+ public:
+  explicit ThreadPool(int threads) : seats_(threads), free_seats_(threads) {
+    for (Seat& seat : seats_) seat.team.resize(threads);
+  }
+
+  ~ThreadPool() override {
+    {
+      const std::lock_guard lock(timer_mutex_);
+      closing_ = true;
+      timers_changed_.notify_one();
+    }
+    timer_lane_.drain();
+    // Each kind of job may post another kind.
+    for (uint64_t before = UINT64_MAX, finished = 0; finished != before;) {
+      before = slow_lane_.drain() + callback_lane_.drain();
+      {
+        std::unique_lock lock(mutex_);
+        emptied_.wait(lock, [this] { return free_seats_ == size(); });
+      }
+      finished = slow_lane_.drain() + callback_lane_.drain();
+    }
+    {
+      const std::lock_guard lock(mutex_);
+      closed_ = true;
+      for (OwnThread& own : threads_) own.woken.notify_one();
+    }
+    for (OwnThread& own : threads_) own.thread.join();
+  }
+
+  void post(Job job) override {
+    if (const Member* self = member(); self != nullptr && !self->in_chunk) {
+      return seats_[self->seat].follow_ups.push(std::move(job));
+    }
+    share({std::move(job)});
+  }
+  void post_slow(Job job) override { slow_lane_.post(std::move(job)); }
+  void post_callback(Job job) override { callback_lane_.post(std::move(job)); }
+
+  Duration now() const override { return Clock::now() - made_; }
+
+  TimerId after(Duration delay, Job job) override {
+    const std::lock_guard lock(timer_mutex_);
+    if (!closing_ && !std::exchange(timing_, true)) timer_lane_.post([this] { serve_timers(); });
+    const TimerId timer = timers_.add(now(), delay, std::move(job));
+    if (timers_.next_due() < timer_wakes_at_) timers_changed_.notify_one();
+    return timer;
+  }
+
+  bool cancel(TimerId timer) override {
+    Job job;  // dies after the lock
+    const std::lock_guard lock(timer_mutex_);
+    job = timers_.remove(timer);
+    return job != nullptr;
+  }
+
+  void lend(const Job& start, Latch& done) override {
+    {
+      Loan loan(*this, &done);
+      start();
+      if (loan.member.seat >= 0) serve(loan.member);
+    }
+    if (!done.is_open()) done.wait();
+  }
+
+  Workers& workers() override { return *this; }
+
+  void begin_work() override {
+    Member* self = member();
+    share_follow_ups(*self);
+    self->work_began = Clock::now();
+  }
+
+  bool should_yield() override {
+    const Member* self = member();
+    if (self->called_back()) return true;
+    if (shared_count_.load(std::memory_order_relaxed) == 0) return false;
+    const bool jobs_wait = new_count_.load(std::memory_order_relaxed) > 0;
+    return Clock::now() - self->work_began > (jobs_wait ? kTurnBeforeJobs : kTurnBeforeKernels);
+  }
+
+  void yield(Duration /*modelled*/, Job rest) override { share({std::move(rest), true}); }
+
+ private:
+  /// A seat for a thread from outside, if one is free or only spun in.
+  struct Loan {
+    Loan(ThreadPool& pool, const Latch* done) : pool(pool), member{&pool, pool.take_seat(), done} {}
+    ~Loan() {
+      if (member.seat < 0) return;
+      pool.share_follow_ups(member);
+      const std::lock_guard lock(pool.mutex_);
+      pool.release(member.seat);
+      pool.wake_for_jobs();
+    }
+
+    ThreadPool& pool;
+    Member member;
+    Membership membership{member};
+  };
+
+  int size() const override { return static_cast<int>(seats_.size()); }
+
+  Member* member() const {
+    Member* self = this_member;
+    return self != nullptr && self->pool == this && self->seat >= 0 ? self : nullptr;
+  }
+
+  void spread(int64_t chunks, ChunkFunction function, void* context) override {
+    Member* self = member();
+    if (self == nullptr && size() > 1) {
+      // One slow job at a time gets a seat, so that the others stay open to short jobs.
+      if (!has_guest_.exchange(true)) {
+        const ClearOnExit guest(has_guest_);
+        const Loan loan(*this, nullptr);
+        if (loan.member.seat >= 0) return spread(chunks, function, context);
+      }
+    }
+    if (self == nullptr || self->in_chunk || size() == 1) {
+      for (int64_t chunk = 0; chunk < chunks; ++chunk) function(context, chunk, 0);
+      return;
+    }
+    Team& team = seats_[self->seat].team;
+    team.open(chunks, function, context);
+    const int64_t wanted = std::min<int64_t>(chunks, size());
+    if (size() - free_seats_.load(std::memory_order_relaxed) < wanted) {
+      const std::lock_guard lock(mutex_);
+      wake(wanted - (size() - free_seats_));
+    }
+    self->in_chunk = true;
+    const ClearOnExit leave(self->in_chunk);
+    team.finish(self->seat);
+  }
+
+  /// Runs jobs and chunks until there are none for a while, or the lender is called back. It may lose its seat.
+  void serve(Member& self) {
+    Seat& seat = seats_[self.seat];
+    for (int in_a_row = 0; !self.called_back();) {
+      if (!seat.follow_ups.empty() && (++in_a_row <= kFollowUpsInARow || !has_shared_jobs())) {
+        seat.follow_ups.pop()();
+        continue;
+      }
+      in_a_row = 0;
+      share_follow_ups(self);
+      if (const Job job = take_shared_job()) {
+        job();
+      } else if (Team* team = open_team(self.seat)) {
+        self.in_chunk = true;
+        team->help(self.seat, [&] { return has_shared_jobs() || self.called_back(); });
+        self.in_chunk = false;
+      } else if (!spin_for_work(self)) {
+        return;
+      }
+    }
+  }
+
+  bool spin_for_work(Member& self) {
+    std::atomic<const Member*>& slot = seats_[self.seat].spinner;
+    slot.store(&self, std::memory_order_release);
+    bool found = false;
+    Clock::time_point since;
+    for (Spinner spinner; slot.load(std::memory_order_relaxed) == &self;) {
+      found = has_shared_jobs() || open_team(self.seat) != nullptr || self.called_back();
+      if (found) break;
+      if (!spinner.spin()) continue;
+      if (since == Clock::time_point()) since = Clock::now();
+      if (closing_ || Clock::now() - since > kSpinBeforeSleep) break;
+    }
+    const Member* expected = &self;
+    if (slot.compare_exchange_strong(expected, nullptr)) return found;
+    self.seat = -1;
+    return false;
+  }
+
+  Team* open_team(int after_seat) {
+    for (int turn = 1; turn < size(); ++turn) {
+      Team& team = seats_[(after_seat + turn) % size()].team;
+      if (team.is_open()) return &team;
+    }
+    return nullptr;
+  }
+
+  bool has_shared_jobs() const { return shared_count_.load(std::memory_order_relaxed) > 0; }
+
+  Job take_shared_job() {
+    if (!has_shared_jobs()) return nullptr;
+    const std::lock_guard lock(mutex_);
+    if (shared_.empty()) return nullptr;
+    SharedJob next = shared_.pop();
+    --shared_count_;
+    if (!next.resumed) --new_count_;
+    return std::move(next.job);
+  }
+
+  void share(SharedJob job) {
+    const std::lock_guard lock(mutex_);
+    if (!job.resumed) ++new_count_;
+    shared_.push(std::move(job));
+    ++shared_count_;
+    wake_for_jobs();
+  }
+
+  void share_follow_ups(const Member& self) {
+    Ring<Job>& jobs = seats_[self.seat].follow_ups;
+    while (!jobs.empty()) share({jobs.pop()});
+  }
+
+  int take_seat() {
+    const std::lock_guard lock(mutex_);
+    if (free_seats_ > 0) return take_free_seat();
+    for (int index = 0; index < size(); ++index) {
+      if (seats_[index].spinner.exchange(nullptr) != nullptr) return index;
+    }
+    return -1;
+  }
+
+  // The next four need the mutex.
+
+  int take_free_seat() {
+    const auto seat = std::ranges::find_if(seats_, &Seat::free);
+    seat->free = false;
+    --free_seats_;
+    return static_cast<int>(seat - seats_.begin());
+  }
+
+  void release(int seat) {
+    seats_[seat].free = true;
+    if (++free_seats_ == size() && closing_) emptied_.notify_one();
+  }
+
+  void wake_for_jobs() {
+    if (shared_.empty() || free_seats_ == 0) return;
+    const auto spinning = std::ranges::count_if(seats_, [](const Seat& seat) { return seat.spinner != nullptr; });
+    wake(static_cast<int64_t>(shared_.size()) - spinning - waking_);
+  }
+
+  void wake(int64_t count) {
+    for (; count > 0 && free_seats_ > 0; --count) {
+      if (asleep_.empty()) {
+        if (threads_.size() == seats_.size()) return;  // one that lost its seat is about to look for jobs
+        OwnThread& own = threads_.emplace_back();
+        own.thread = std::thread([this, &own] { run_thread(own); });
+        asleep_.push_back(&own);
+      }
+      OwnThread& own = *asleep_.back();
+      asleep_.pop_back();
+      own.seat = take_free_seat();
+      ++waking_;
+      own.woken.notify_one();
+    }
+  }
+
+  void run_thread(OwnThread& own) {
+    name_thread("jumar-pool");
+    Member self{this};
+    const Membership membership(self);
+    std::unique_lock lock(mutex_);
+    while (true) {
+      own.woken.wait(lock, [&] { return own.seat >= 0 || closed_; });
+      if (own.seat < 0) return;
+      self.seat = std::exchange(own.seat, -1);
+      --waking_;
+      lock.unlock();
+      serve(self);
+      lock.lock();
+      if (self.seat >= 0) release(self.seat);
+      asleep_.push_back(&own);
+      wake_for_jobs();
+    }
+  }
+
+  void serve_timers() {
+    std::unique_lock lock(timer_mutex_);
+    while (!closing_) {
+      if (!timers_.empty() && timers_.next_due() <= now()) {
+        share({timers_.pop()});
+        continue;
+      }
+      timer_wakes_at_ = std::min(timers_.empty() ? Duration::max() : timers_.next_due(), now() + 24h);
+      timers_changed_.wait_until(lock, made_ + timer_wakes_at_);
+    }
+  }
+
+  const Clock::time_point made_ = Clock::now();
+  std::vector<Seat> seats_;
+  std::atomic<bool> closing_ = false;
+
+  // Spinners read these two, so they share no cache line with what each request writes.
+  alignas(kCacheLine) std::atomic<int> shared_count_ = 0;
+  std::atomic<int> new_count_ = 0;  // of those, the ones that are not resumed kernels
+
+  alignas(kCacheLine) std::mutex mutex_;
+  std::atomic<int> free_seats_;
+  std::atomic<bool> has_guest_ = false;
+  int waking_ = 0;
+  bool closed_ = false;
+  Ring<SharedJob> shared_;
+  std::deque<OwnThread> threads_;
+  std::vector<OwnThread*> asleep_;
+  std::condition_variable emptied_;
+
+  std::mutex timer_mutex_;
+  std::condition_variable timers_changed_;
+  TimerQueue timers_;
+  Duration timer_wakes_at_ = Duration::max();
+  bool timing_ = false;
+
+  ThreadLane timer_lane_{"jumar-timers", 1};
+  ThreadLane slow_lane_{"jumar-slow", kMaxSlowThreads};
+  ThreadLane callback_lane_{"jumar-callbacks", 1};
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> make_thread_pool(int threads) {
+  return std::make_unique<ThreadPool>(threads > 0 ? threads : available_cores());
+}
+
+}  // namespace jumar::hal

@@ -1,0 +1,233 @@
+#include "runtime/passes/fuse/groups.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "runtime/plan/streams/clusters.hpp"
+
+#include "runtime/plan/memory/alias.hpp"
+
+namespace jumar::fusion {
+namespace {
+
+constexpr int kSearchLimit = 512;  // edges; it keeps the whole pass linear
+
+bool only_renames(const Graph& graph, const Node& node) {
+  if (!node.as<Reshape>()) return false;
+  const Type& input = graph.type(node.inputs[0]);
+  return !input.boxed() && input.dtype == graph.type(node.outputs[0]).dtype;
+}
+
+/// `node`'s nests, with graph values for operands and single constants as literals.
+Nests nests_of(const Graph& graph, const Node& node, const std::vector<ValueId>& owner) {
+  if (!lowers_to_loops(node.op)) return {};
+  Nests nests;
+  for (LoopNest& nest : lower_to_loops(kernel_of(graph, node)).groups) {
+    for (Instruction& instruction : nest.instructions) {
+      int& operand = instruction.access.operand;
+      if (operand < 0) continue;
+      operand = instruction.as<Instruction::Load>() ? owner[node.inputs[operand]] : node.outputs[operand];
+      const GraphValue& value = graph.values[operand];
+      const int bits = bits_of(value.type.dtype);
+      if (!value.constant || !instruction.arguments.empty() || bits < 8 || bits > 64 || value.type.elements() != 1)
+        continue;
+      Instruction::Literal literal{};
+      std::memcpy(&literal.bits, value.constant->tensor().data(), bits / 8);
+      instruction = {literal, instruction.dtype};
+    }
+    std::ranges::move(tidy(std::move(nest)), std::back_inserter(nests));
+  }
+  return nests;
+}
+
+/// Whether a lone node runs faster with its constant in its program.
+bool has_literal_exponent(const Node& node, const Nests& nests) {
+  const auto* binary = node.as<Binary>();
+  return binary && binary->op == BinaryOp::Pow && !nests.empty() &&
+         std::ranges::any_of(nests[0].instructions,
+                             [](const Instruction& step) { return step.as<Instruction::Literal>(); });
+}
+
+Node fused_node(const Group& group) {
+  Node node{.origins = group.origins};
+  TileProgram program{join_alike(group.nests)};
+  for (LoopNest& nest : program.groups) {
+    for (Instruction& instruction : nest.instructions) {
+      int& operand = instruction.access.operand;
+      if (operand < 0) continue;
+      // Numbered by first use, so that equal layers share one kernel.
+      std::vector<ValueId>& operands = instruction.as<Instruction::Load>() ? node.inputs : node.outputs;
+      const auto index = static_cast<int>(std::ranges::find(operands, operand) - operands.begin());
+      if (index == operands.size()) operands.push_back(operand);
+      operand = index;
+    }
+  }
+  node.op = Fused{std::make_shared<const TileProgram>(std::move(program))};
+  return node;
+}
+
+}  // namespace
+
+GroupGraph::GroupGraph(const Graph& graph)
+    : graph_(graph),
+      groups_(graph.nodes.size()),
+      writer_(graph.values.size(), -1),
+      readers_(graph.values.size()),
+      reshapes_(graph.values.size()) {
+  std::vector<ValueId> owner(graph.values.size());
+  std::iota(owner.begin(), owner.end(), 0);
+  ValueId last_collective = -1;
+  for (int index = 0; index < size(); ++index) {
+    const Node& node = graph.nodes[index];
+    Group& group = groups_[index];
+    if (only_renames(graph, node)) {
+      owner[node.outputs[0]] = owner[node.inputs[0]];
+      reshapes_[owner[node.inputs[0]]].push_back(index);
+      group.alive = false;
+      continue;
+    }
+    group = {.node = index,
+             .position = index,
+             .nests = nests_of(graph, node, owner),
+             .writes = node.outputs,
+             .origins = node.origins};
+    for (const ValueId input : node.inputs) group.reads.push_back(owner[input]);
+    if (node.as<Collective>()) {  // their peers expect the model's order
+      if (last_collective >= 0) group.reads.push_back(last_collective);
+      last_collective = node.outputs[0];
+    }
+    sort_unique(group.reads);
+    link(index);
+  }
+  for (const ValueId output : graph.outputs) {
+    readers_[owner[output]].insert(kGraphOutput);
+    const Node* node = graph.producer(owner[output]);
+    // Unfused, a Concat onto an input can be done in place, where both are one variable.
+    if (!node || !concat_offsets(graph, *node, false)) continue;
+    const GraphValue& first = graph.values[owner[node->inputs[0]]];
+    if (first.producer < 0 && !first.constant) groups_[writer_[owner[output]]].nests.clear();
+  }
+}
+
+void GroupGraph::link(int group) {
+  for (const ValueId value : groups_[group].reads) readers_[value].insert(group);
+  for (const ValueId value : groups_[group].writes) writer_[value] = group;
+}
+
+void GroupGraph::unlink(int group) {
+  for (const ValueId value : groups_[group].reads) readers_[value].erase(group);
+  for (const ValueId value : groups_[group].writes) writer_[value] = -1;
+}
+
+void GroupGraph::retire(int group) {
+  unlink(group);
+  groups_[group] = {.alive = false};
+}
+
+void GroupGraph::replace(int index, int source, Nests nests) {
+  unlink(index);
+  Group& group = groups_[index];
+  group.node = -1;
+  group.nests = std::move(nests);
+  group.reads.clear();
+  group.writes.clear();
+  for (const LoopNest& nest : group.nests) {
+    for (const Instruction& instruction : nest.instructions) {
+      if (instruction.access.operand < 0) continue;
+      (instruction.as<Instruction::Load>() ? group.reads : group.writes).push_back(instruction.access.operand);
+    }
+  }
+  group.origins.insert(group.origins.end(), groups_[source].origins.begin(), groups_[source].origins.end());
+  sort_unique(group.origins);
+  sort_unique(group.reads);
+  sort_unique(group.writes);
+}
+
+std::optional<std::vector<int>> GroupGraph::consumers(int group, size_t limit) const {
+  std::vector<int> result;
+  for (const ValueId value : groups_[group].writes) {
+    if (readers_[value].size() > limit) return std::nullopt;
+    result.insert(result.end(), readers_[value].begin(), readers_[value].end());
+  }
+  sort_unique(result);
+  return result.size() > limit ? std::nullopt : std::optional(std::move(result));
+}
+
+std::optional<std::vector<int>> GroupGraph::between(int start, int end) const {
+  const auto [low, high] = std::minmax(groups_[start].position, groups_[end].position);
+  const bool forward = low == groups_[start].position;
+  std::vector<int> found{start};
+  int budget = kSearchLimit;
+  auto visit = [&](int from, int next) {
+    if (next >= 0 && groups_[next].position > low && groups_[next].position < high &&
+        std::ranges::count(found, next) == 0) {
+      found.push_back(next);
+    }
+    return --budget > 0 && (next != end || from == start);
+  };
+  for (size_t i = 0; i < found.size(); ++i) {
+    const int from = found[i];
+    for (const ValueId value : forward ? groups_[from].writes : groups_[from].reads) {
+      const bool clear = forward ? std::ranges::all_of(readers_[value], [&](int next) { return visit(from, next); })
+                                 : visit(from, writer_[value]);
+      if (!clear) return std::nullopt;
+    }
+  }
+  found.erase(found.begin());
+  std::ranges::sort(found, {}, [&](int group) { return groups_[group].position; });
+  return found;
+}
+
+bool GroupGraph::can_merge(int first, int second) const {
+  const std::optional<std::vector<int>> later = between(first, second);
+  return later && (later->empty() || between(second, first));
+}
+
+void GroupGraph::merge(int first, int second, Nests nests) {
+  // Pearce and Kelly's reordering: what leads to the pair, then the pair, then what follows, in the places that they
+  // had.
+  if (const std::vector<int> later = *between(first, second); !later.empty()) {
+    std::vector<int> order = *between(second, first);
+    order.push_back(first);
+    order.push_back(second);
+    order.insert(order.end(), later.begin(), later.end());
+    std::vector<int> places;
+    for (const int group : order) places.push_back(groups_[group].position);
+    std::ranges::sort(places);
+    for (size_t i = 0; i < order.size(); ++i) groups_[order[i]].position = places[i];
+  }
+  replace(second, first, std::move(nests));
+  retire(first);
+  link(second);
+}
+
+void GroupGraph::absorb(int producer, int consumer, Nests nests) {
+  replace(consumer, producer, std::move(nests));
+  link(consumer);
+  if (std::ranges::all_of(groups_[producer].writes, [&](ValueId value) { return readers_[value].empty(); }))
+    retire(producer);
+}
+
+Graph GroupGraph::to_graph() const {
+  Graph result{.values = graph_.values, .inputs = graph_.inputs, .outputs = graph_.outputs, .origins = graph_.origins};
+  auto add_reshapes = [&](ValueId value) {
+    for (const int node : reshapes_[value]) result.nodes.push_back(graph_.nodes[node]);
+  };
+  for (ValueId value = 0; value < graph_.values.size(); ++value) {
+    if (graph_.values[value].producer < 0) add_reshapes(value);
+  }
+  std::vector<const Group*> ordered(groups_.size());
+  for (const Group& group : groups_) {
+    if (group.alive) ordered[group.position] = &group;
+  }
+  for (const Group* group : ordered) {
+    if (!group) continue;
+    const bool unchanged = group->node >= 0 && !has_literal_exponent(graph_.nodes[group->node], group->nests);
+    result.nodes.push_back(unchanged ? graph_.nodes[group->node] : fused_node(*group));
+    for (const ValueId value : group->writes) add_reshapes(value);
+  }
+  return prune(std::move(result));
+}
+
+}  // namespace jumar::fusion

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <set>
+
+#include "runtime/ir/graph.hpp"
+#include "runtime/passes/fuse/nests.hpp"
+
+namespace jumar::fusion {
+
+/// Nodes that will be one kernel. Its operands are the values that own bytes: a Reshape's output is its input's.
+struct Group {
+  bool alive = true;
+  int node = -1;     // the one node that it still is, or -1 once fused
+  int position = 0;  // in a topological order
+  Nests nests;       // none unless it is vector work
+  std::vector<ValueId> reads;
+  std::vector<ValueId> writes;
+  std::vector<int> origins;
+
+  bool fusible() const { return alive && !nests.empty(); }
+};
+
+/// A graph's groups, kept acyclic as they merge. A group starts with its node's index.
+class GroupGraph {
+ public:
+  explicit GroupGraph(const Graph& graph);
+
+  int size() const { return static_cast<int>(groups_.size()); }
+  const Group& operator[](int group) const { return groups_[group]; }
+  /// -1 for an input or a constant.
+  int writer(ValueId value) const { return writer_[value]; }
+  /// With kGraphOutput, where it is one.
+  const std::set<int>& readers(ValueId value) const { return readers_[value]; }
+  /// The readers of all that `group` writes, or nothing if they are more than `limit`.
+  std::optional<std::vector<int>> consumers(int group, size_t limit) const;
+
+  /// Whether `first` and the later `second` can become one without a cycle. A search that grows long answers no.
+  bool can_merge(int first, int second) const;
+  /// `second` becomes `nests`, which do the work of both.
+  void merge(int first, int second, Nests nests);
+  /// `consumer` becomes `nests`, which compute what it read from `producer`. The producer ends with its last reader.
+  void absorb(int producer, int consumer, Nests nests);
+
+  Graph to_graph() const;
+
+ private:
+  void link(int group);
+  void unlink(int group);
+  void retire(int group);
+  void replace(int group, int source, Nests nests);
+  /// The groups between two positions that `start` reaches, or that reach it; nothing if one of them touches `end`.
+  std::optional<std::vector<int>> between(int start, int end) const;
+
+  const Graph& graph_;
+  std::vector<Group> groups_;
+  std::vector<int> writer_;
+  std::vector<std::set<int>> readers_;
+  std::vector<std::vector<int>> reshapes_;  // for each value that owns bytes, the nodes that rename it
+};
+
+}  // namespace jumar::fusion

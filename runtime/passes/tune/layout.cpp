@@ -1,0 +1,133 @@
+#include <algorithm>
+#include <ranges>
+
+#include "runtime/passes/tune/passes.hpp"
+
+// Each Tuned window is wrapped in transposes. Work that follows one is done channels-last too, which pushes the
+// transpose on until it meets its inverse.
+
+namespace jumar::tuning {
+namespace {
+
+template <class T>
+std::vector<T> channels_last(std::vector<T> by_axis) {
+  std::rotate(by_axis.begin() + 1, by_axis.begin() + 2, by_axis.end());
+  return by_axis;
+}
+
+int moved_axis(int axis, int rank) { return axis == 0 ? 0 : axis == 1 ? rank - 1 : axis - 1; }
+
+/// Whether `view` only slices or repeats.
+bool keeps_axes(const View& view) {
+  if (view.source.size() != view.start.size()) return false;
+  for (size_t axis = 0; axis < view.source.size(); ++axis) {
+    if (view.source[axis] != axis && view.source[axis] >= 0) return false;
+  }
+  return true;
+}
+
+/// For each value, whether a convolution or pool depends on it.
+std::vector<bool> values_before_windows(const Graph& graph) {
+  std::vector<bool> before(graph.values.size());
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    if (!node.as<Conv>() && !node.as<Pool>() &&
+        std::ranges::none_of(node.outputs, [&](ValueId y) { return before[y]; }))
+      continue;
+    for (const ValueId input : node.inputs) before[input] = true;
+  }
+  return before;
+}
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, const TuneOptions& options)
+      : graph_(graph),
+        options_(options),
+        before_window_(values_before_windows(graph)),
+        has_windows_(std::ranges::count(before_window_, true) > 0),
+        twins_(graph.values.size()) {}
+
+  Replacement operator()(Builder& builder, const Node& node, std::span<const Var> inputs) {
+    const Type& result = graph_.type(node.outputs[0]);
+    if (node.as<MatMul>()) return replace_with(lower_matmul_by_constant(inputs, result, options_));
+    if (const auto* pool = node.as<Pool>(); pool && !twins_[node.inputs[0]] && !is_byte(result.dtype)) {
+      return replace_with(lower_pool(*pool, inputs[0], result.shape, false));  // quicker than two transposes
+    }
+    if (!has_windows_ || inputs.empty() || result.boxed() || result.rank() < 3) return {};
+    const Var twin = in_channels_last(builder, node, inputs, {result.dtype, channels_last(result.shape)});
+    if (!twin) return {};
+    twins_[node.outputs[0]] = twin;
+    return replace_with(ops::move_axis(twin, -1, 1));
+  }
+
+ private:
+  Var in_channels_last(Builder& builder, const Node& node, std::span<const Var> inputs, const Type& result) const {
+    const int rank = result.rank();
+    auto has_twin = [&](ValueId value) { return static_cast<bool>(twins_[value]); };
+    auto moved = [&](size_t index) {
+      return has_twin(node.inputs[index]) ? twins_[node.inputs[index]] : ops::move_axis(inputs[index], 1, -1);
+    };
+    auto on_all_moved = [&](Op op) {
+      std::vector<Var> operands;
+      for (size_t i = 0; i < inputs.size(); ++i) operands.push_back(moved(i));
+      return builder.add(std::move(op), operands, {result})[0];
+    };
+
+    if (const auto* conv = node.as<Conv>()) return lower_conv(*conv, moved(0), inputs, result.shape, options_);
+    if (const auto* pool = node.as<Pool>()) return lower_pool(*pool, moved(0), result.shape, true);
+    if (node.as<Unary>() || node.as<Binary>() || node.as<Select>() || node.as<Cast>()) {
+      auto decides = [&](ValueId value) { return has_twin(value) && twins_[value].shape() == result.shape; };
+      return std::ranges::any_of(node.inputs, decides) ? on_all_moved(node.op) : Var();
+    }
+    if (const auto* concat = node.as<Concat>()) {
+      return std::ranges::any_of(node.inputs, has_twin) ? on_all_moved(Concat{moved_axis(concat->axis, rank)}) : Var();
+    }
+    if (const auto* view = node.as<View>(); view && !keeps_axes(*view)) {
+      // The model's own transpose to channels-first has a twin for free.
+      const Var back = ops::move_axis(ops::view(inputs[0], *view, graph_.type(node.outputs[0]).shape), 1, -1);
+      return back.made_by<View>() ? Var() : back;
+    }
+    // A last upsampling is best transposed while it is small.
+    if (node.as<Gather>() && !before_window_[node.outputs[0]]) return {};
+    return has_twin(node.inputs[0]) ? follow(builder, node, twins_[node.inputs[0]], inputs, result) : Var();
+  }
+
+  /// For a node whose first input has the twin `x`.
+  static Var follow(Builder& builder, const Node& node, Var x, std::span<const Var> inputs, const Type& result) {
+    const int rank = result.rank();
+    if (const auto* reduce = node.as<Reduce>()) {
+      Reduce moved = *reduce;
+      for (int& axis : moved.axes) axis = moved_axis(axis, rank);
+      std::ranges::sort(moved.axes);
+      return builder.add(std::move(moved), {x}, result);
+    }
+    if (const auto* view = node.as<View>()) {
+      View moved{channels_last(view->source), channels_last(view->step), channels_last(view->start)};
+      for (int& source : moved.source) source = source < 0 ? source : moved_axis(source, rank);
+      return ops::view(x, std::move(moved), result.shape);
+    }
+    if (const auto* pad = node.as<Pad>()) return builder.add(Pad{channels_last(pad->before)}, {x, inputs[1]}, result);
+    if (const auto* softmax = node.as<Softmax>())
+      return builder.add(Softmax{moved_axis(softmax->axis, rank)}, {x}, result);
+    if (const auto* gather = node.as<Gather>(); gather && inputs[1].rank() == 1) {
+      return builder.add(Gather{moved_axis(gather->axis, rank)}, {x, inputs[1]}, result);
+    }
+    const bool keeps_channels =
+        x.dtype() == result.dtype && x.dim(0) == result.shape[0] && x.dim(-1) == result.shape.back();
+    return node.as<Reshape>() && keeps_channels ? ops::reshape(x, result.shape) : Var();
+  }
+
+  const Graph& graph_;
+  const TuneOptions& options_;
+  std::vector<bool> before_window_;
+  bool has_windows_;
+  std::vector<Var> twins_;  // for values of `graph_`: the same in the new graph, channels-last
+};
+
+}  // namespace
+
+Graph lower_matrix_work(const Graph& graph, const PassContext& context, const TuneOptions& options) {
+  return rewrite(graph, context, Lowering(graph, options));
+}
+
+}  // namespace jumar::tuning

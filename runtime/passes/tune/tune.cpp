@@ -1,0 +1,22 @@
+#include <algorithm>
+
+#include "runtime/passes/tune/passes.hpp"
+
+namespace jumar {
+
+Graph tune(const Graph& graph, const PassContext& context, const TuneOptions& options) {
+  auto is_matrix_work = [](const Node& node) {
+    return node.as<MatMul>() || node.as<Conv>() || node.as<Pool>() || node.as<Attention>();
+  };
+  if (std::ranges::none_of(graph.nodes, is_matrix_work)) return graph;
+  Graph tuned = tuning::lower_matrix_work(graph, context, options);
+  tuned = tuning::attach_tails(tuned, context);
+  tuned = tuning::join_expansions(tuned, context);
+  tuned = tuning::merge_projections(tuned, context);
+  tuned = tuning::read_views_in_place(tuned, context, options);
+  tuned = tuning::halve_weights(tuned, context);
+  tuned = tuning::gather_from_packed(tuned, context);
+  return tuning::fold_packing(tuned, context);
+}
+
+}  // namespace jumar

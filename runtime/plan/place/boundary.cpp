@@ -1,0 +1,163 @@
+#include "runtime/plan/place/boundary.hpp"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <utility>
+
+#include "hal/device/layout.hpp"
+#include "runtime/ir/ops.hpp"
+#include "runtime/slice/slice.hpp"
+
+namespace jumar {
+namespace {
+
+/// A slice that computes nothing is stuck at contents that the host cannot read, so it hands on readable copies.
+void reveal_inputs(TracedSlice& slice, const Boundary& asked, const Symbols& symbols) {
+  Graph& graph = slice.graph;
+  const int inputs = static_cast<int>(graph.inputs.size());
+  for (Continuation& next : slice.routing.next) {
+    for (int& slot : next.inputs) {
+      const ValueId input = graph.inputs[slot];
+      if (asked.input(slot).is_plain() || symbols.hint(graph.type(input).bytes()) > kMaxDecidingBytes) continue;
+      slot = inputs + static_cast<int>(graph.outputs.size());
+      graph.outputs.push_back(input);
+    }
+  }
+}
+
+/// The Concat that makes `output` by appending to `input`, if each row can then be written on its own.
+const Node* find_append(const Graph& graph, ValueId input, ValueId output, bool has_device) {
+  const Node* node = graph.producer(output);
+  if (node == nullptr || !node->as<Concat>() || node->inputs[0] != input) return nullptr;
+  Type row = graph.type(output);
+  row.shape[node->as<Concat>()->axis] = 1;
+  const bool aligned = !has_device || row.bytes().divided_exactly(hal::kAlignment);
+  return bits_of(row.dtype) % 8 == 0 && aligned ? node : nullptr;
+}
+
+/// Copies a graph, with views between the stored and the logical order of axes.
+class Reorderer {
+ public:
+  explicit Reorderer(Graph& graph) : graph_(graph), renamed_(graph.values.size()) {
+    std::iota(renamed_.begin(), renamed_.end(), 0);
+  }
+
+  void reorder(const Boundary& boundary) {
+    std::map<ValueId, int> appended;  // to the output that each becomes
+    for (int output = 0; output < std::ssize(graph_.outputs); ++output) {
+      if (boundary.outputs[output].leading_axis != 0) appended.emplace(graph_.outputs[output], output);
+    }
+    std::vector<Node> nodes = std::exchange(graph_.nodes, {});
+    for (size_t index = 0; index < graph_.inputs.size(); ++index) {
+      const ValueId input = graph_.inputs[index];
+      const int axis = boundary.inputs[index].leading_axis;
+      if (axis != 0) renamed_[input] = move_axis(add(Reshape{}, {input}, with_axis_moved(input, axis, 0)), 0, axis);
+    }
+    std::map<int, ValueId> stored_outputs;
+    for (Node& node : nodes) {
+      for (ValueId& input : node.inputs) input = renamed_[input];
+      origins_ = node.origins;
+      const auto found = node.outputs.empty() ? appended.end() : appended.find(node.outputs[0]);
+      if (found == appended.end()) {
+        add(std::move(node));
+      } else {
+        stored_outputs[found->second] = append_rows(node);
+      }
+    }
+    for (ValueId& output : graph_.outputs) output = renamed_[output];
+    for (const auto& [output, value] : stored_outputs) graph_.outputs[output] = value;
+  }
+
+ private:
+  template <class T>
+  static std::vector<T> moved(std::vector<T> items, int from, int to) {
+    const T item = items[from];
+    items.erase(items.begin() + from);
+    items.insert(items.begin() + to, item);
+    return items;
+  }
+
+  Type with_axis_moved(ValueId value, int from, int to) const {
+    return {graph_.type(value).dtype, moved(graph_.type(value).shape, from, to)};
+  }
+
+  void add(Node node) {
+    for (const ValueId output : node.outputs) graph_.values[output].producer = static_cast<int>(graph_.nodes.size());
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  ValueId add(Op op, std::vector<ValueId> inputs, Type type) {
+    const auto output = static_cast<ValueId>(graph_.values.size());
+    graph_.values.push_back({std::move(type)});
+    add({std::move(op), std::move(inputs), {output}, origins_});
+    return output;
+  }
+
+  ValueId move_axis(ValueId value, int from, int to) {
+    const size_t rank = graph_.type(value).shape.size();
+    std::vector<int> axes(rank);
+    std::iota(axes.begin(), axes.end(), 0);
+    return add(View{moved(axes, from, to), Dims(rank, 1), Shape(rank)}, {value}, with_axis_moved(value, from, to));
+  }
+
+  /// Returns the stored bytes, under the logical shape.
+  ValueId append_rows(const Node& concat) {
+    const int axis = concat.as<Concat>()->axis;
+    const ValueId logical = concat.outputs[0];
+    std::vector<ValueId> parts;
+    for (const ValueId part : concat.inputs) parts.push_back(move_axis(part, axis, 0));
+    const ValueId stored = add(Concat{0}, std::move(parts), with_axis_moved(logical, axis, 0));
+    renamed_[logical] = move_axis(stored, 0, axis);
+    return add(Reshape{}, {stored}, graph_.type(logical));
+  }
+
+  Graph& graph_;
+  std::vector<ValueId> renamed_;
+  std::vector<int> origins_;
+};
+
+/// Views that undo each other vanish, which leaves a stored input as the first part of its Concat.
+Graph compose_views(const Graph& graph, const PassContext& context) {
+  return rewrite(graph, context,
+                 [&](Builder&, const Node& node, std::span<const Var> inputs) -> std::optional<std::vector<Var>> {
+                   if (!node.as<View>()) return std::nullopt;
+                   return std::vector{ops::view(inputs[0], *node.as<View>(), graph.type(node.outputs[0]).shape)};
+                 });
+}
+
+}  // namespace
+
+Boundary fit_to_boundary(TracedSlice& slice, const Boundary& asked, bool has_device, const PassContext& context) {
+  Graph& graph = slice.graph;
+  if (graph.outputs.empty()) reveal_inputs(slice, asked, context.symbols);
+  const auto side_for = [&](const Placement& placement, ValueId value) {
+    return has_device && !graph.type(value).boxed() ? placement.side : Side::Host;
+  };
+  Boundary boundary{.outputs = std::vector<Placement>(graph.outputs.size())};
+  for (size_t index = 0; index < graph.inputs.size(); ++index) {
+    boundary.inputs.push_back({side_for(asked.input(index), graph.inputs[index]), asked.input(index).leading_axis});
+  }
+  for (const Routing::Result& result : slice.routing.results) {
+    const size_t index = result.slot - graph.inputs.size();
+    const ValueId value = graph.outputs[index];
+    const int source = asked.output(result.output).grows_from;
+    Placement& output = boundary.outputs[index] = {side_for(asked.output(result.output), value)};
+    const Node* append = source < 0 ? nullptr : find_append(graph, graph.inputs[source], value, has_device);
+    if (append == nullptr) continue;
+    const int axis = append->as<Concat>()->axis;
+    output.leading_axis = product(std::span(graph.type(value).shape).first(axis)) == 1 ? 0 : axis;
+    // An input that is stored otherwise is reordered by this plan, and grows in place from the next request on.
+    if (!asked.input(source).movable && asked.input(source).leading_axis != output.leading_axis) continue;
+    boundary.inputs[source] = {output.side, output.leading_axis, true};
+    output.grows_from = source;
+  }
+  const auto is_reordered = [](const Placement& placement) { return placement.leading_axis != 0; };
+  if (std::ranges::any_of(boundary.inputs, is_reordered) || std::ranges::any_of(boundary.outputs, is_reordered)) {
+    Reorderer(graph).reorder(boundary);
+    graph = compose_views(graph, context);
+  }
+  return boundary;
+}
+
+}  // namespace jumar

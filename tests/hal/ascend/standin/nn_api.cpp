@@ -1,0 +1,289 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "messages/values/numeric.hpp"
+#include "tests/hal/ascend/standin/operators.hpp"
+
+// Activations, normalisations and pooling in double precision; matrix work on the simulator's kernels.
+
+using namespace standin;
+using jumar::Tensor;
+using enum jumar::DType;
+using Handle = const void*;
+using Reals = std::vector<double>;
+
+namespace {
+
+Reals reals_of(const View& view) {
+  const Tensor dense = view.load();
+  Reals values(dense.size());
+  for (int64_t i = 0; i < dense.size(); ++i) values[i] = dense.number_at(i);
+  return values;
+}
+
+void store(const View& view, const Reals& values) {
+  const Tensor dense(view.dtype, view.shape);
+  for (int64_t i = 0; i < dense.size(); ++i) jumar::store_number(view.dtype, dense.data(), i, values.at(i));
+  view.store(dense);
+}
+
+void expect_alike(const View& self, const View& out, std::initializer_list<DType> types) {
+  expect_type(self.dtype, types);
+  expect(self.dtype == out.dtype && self.shape == out.shape, kInvalid, "out differs from self");
+}
+
+int activation(Phase phase, Handle self, Handle out, std::initializer_list<DType> types,
+               const std::function<double(double)>& function) {
+  return first_phase(phase, {self, out}, [&](const Tensors& given) -> Compute {
+    expect_alike(given[0], given[1], types);
+    return [function](const Tensors& t) {
+      Reals values = reals_of(t[0]);
+      std::ranges::transform(values, values.begin(), function);
+      store(t[1], values);
+    };
+  });
+}
+
+void expect_cube(const Tensors& given, int8_t math_type) {
+  if (math_type != 0) violation("a cubeMathType that lowers precision");
+  expect_type(given[0].dtype, {F32, F16, BF16});
+  expect(!is_310p() || given[0].dtype == F16, kInvalid, "KEEP_DTYPE needs float16 on this chip");
+  for (const View& view : given) expect(view.dtype == given[0].dtype, kInvalid, "types that differ");
+}
+
+/// (x, weight, bias if there is one, out), over the last axis.
+Compute normalisation(const Tensors& given, double epsilon, bool center) {
+  expect_alike(given[0], given.back(), {F32, F16, BF16});
+  for (size_t i = 1; i + 1 < given.size(); ++i)
+    expect(given[i].shape == Dims{given[0].shape.back()}, kInvalid, "a bad weight");
+  return [=](const Tensors& t) {
+    Reals x = reals_of(t[0]);
+    const Reals weight = reals_of(t[1]);
+    const Reals bias = center && t.size() > 3 ? reals_of(t[2]) : Reals(weight.size());
+    const auto count = static_cast<double>(weight.size());
+    for (size_t first = 0; first < x.size(); first += weight.size()) {
+      const std::span row = std::span(x).subspan(first, weight.size());
+      double mean = 0;
+      double variance = 0;
+      for (const double value : row) mean += center ? value / count : 0;
+      for (const double value : row) variance += (value - mean) * (value - mean) / count;
+      for (size_t i = 0; i < row.size(); ++i)
+        row[i] = (row[i] - mean) / std::sqrt(variance + epsilon) * weight[i] + bias[i];
+    }
+    store(t[center ? t.size() - 1 : 2], x);
+  };
+}
+
+struct Pooling {
+  Dims kernel;
+  Dims strides;
+  Dims pads;  // top, left, bottom, right
+  bool round_up;
+  bool maximum;
+  bool counts_pads;
+
+  double over(const Reals& x, const Dims& shape, int64_t plane, int64_t row, int64_t column) const {
+    const int64_t top = row * strides[0] - pads[0];
+    const int64_t left = column * strides[1] - pads[1];
+    double result = maximum ? -INFINITY : 0;
+    double count = 0;
+    for (int64_t y = top; y < std::min(top + kernel[0], shape[2] + pads[2]); ++y) {
+      for (int64_t z = left; z < std::min(left + kernel[1], shape[3] + pads[3]); ++z) {
+        const bool inside = y >= 0 && y < shape[2] && z >= 0 && z < shape[3];
+        count += inside || counts_pads ? 1 : 0;
+        if (!inside) continue;
+        const double value = x[(plane * shape[2] + y) * shape[3] + z];
+        result = !maximum ? result + value : value > result || std::isnan(value) ? value : result;
+      }
+    }
+    return maximum ? result : result / count;
+  }
+};
+
+Compute pool(const Tensors& given, const Pooling& pooling) {
+  expect(given[0].rank() == 4 && pooling.kernel.size() == 2 && pooling.strides.size() == 2 && pooling.pads.size() == 4,
+         kInvalid, "not two spatial axes");
+  Dims shape = given[0].shape;
+  for (const int i : {0, 1}) {
+    const int64_t stride = pooling.strides[i];
+    const int64_t room = shape[i + 2] + pooling.pads[i] + pooling.pads[i + 2] - pooling.kernel[i];
+    expect(pooling.pads[i] + pooling.pads[i + 2] <= pooling.kernel[i], kInvalid, "too much padding");
+    int64_t size = (room + (pooling.round_up ? stride - 1 : 0)) / stride + 1;
+    if (pooling.round_up && (size - 1) * stride >= shape[i + 2] + pooling.pads[i]) --size;
+    shape[i + 2] = size;
+  }
+  expect(shape == given[1].shape && given[0].dtype == given[1].dtype, kInvalid, "out has the wrong shape");
+  return [pooling, shape](const Tensors& t) {
+    const Reals x = reals_of(t[0]);
+    Reals y(jumar::element_count(shape));
+    for (int64_t i = 0; i < std::ssize(y); ++i) {
+      y[i] = pooling.over(x, t[0].shape, i / shape[3] / shape[2], i / shape[3] % shape[2], i % shape[3]);
+    }
+    store(t[1], y);
+  };
+}
+
+/// `sums` with one element of `bias` added for each index along axis 1.
+Tensor with_bias(const Tensor& sums, const View& bias) {
+  Dims shape(sums.shape().size(), 1);
+  shape[1] = bias.shape[0];
+  return simulate(jumar::Binary{jumar::BinaryOp::Add}, {sums, bias.load().reshaped(shape)}, sums.dtype(), sums.shape());
+}
+
+Dims numbers(Handle handle) { return get<Numbers>(handle)->values; }
+
+}  // namespace
+
+STANDIN_OPERATOR(Relu, Handle self, Handle out) {
+  return activation(PHASE, self, out, {F32, F16, BF16, I8, I32, I64}, [](double x) { return x < 0 ? 0 : x; });
+}
+
+STANDIN_OPERATOR(Sigmoid, Handle self, Handle out) {
+  return activation(PHASE, self, out, {F32, F16, BF16, F64}, [](double x) { return 1 / (1 + std::exp(-x)); });
+}
+
+STANDIN_OPERATOR(Softplus, Handle self, Handle beta, Handle threshold, Handle out) {
+  double scale = 0;
+  double limit = 0;
+  api("", [&] { scale = get<Scalar>(beta)->value.number_at(0), limit = get<Scalar>(threshold)->value.number_at(0); });
+  return activation(PHASE, self, out, {F32, F16, BF16, F64},
+                    [=](double x) { return x * scale > limit ? x : std::log1p(std::exp(x * scale)) / scale; });
+}
+
+STANDIN_OPERATOR(GeluV2, Handle self, int64_t approximate, Handle out) {
+  return activation(PHASE, self, out, {F32, F16, BF16}, [approximate](double x) {
+    const double inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+    return x / 2 * (1 + (approximate == 1 ? std::tanh(inner) : std::erf(x / std::numbers::sqrt2)));
+  });
+}
+
+STANDIN_OPERATOR(Softmax, Handle self, int64_t dim, Handle out) {
+  return first_phase(PHASE, {self, out}, [&](const Tensors& given) -> Compute {
+    expect_alike(given[0], given[1], {F32, F16, BF16, F64});
+    return [axis = axis_of(given[0], dim)](Tensors t) {
+      for (View& view : t)
+        std::swap(view.shape[axis], view.shape.back()), std::swap(view.strides[axis], view.strides.back());
+      Reals x = reals_of(t[0]);
+      for (size_t first = 0; first < x.size(); first += t[0].shape.back()) {
+        const std::span row = std::span(x).subspan(first, t[0].shape.back());
+        const double largest = std::ranges::max(row);
+        double total = 0;
+        for (double& value : row) total += value = std::exp(value - largest);
+        for (double& value : row) value /= total;
+      }
+      store(t[1], x);
+    };
+  });
+}
+
+STANDIN_OPERATOR(LayerNorm, Handle input, Handle shape, Handle weight, Handle bias, double epsilon, Handle out,
+                 Handle mean, Handle deviation) {
+  return first_phase(PHASE, bias != nullptr ? std::vector{input, weight, bias, out} : std::vector{input, weight, out},
+                     [&](const Tensors& given) {
+                       expect(numbers(shape) == given[1].shape && mean == nullptr && deviation == nullptr, kInvalid,
+                              "a bad shape");
+                       return normalisation(given, epsilon, true);
+                     });
+}
+
+STANDIN_OPERATOR(RmsNorm, Handle x, Handle gamma, double epsilon, Handle out, Handle deviation) {
+  return first_phase(PHASE, {x, gamma, out, deviation}, [&](const Tensors& given) {
+    expect(given[3].dtype == F32 && given[3].rank() == given[0].rank() && given[3].shape.back() == 1, kInvalid,
+           "a bad rstd");
+    return normalisation({given[0], given[1], given[2]}, epsilon, false);
+  });
+}
+
+STANDIN_OPERATOR(MaxPool, Handle self, Handle kernel, Handle strides, int64_t auto_pad, Handle pads, Handle dilations,
+                 int64_t round_up, Handle out) {
+  return first_phase(PHASE, {self, out}, [&](const Tensors& given) {
+    is_310p() ? expect_type(given[0].dtype, {F16}) : expect_type(given[0].dtype, {F16, F32});
+    expect(auto_pad == 0 && numbers(dilations) == Dims{1, 1}, kInvalid, "autoPad or dilation");
+    return pool(given, {numbers(kernel), numbers(strides), numbers(pads), round_up != 0, true, false});
+  });
+}
+
+STANDIN_OPERATOR(AvgPool2d, Handle self, Handle kernel, Handle strides, Handle paddings, bool round_up,
+                 bool counts_pads, int64_t divisor, int8_t math_type, Handle out) {
+  return first_phase(PHASE, {self, out}, [&](const Tensors& given) {
+    expect_cube(given, math_type);
+    const Dims pads = numbers(paddings);
+    expect(given[0].format == 0 && given[1].format == 0 && divisor == 0 && pads.size() == 2, kInvalid, "not NCHW");
+    return pool(
+        given, {numbers(kernel), numbers(strides), {pads[0], pads[1], pads[0], pads[1]}, round_up, false, counts_pads});
+  });
+}
+
+STANDIN_OPERATOR(Matmul, Handle self, Handle other, Handle out, int8_t math_type) {
+  return first_phase(PHASE, {self, other, out}, [&](const Tensors& given) -> Compute {
+    expect_cube(given, math_type);
+    const Dims& a = given[0].shape;
+    const Dims& b = given[1].shape;
+    expect(std::min(a.size(), b.size()) >= 2 && std::max(a.size(), b.size()) <= 6 && a.back() == b.end()[-2], kInvalid,
+           "bad shapes");
+    const Dims batch = broadcast({a.begin(), a.end() - 2}, {b.begin(), b.end() - 2});
+    auto batched = [batch](int64_t rows, int64_t columns) {
+      Dims shape = batch;
+      shape.insert(shape.end(), {rows, columns});
+      return shape;
+    };
+    expect(batched(a.end()[-2], b.back()) == given[2].shape, kInvalid, "out has the wrong shape");
+    return [left = batched(a.end()[-2], a.back()),
+            right = b.size() == 2 ? b : batched(a.back(), b.back())](const Tensors& t) {
+      t[2].store(simulate(jumar::MatMul{}, {t[0].load(left), t[1].load(right)}, t[2].dtype, t[2].shape));
+    };
+  });
+}
+
+STANDIN_OPERATOR(Addmm, Handle self, Handle left, Handle right, Handle beta, Handle alpha, Handle out,
+                 int8_t math_type) {
+  return first_phase(PHASE, {self, left, right, out}, [&](const Tensors& given) -> Compute {
+    expect_cube(given, math_type);
+    const Dims& a = given[1].shape;
+    const Dims& b = given[2].shape;
+    expect(a.size() == 2 && b.size() == 2 && a[1] == b[0] && given[3].shape == Dims{a[0], b[1]}, kInvalid,
+           "bad shapes");
+    expect(given[0].shape == Dims{b[1]}, kInvalid, "a bias that is not one row");
+    for (const Handle factor : {beta, alpha})
+      expect(get<Scalar>(factor)->value.number_at(0) == 1, kInvalid, "a factor");
+    return [](const Tensors& t) {
+      t[3].store(with_bias(simulate(jumar::MatMul{}, {t[1].load(), t[2].load()}, t[3].dtype, t[3].shape), t[0]));
+    };
+  });
+}
+
+STANDIN_OPERATOR(Convolution, Handle input, Handle weight, Handle bias, Handle stride, Handle padding, Handle dilation,
+                 bool transposed, Handle output_padding, int64_t groups, Handle out, int8_t math_type) {
+  std::vector tensors = {input, weight, out};
+  if (bias != nullptr) tensors.insert(tensors.begin() + 2, bias);
+  return first_phase(PHASE, tensors, [&](const Tensors& given) -> Compute {
+    expect_cube(given, math_type);
+    const Dims& x = given[0].shape;
+    const Dims& w = given[1].shape;
+    const int format = x.size() == 3 ? 47 : x.size() == 4 ? 0 : 30;
+    for (const View& view : {given[0], given[1], given.back()}) {
+      expect(view.format == format && view.shape.size() == x.size(), kInvalid, "a format other than NCHW's");
+    }
+    const Dims strides = numbers(stride);
+    const Dims pads = numbers(padding);
+    const Dims dilations = numbers(dilation);
+    const Dims extra = numbers(output_padding);
+    for (const Dims* list : {&strides, &pads, &dilations, &extra})
+      expect(list->size() + 2 == x.size(), kInvalid, "a bad list");
+    expect(x[1] == (transposed ? w[0] : w[1] * groups), kInvalid, "channels that differ");
+    Dims shape = {x[0], transposed ? w[1] * groups : w[0]};
+    for (size_t i = 0; i < pads.size(); ++i) {
+      const int64_t reach = dilations[i] * (w[i + 2] - 1) + 1;
+      expect(pads[i] >= 0 && extra[i] >= 0 && extra[i] < std::max(strides[i], dilations[i]), kInvalid, "bad padding");
+      shape.push_back(transposed ? (x[i + 2] - 1) * strides[i] - 2 * pads[i] + reach + extra[i]
+                                 : (x[i + 2] + 2 * pads[i] - reach) / strides[i] + 1);
+    }
+    expect(shape == given.back().shape, kInvalid, "out has the wrong shape");
+    expect(bias == nullptr || (given[2].shape == Dims{shape[1]} && given[2].format == 2), kInvalid, "a bad bias");
+    return [conv = jumar::Conv{{strides, dilations, jumar::shape_of(pads)}, groups, transposed}](const Tensors& t) {
+      const Tensor sums = simulate(conv, {t[0].load(), t[1].load()}, t.back().dtype, t.back().shape);
+      t.back().store(t.size() > 3 ? with_bias(sums, t[2]) : sums);
+    };
+  });
+}
