@@ -20,7 +20,7 @@ struct CustomOperator;
 namespace jumar::frontend {
 
 /// The newest version of ai.onnx whose meaning the lowerings know.
-constexpr int kNewestOpset = 27;
+constexpr int kNewestOpset = 28;
 
 struct OperatorDefinition {
   using One = Var (*)(Context&);

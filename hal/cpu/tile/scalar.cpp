@@ -74,6 +74,9 @@ T truncated_remainder(T a, T b) {
 template <class T>
 T floored_remainder(T a, T b) {
   const T rest = truncated_remainder(a, b);
+  if constexpr (std::is_floating_point_v<T>) {
+    if (rest == 0) return std::copysign(rest, b);
+  }
   return rest != 0 && (rest < T{0}) != (b < T{0}) ? rest + b : rest;
 }
 

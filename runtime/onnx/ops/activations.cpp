@@ -42,6 +42,15 @@ Var swish(Context& node, Var x) {
   return x * unary(UnaryOp::Sigmoid, alpha == 1 ? x : x * alpha);
 }
 
+Var swiglu(Context& node, Var gate) {
+  const Var values = widened(node.input(1));
+  require(values.rank() == gate.rank(), "the gate and the values differ in rank");
+  for (int axis = 0; axis < gate.rank(); ++axis) {
+    require(node.symbols().equal(gate.dim(axis), values.dim(axis)), "the gate and the values differ in shape");
+  }
+  return swish(node, gate) * values;
+}
+
 Var thresholded_relu(Context& node, Var x) {
   return select(binary(BinaryOp::Less, node.real("alpha", 1), x), x, scalar_like(x, 0));
 }
@@ -125,6 +134,7 @@ void add_activations(Registry& registry) {
   registry.add("Shrink", 9, activation<shrink>);
   registry.add("Softmax", 1, softmax_family<softmax>);
   registry.add("Softsign", 1, activation<softsign>);
+  registry.add("SwiGLU", 28, activation<swiglu>);
   registry.add("Swish", 24, activation<swish>);
   registry.add("ThresholdedRelu", 10, activation<thresholded_relu>);
 }

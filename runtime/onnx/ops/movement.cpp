@@ -220,7 +220,9 @@ Var space_to_depth(Context& node) {
   const Size block = block_size(node);
   const Size rows = divide_evenly(node.symbols(), x.dim(2), block, "a height");
   const Size columns = divide_evenly(node.symbols(), x.dim(3), block, "a width");
-  const Var blocks = transpose(reshape(x, {x.dim(0), x.dim(1), rows, block, columns, block}), {0, 3, 5, 1, 2, 4});
+  const bool channels_first = node.opset() >= 28 && node.choice("mode", {"DCR", "CRD"}) == 1;
+  const Var split = reshape(x, {x.dim(0), x.dim(1), rows, block, columns, block});
+  const Var blocks = channels_first ? transpose(split, {0, 1, 3, 5, 2, 4}) : transpose(split, {0, 3, 5, 1, 2, 4});
   return reshape(blocks, {x.dim(0), x.dim(1) * block * block, rows, columns});
 }
 

@@ -95,7 +95,7 @@ TEST_CASE("a graph that breaks the rules is refused by name") {
   expect_refusal("g () => (int8[1] w) <int8[1] w = {300}> {}", InvalidModel, {"'w'", "300 does not fit in int8"});
   expect_refusal("g (float x) => (float y) { y = Elu <alpha = 1.0, alpha = 2.0> (x) }", InvalidModel, {"twice"});
   expect_refusal("g (float x) => (float y) { y = ", InvalidModel, {"not ONNX text"});
-  expect_error([] { Model::from_text(with_header("g (float x) => (float x) {}", 28)); }, Unsupported, {"28", "27"});
+  expect_error([] { Model::from_text(with_header("g (float x) => (float x) {}", 29)); }, Unsupported, {"29", "28"});
 }
 
 TEST_CASE("one refusal lists every unsupported operator, wherever it stands") {
