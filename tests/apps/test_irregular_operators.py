@@ -20,7 +20,7 @@ def recorded():
 @pytest.mark.parametrize("name", CASES)
 def test_agrees_with_onnx_runtime(name, recorded):
     case = CASES[name]
-    for index, got in enumerate(jumar.InferenceSession(case.model).run(None, case.feed)):
+    for index, got in enumerate(case.specified(jumar.InferenceSession(case.model).run(None, case.feed))):
         expected = recorded[f"{name}.{index}"]
         if expected.dtype.kind == "f":
             np.testing.assert_allclose(got, expected, rtol=1e-4, atol=case.atol, strict=True)

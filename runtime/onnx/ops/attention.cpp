@@ -1,135 +1,76 @@
 #include <cmath>
 
+#include "runtime/onnx/ops/attend.hpp"
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/heads.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
 
-// Attention and RotaryEmbedding.
+// ONNX's Attention.
 
 namespace jumar::frontend {
 namespace {
 
 using namespace ops;
 
-/// `x` as [batch, heads, length, size], from that form or from [batch, length, heads * size].
-Var with_heads(Context& node, Var x, const char* head_count) {
-  require(x.rank() == 3 || x.rank() == 4, "an input needs rank 3 or 4");
-  if (x.rank() == 3) return split_heads(x, node.integer(head_count));
-  node.ignore(head_count);
-  return x;
+/// Sets `visible` from a mask of booleans, or `bias` from one of numbers.
+void read_mask(Context& node, const Size& keys, AttentionStep& step) {
+  Var mask = node.optional_input(3);
+  if (!mask) return;
+  const bool is_boolean = mask.dtype() == DType::Bool;
+  if (!is_boolean) mask = widened(mask);
+  // From opset 24, a short mask hides the keys past its end. Before that, a last size of 1 broadcasts.
+  if (node.opset() >= 24 && mask.rank() > 0 && node.symbols().less(mask.dim(-1), keys)) {
+    Shape after(mask.rank());
+    after.back() = keys - mask.dim(-1);
+    mask = pad(mask, Shape(mask.rank()), after, scalar_like(mask, is_boolean ? 0 : -INFINITY));
+  }
+  if (is_boolean) {
+    step.visible = mask;
+  } else {
+    step.bias = mask;
+  }
 }
 
-/// What is added to scores of `shape`, or a null Var.
-Var attention_bias(Context& node, const Shape& shape, const Size& past_length, DType dtype) {
-  Builder& builder = node.builder();
-  const Var hidden = scalar(builder, dtype, -INFINITY);
-  Var bias;
-  const auto hide_unless = [&](Var visible) { bias = select(visible, bias ? bias : scalar_like(hidden, 0), hidden); };
-  if (const Var mask = node.optional_input(3)) {
-    if (mask.dtype() == DType::Bool) {
-      hide_unless(mask);
-    } else {
-      bias = cast(mask, dtype);
-    }
-    // From opset 24, a short mask hides the keys past its end; before, a last size of 1 broadcasts.
-    if (node.opset() >= 24 && bias.rank() > 0 && node.symbols().less(bias.dim(-1), shape[3])) {
-      Shape after(bias.rank());
-      after.back() = shape[3] - bias.dim(-1);
-      bias = pad(bias, Shape(bias.rank()), after, hidden);
-    }
-  }
-  const Var key = positions(builder, shape[3], 3, 4);
-  if (node.flag("is_causal")) {
-    hide_unless(
-        binary(BinaryOp::LessOrEqual, key, positions(builder, shape[2], 2, 4) + size_scalar(builder, past_length)));
-  }
-  if (const Var lengths = node.opset() < 24 ? Var() : node.optional_input(6))
-    hide_unless(less(key, along(lengths, 0, 4)));
-  return bias ? conform(bias, shape) : bias;
-}
-
-struct Attended {
-  Var output;
-  std::vector<Var> stages;  // by `qk_matmul_output_mode`
-};
-
-Attended attend_in_steps(Var q, Var k, Var v, Var bias, float scale, float cap) {
-  const Var scores = matmul(widened(q), swap_axes(widened(k), -1, -2)) * scale;
-  const Var capped = cap > 0 ? unary(UnaryOp::Tanh, scores / cap) * cap : scores;
-  const Var masked = bias ? capped + widened(bias) : capped;
-  const Var weights = softmax(masked, -1);
-  return {matmul(weights, widened(v)), {scores, capped, masked, weights}};
+/// The windows count the positions on one side of a query, and -1 stands for all of them.
+void read_windows(Context& node, AttentionStep& step) {
+  const int64_t left = node.integer("left_window_size", -1);
+  const int64_t right = node.integer("right_window_size", -1);
+  require(left >= -1 && right >= -1, "a window size must be -1 or more");
+  if (left >= 0) step.window = (Size(left) + 1).value();
+  if (right >= 0) step.lookahead = right;
 }
 
 std::vector<Var> attention_operator(Context& node) {
-  Var q = with_heads(node, node.input(0), "q_num_heads");
-  Var present_key = with_heads(node, node.input(1), "kv_num_heads");
-  Var present_value = with_heads(node, node.input(2), "kv_num_heads");
-  const Var past_key = node.optional_input(4);
-  if (past_key || node.optional_input(5)) {
-    present_key = concat({node.input(4), present_key}, 2);
-    present_value = concat({node.input(5), present_value}, 2);
+  AttentionStep step = {
+      .queries = with_heads(node, node.input(0), "q_num_heads"),
+      .fresh = {with_heads(node, node.input(1), "kv_num_heads"), with_heads(node, node.input(2), "kv_num_heads")},
+      .past = {node.optional_input(4), node.optional_input(5)},
+      .causal = node.flag("is_causal"),
+      .softcap = node.real("softcap", 0),
+      .in_float64 = node.dtype("softmax_precision", DType::F32) == DType::F64};
+  step.scale = node.has("scale") ? node.real("scale") : default_scale(step.queries);
+  read_mask(node, step.fresh.keys.dim(2) + (step.past.keys ? step.past.keys.dim(2) : 0), step);
+  if (node.opset() >= 25) read_windows(node, step);
+  if (const Var lengths = node.opset() >= 24 ? node.optional_input(6) : Var()) {
+    // The keys are a cache that the model updates itself, so the queries stand at the end of its rows in use.
+    step.lengths = cast(lengths, DType::I64);
+    if (!step.past.keys) step.starts = step.lengths - size_scalar(node.builder(), step.queries.dim(2));
   }
-  const DType output_type = q.dtype();
-  const DType dtype = node.dtype("softmax_precision", output_type) == DType::F64 ? DType::F64 : output_type;
-  const Shape scores_shape = {q.dim(0), q.dim(1), q.dim(2), present_key.dim(2)};
-  const float scale = node.has("scale") ? node.real("scale") : default_scale(q);
-  Var bias = attention_bias(node, scores_shape, past_key ? past_key.dim(2) : 0, dtype);
-  Var k = cast(present_key, dtype);
-  Var v = cast(present_value, dtype);
-  q = cast(q, dtype);
-  if (const Size groups = k.dim(1); !node.symbols().equal(q.dim(1), groups)) {
-    for (Var* x : {&q, &k, &v, &bias}) *x = grouped(*x, groups);
-  }
-
-  const float cap = node.real("softcap", 0);
   const int64_t stage = node.integer("qk_matmul_output_mode", 0);
   require(stage >= 0 && stage <= 3, "'qk_matmul_output_mode' must be 0 to 3");
-  const bool in_steps = cap > 0 || node.wants_output(3);
-  const Attended result =
-      in_steps ? attend_in_steps(q, k, v, bias, scale, cap) : Attended{attention(q, k, v, bias, scale)};
-  const Var y =
-      reshape(cast(result.output, output_type), {scores_shape[0], scores_shape[1], scores_shape[2], v.dim(-1)});
-  return {node.input(0).rank() == 4 ? y : merge_heads(y), present_key, present_value,
-          in_steps ? reshape(cast(result.stages[stage], output_type), scores_shape) : Var()};
-}
+  if (node.wants_output(3)) step.wanted_scores = static_cast<ScoreStage>(stage);
 
-Var rotary_embedding(Context& node) {
-  const Var input = node.input(0);
-  // Heads stay where they are in either layout, so that nothing is transposed.
-  const int head_axis = input.rank() == 4 ? 1 : 2;
-  const Var x = widened(swap_axes(with_heads(node, input, "num_heads"), 1, head_axis));
-  const int64_t stated = node.integer("rotary_embedding_dim", 0);
-  const Size rotated = stated == 0 ? x.dim(3) : stated;
-  require(node.symbols().less_or_equal(rotated, x.dim(3)), "'rotary_embedding_dim' exceeds the head size");
-  const Size half = divide_evenly(node.symbols(), rotated, 2, "a rotary size");
-  const auto table = [&](size_t index) {
-    const Var ids = node.optional_input(3);
-    const Var rows = ids ? gather(node.input(index), ids) : node.input(index);
-    require(rows.rank() == 3, "the caches need rank 3, or rank 2 with position ids of rank 2");
-    return unsqueeze(cast(with_size(rows, 2, half, "a cache"), x.dtype()), {head_axis});
-  };
-  const Var cosine = table(1);
-  const Var sine = table(2);
-
-  const bool interleaved = node.flag("interleaved");
-  const Var first = slice(x, 3, 0, half, interleaved ? 2 : 1);
-  const Var second = interleaved ? slice(x, 3, 1, half, 2) : slice(x, 3, half, half);
-  std::vector<Var> parts = {first * cosine - second * sine, first * sine + second * cosine};
-  if (interleaved) {
-    const Var pairs = concat({unsqueeze(parts[0], {4}), unsqueeze(parts[1], {4})}, 4);
-    parts = {reshape(pairs, joined(sizes_between(x, 0, 3), {rotated}))};
-  }
-  parts.push_back(slice(x, 3, rotated, x.dim(3) - rotated));
-  return reshape(cast(concat(parts, 3), input.dtype()), input.shape());
+  const Attended result = attend(step);
+  const Var y = node.input(0).rank() == 4 ? result.output : merge_heads(result.output);
+  return {y, result.present.keys, result.present.values, result.scores};
 }
 
 }  // namespace
 
 void add_attention(Registry& registry) {
   registry.add("Attention", 23, attention_operator,
-               "Softmax runs in float32 or wider. `softcap` applies before the mask.");
-  registry.add("RotaryEmbedding", 23, rotary_embedding);
+               "Softmax runs in float32 or wider. `softcap` applies before the mask. A query that sees no key gives"
+               " zeros.");
 }
 
 }  // namespace jumar::frontend

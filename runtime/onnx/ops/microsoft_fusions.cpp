@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "runtime/onnx/ops/apply.hpp"
 #include "runtime/onnx/ops/convolutions.hpp"
 #include "runtime/onnx/ops/families.hpp"
@@ -7,6 +9,8 @@
 
 namespace jumar::frontend {
 namespace {
+
+constexpr float kDefaultEpsilon = 1e-12F;
 
 Var gelu(Context& node) { return ops::unary(UnaryOp::Gelu, node.input(0)); }
 
@@ -31,20 +35,27 @@ Var gemm_fast_gelu(Context& node) {
 
 Var bias_add(Context& node) { return node.input(0) + node.input(1) + node.input(2); }
 
+/// Normalises a `sum` that was widened so that it could not overflow, and gives the result in `dtype`.
+Var normalize_sum(Context& node, Var sum, Var scale, Var bias, bool center, DType dtype) {
+  const Normalize normalize = {node.real("epsilon", kDefaultEpsilon), center};
+  return ops::cast(ops::normalize(sum, widened(scale), bias ? widened(bias) : Var(), normalize), dtype);
+}
+
 /// (y, mean, inverse standard deviation, the sum that was normalised)
 template <bool kCenter>
 std::vector<Var> skip_normalization(Context& node) {
-  const Var sum = plus(node.input(0), node.optional_input(kCenter ? 4 : 3)) + node.input(1);
-  const float epsilon = node.real("epsilon", 1e-12F);
-  std::vector<Var> outputs = {
-      ops::normalize(sum, node.input(2), kCenter ? node.optional_input(3) : Var(), {epsilon, kCenter}), {}, {}, sum};
-  if (node.wants_output(1) || node.wants_output(2)) {
-    const Var x = ops::cast(sum, DType::F32);
-    outputs[1] = ops::mean(x, {-1});
-    const Var spread = kCenter ? x - outputs[1] : x;
-    outputs[2] = 1.0 / ops::unary(UnaryOp::Sqrt, ops::mean(spread * spread, {-1}) + epsilon);
-  }
-  return outputs;
+  const DType dtype = node.input(0).dtype();
+  Var sum = widened(node.input(0));
+  if (const Var bias = node.optional_input(kCenter ? 4 : 3)) sum = sum + widened(bias);
+  sum = sum + widened(node.input(1));
+  const Var y = normalize_sum(node, sum, node.input(2), kCenter ? node.optional_input(3) : Var(), kCenter, dtype);
+
+  const Var x = ops::cast(sum, DType::F32);
+  const Var mean = ops::mean(x, {-1});
+  const Var spread = kCenter ? x - mean : x;
+  const Var variance = ops::mean(spread * spread, {-1});
+  const Var inverse_deviation = 1.0 / ops::unary(UnaryOp::Sqrt, variance + node.real("epsilon", kDefaultEpsilon));
+  return {y, mean, inverse_deviation, ops::cast(sum, dtype)};
 }
 
 Var simplified_layer_normalization(Context& node) {
@@ -57,10 +68,12 @@ Var simplified_layer_normalization(Context& node) {
 template <bool kQuantized>
 std::vector<Var> embed_layer_normalization(Context& node) {
   // A quantised table's scale is six inputs after it, and its zero point eleven.
-  auto real = [&](size_t table, Var x) {
+  const auto dequantized = [&](size_t table, Var x) {
     return kQuantized ? apply(node, "DequantizeLinear", {x, node.input(table + 6), node.input(table + 11)}) : x;
   };
-  auto embed = [&](size_t table, Var ids) { return real(table, ops::gather(node.input(table), ids)); };
+  const auto embed = [&](size_t table, Var ids) {
+    return widened(dequantized(table, ops::gather(node.input(table), ids)));
+  };
   const Var ids = with_rank(node.input(0), 2, "input_ids");
   const Var positions = kQuantized ? Var() : node.optional_input(8);
   Var sum = embed(2, ids) + embed(3, positions ? positions : ops::iota(node.builder(), DType::I64, {ids.dim(1)}));
@@ -71,8 +84,9 @@ std::vector<Var> embed_layer_normalization(Context& node) {
   const Var lengths =
       mask ? ops::reduce(ReduceOp::Sum, ops::cast(ops::binary(BinaryOp::Equal, mask, 1.0), DType::I32), {1}, false)
            : ops::full(node.builder(), DType::I32, {ids.dim(0)}, 0);
-  return {ops::normalize(sum, real(5, node.input(5)), real(6, node.input(6)), {node.real("epsilon", 1e-12F)}), lengths,
-          sum};
+  const Var scale = dequantized(5, node.input(5));
+  const Var y = normalize_sum(node, sum, scale, dequantized(6, node.input(6)), true, scale.dtype());
+  return {y, lengths, ops::cast(sum, scale.dtype())};
 }
 
 Var normalize_groups(Context& node, Var x, bool channels_last) {
@@ -88,10 +102,11 @@ Var group_norm(Context& node) { return normalize_groups(node, node.input(0), nod
 
 std::vector<Var> skip_group_norm(Context& node) {
   refuse_if(!node.flag("channels_last", true), "a layout with the channels first");
-  const Var skip = node.input(3);
-  const Var sum =
-      plus(node.input(0) + (skip.rank() == 2 ? ops::unsqueeze(skip, {1, 2}) : skip), node.optional_input(4));
-  return {normalize_groups(node, sum, true), sum};
+  const Var x = node.input(0);
+  const Var skip = widened(node.input(3));
+  Var sum = widened(x) + (skip.rank() == 2 ? ops::unsqueeze(skip, {1, 2}) : skip);
+  if (const Var bias = node.optional_input(4)) sum = sum + widened(bias);
+  return {ops::cast(normalize_groups(node, sum, true), x.dtype()), ops::cast(sum, x.dtype())};
 }
 
 Var fused_matmul(Context& node) {
@@ -100,9 +115,13 @@ Var fused_matmul(Context& node) {
     if (node.flag(batch_flag)) x = ops::move_axis(x, 0, -2);
     return node.flag(flag) && x.rank() > 1 ? ops::swap_axes(x, -1, -2) : x;
   };
-  const Var y = ops::matmul(operand(0, "transBatchA", "transA"), operand(1, "transBatchB", "transB"));
+  const Var a = operand(0, "transBatchA", "transA");
+  const Var b = operand(1, "transBatchB", "transB");
   const float alpha = node.real("alpha", 1);
-  return alpha == 1 ? y : y * alpha;
+  if (alpha == 1) return ops::matmul(a, b);
+  // A 16-bit product may overflow although the scaled one does not.
+  if (a.dtype() == DType::F16 && std::abs(alpha) < 1) return ops::matmul(a * alpha, b);
+  return ops::matmul(a, b) * alpha;
 }
 
 Var fused_gemm(Context& node) {

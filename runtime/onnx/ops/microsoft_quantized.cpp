@@ -78,9 +78,12 @@ Var qgemm(Context& node) {
 }
 
 Var matmul_integer_to_float(Context& node) {
-  return plus(scaled_integer_matmul(node, node.input(0), node.input(1), node.optional_input(4), node.optional_input(5),
-                                    node.input(2) * node.input(3)),
-              node.optional_input(6));
+  // In 16 bits, the integer sums would overflow and the product of the scales would underflow.
+  const Var scale = widened(node.input(2)) * widened(node.input(3));
+  Var y =
+      scaled_integer_matmul(node, node.input(0), node.input(1), node.optional_input(4), node.optional_input(5), scale);
+  if (const Var bias = node.optional_input(6)) y = y + widened(bias);
+  return ops::cast(y, node.input(2).dtype());
 }
 
 Var dynamic_quantize_matmul(Context& node) {

@@ -84,9 +84,12 @@ Var tf_idf_vectorizer(Context& node) {
   const std::vector<float> weights = node.reals("weights");
   if (mode == kIdf) y = ops::binary(BinaryOp::Min, y, 1.0);
   if (mode != kTf && !weights.empty()) {
-    // As in ONNX's reference and ONNX Runtime, and so in the converters, a weight belongs to a column.
+    // The weights are in the pool's order, as the standard says. ONNX's reference takes them in the columns' order.
     require(weights.size() == columns.size(), "there must be a weight for each n-gram");
-    y = y * resized(node.builder().constant(Tensor::of({std::ssize(weights)}, weights)), 0, width);
+    const Var by_column =
+        ops::scatter_rows(ops::full(node.builder(), DType::F32, {width, 1}, 0), integers(node.builder(), columns),
+                          node.builder().constant(Tensor::of({std::ssize(weights), 1}, weights)));
+    y = y * ops::reshape(by_column, {width});
   }
   return x.rank() == 1 ? ops::squeeze(y, {0}) : y;
 }

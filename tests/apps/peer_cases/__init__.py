@@ -5,9 +5,9 @@ After a change here, run `python -m peer_cases` in tests/apps with onnxruntime i
 
 from pathlib import Path
 
-from . import learning, microsoft, standard
+from . import attention, learning, microsoft, standard
 from .case import CASES
 
 RECORDED = Path(__file__).with_name("recorded.npz")
 
-__all__ = ["CASES", "RECORDED", "learning", "microsoft", "standard"]
+__all__ = ["CASES", "RECORDED", "attention", "learning", "microsoft", "standard"]

@@ -43,40 +43,6 @@ tables = [Weight(quantized(*shape)) for shape in [(9, 8), (5, 8), (2, 8), (8,), 
 parameters = [scales() for _ in tables] + [Weight(quantized()) for _ in tables]
 ms("QEmbedLayerNormalization", [*ids, *tables, FLAGS, *parameters], 2)
 
-for name, mask in {"lengths": np.int32([3, 1]), "spans": np.int32([3, 2, 1, 0]), "flags": FLAGS, "none": None}.items():
-    ms(f"Attention_{name}", [floats(2, 3, 6), weight(6, 24), weight(24), mask], num_heads=2)
-inputs = [floats(2, 3, 6), weight(6, 24), weight(24), np.int32([5, 4]), floats(2, 2, 2, 2, 4)]
-ms("Attention_past", inputs, 2, num_heads=2, unidirectional=1)
-inputs = [floats(2, 3, 6), weight(6, 20), weight(20), None, None, floats(1, 2, 3, 3)]
-ms("Attention_narrow_values", inputs, num_heads=2, qkv_hidden_sizes=[8, 8, 4], scale=0.3)
-inputs = [quantized(2, 3, 6), Weight(quantized(6, 24, dtype=np.int8)), weight(24), scales(), scales(24), FLAGS]
-ms("QAttention", [*inputs, np.uint8(60), Weight(np.zeros(24, np.int8))], num_heads=2)
-
-ms("MultiHeadAttention_cross", [floats(2, 4, 8), floats(2, 3, 8), floats(2, 3, 4), weight(20), FLAGS], num_heads=2)
-ms("MultiHeadAttention_cached", [floats(2, 4, 8), floats(2, 2, 3, 4), floats(2, 2, 3, 4), weight(24)], num_heads=2)
-inputs = [floats(2, 3, 8), floats(2, 3, 8), floats(2, 3, 8), None, None, floats(2, 1, 3, 5)]
-ms("MultiHeadAttention_past", [*inputs, floats(2, 2, 2, 4), floats(2, 2, 2, 4)], 3, num_heads=2, unidirectional=1)
-
-ms("RotaryEmbedding_offset", [floats(2, 3, 8), np.int64([2]), weight(8, 2), weight(8, 2)])
-inputs = [floats(2, 2, 3, 8), integers(0, 8, 2, 3), weight(8, 2), weight(8, 2)]
-ms("RotaryEmbedding_partial", inputs, interleaved=1, num_heads=2, rotary_embedding_dim=4)
-
-
-def grouped(name, steps, pasts, more=(), packed=False, **attributes):
-    """`pasts` has each row's length before this call."""
-    batch, longest = len(pasts), max(pasts)
-    parts = [floats(batch, steps, heads * 16) for heads in (4, 2, 2)]
-    filled = (np.arange(longest) < np.c_[pasts])[:, None, :, None]
-    caches = [floats(batch, 2, longest, 16) * filled for _ in "kv"]
-    inputs = [np.concatenate(parts, -1), None, None] if packed else parts
-    inputs += [*caches, np.int32(pasts) + np.int32(steps - 1), np.int32(longest + steps), *more]
-    ms(f"GroupQueryAttention_{name}", inputs, 3, num_heads=4, kv_num_heads=2, **attributes)
-
-
-grouped("prompt", 3, [0], packed=True, local_window_size=2)
-grouped("token", 1, [3, 1], [weight(8, 8), weight(8, 8)], do_rotary=1)
-grouped("continued", 2, [2], [None, None, None, floats(1, 4, 2, 4), weight(4)], softcap=1.5)
-
 inputs = [floats(2, 3, 8), Weight(quantized(8, 5, dtype=np.int8)), scales(5), Weight(np.zeros(5, np.int8)), weight(5)]
 ms("DynamicQuantizeMatMul", inputs)
 ms(
