@@ -11,8 +11,31 @@ namespace {
 
 bool same(Var a, Var b) { return a && b && a.id == b.id; }
 
-/// Within the rounding of a constant that an exporter printed or stored as F32.
-bool close(double value, double exact) { return std::abs(value - exact) <= 1e-6 * exact; }
+/// Within the rounding of a constant that an exporter printed, or stored as `dtype`.
+bool close(double value, double exact, DType dtype) {
+  double tolerance = 1e-6;
+  if (dtype == DType::F16) tolerance = 0x1p-11;
+  if (dtype == DType::BF16) tolerance = 0x1p-8;
+  if (dtype == DType::F64) tolerance = 1e-15;
+  return std::abs(value - exact) <= tolerance * exact;
+}
+
+/// Steps back over a cast from a 16-bit float to F32.
+Var before_widening(Var x) {
+  const bool widens = x.made_by<Cast>() && x.dtype() == DType::F32 && is_float(x.operand(0).dtype()) &&
+                      bits_of(x.operand(0).dtype()) == 16;
+  return widens ? x.operand(0) : x;
+}
+
+/// Steps back over a cast from F32 to a 16-bit float. Means, and powers with an F32 exponent, end in one.
+Var before_rounding(Var x) {
+  const bool rounds =
+      x.made_by<Cast>() && is_float(x.dtype()) && bits_of(x.dtype()) == 16 && x.operand(0).dtype() == DType::F32;
+  return rounds ? x.operand(0) : x;
+}
+
+/// Whether `copy` is `x`, or `x` widened to F32.
+bool same_or_widened(Var copy, Var x) { return same(copy, x) || same(before_widening(copy), x); }
 
 /// Makes the next primitives work for the nodes that made `parts` too.
 void take_over(std::initializer_list<Var> parts) {
@@ -26,10 +49,18 @@ void take_over(std::initializer_list<Var> parts) {
   builder.set_origins(std::move(origins));
 }
 
+bool is_square(Var square, Var x) {
+  const auto factors = operands_of(before_rounding(square), BinaryOp::Mul);
+  return !factors.empty() && same_or_widened(factors[0].left, x) && same_or_widened(factors[0].right, x);
+}
+
 bool is_cube(Var cube, Var x) {
+  cube = before_rounding(cube);
+  for (const auto& [base, exponent] : operands_of(cube, BinaryOp::Pow)) {
+    if (same_or_widened(base, x) && scalar_of(exponent) == 3) return true;
+  }
   return std::ranges::any_of(operands_of(cube, BinaryOp::Mul), [&](const Operands& outer) {
-    const auto inner = operands_of(outer.left, BinaryOp::Mul);
-    return same(outer.right, x) && !inner.empty() && same(inner[0].left, x) && same(inner[0].right, x);
+    return same_or_widened(outer.right, x) && is_square(outer.left, x);
   });
 }
 
@@ -40,13 +71,14 @@ std::optional<UnaryOp> gelu_with_gate(Var x, Var gate) {
     if (scalar_of(one) != 1) continue;
     if (const Var argument = operand_of(curve, UnaryOp::Erf)) {
       const Scaled scaled = unscale(argument);
-      if (same(scaled.x, x) && close(scaled.factor, 1 / std::numbers::sqrt2)) return UnaryOp::Gelu;
+      if (same(scaled.x, x) && close(scaled.factor, 1 / std::numbers::sqrt2, x.dtype())) return UnaryOp::Gelu;
     } else if (const Var argument = operand_of(curve, UnaryOp::Tanh)) {
       const Scaled scaled = unscale(argument);
-      if (!close(scaled.factor, std::numbers::sqrt2 * std::numbers::inv_sqrtpi)) continue;
+      if (!close(scaled.factor, std::numbers::sqrt2 * std::numbers::inv_sqrtpi, x.dtype())) continue;
       for (const auto& [linear, cubic] : operands_of(scaled.x, BinaryOp::Add)) {
         const Scaled term = unscale(cubic);
-        if (same(linear, x) && close(term.factor, kCubeFactor) && is_cube(term.x, x)) return UnaryOp::GeluTanh;
+        if (same(linear, x) && close(term.factor, kCubeFactor, x.dtype()) && is_cube(term.x, x))
+          return UnaryOp::GeluTanh;
       }
     }
   }
@@ -55,11 +87,12 @@ std::optional<UnaryOp> gelu_with_gate(Var x, Var gate) {
 
 /// What `mean` averages over the last axis, or a null Var.
 Var averaged(Var mean) {
-  for (const auto& [total, count] : operands_of(mean, BinaryOp::Div)) {
+  for (const auto& [total, count] : operands_of(before_rounding(mean), BinaryOp::Div)) {
     const auto* reduce = total.made_by<Reduce>();
     if (!reduce || reduce->op != ReduceOp::Sum || reduce->axes != std::vector{mean.rank() - 1}) continue;
     const Size& length = total.operand(0).dim(-1);
-    if (length.is_constant() && scalar_of(count) == length.value()) return total.operand(0);
+    if (!length.is_constant() || scalar_of(count) != length.value()) continue;
+    return total.dtype() == mean.dtype() ? total.operand(0) : before_widening(total.operand(0));
   }
   return {};
 }
@@ -81,10 +114,9 @@ Var find_bare_normalize(Var x) {
     const Var padded = operand_of(root, UnaryOp::Sqrt);
     for (const auto& [variance, epsilon] : operands_of(padded, BinaryOp::Add)) {
       const Var square = averaged(variance);
-      const auto factors = operands_of(square, BinaryOp::Mul);
-      if (!scalar_of(epsilon) || factors.empty() || !same(factors[0].left, deviation) ||
-          !same(factors[0].right, deviation))
-        continue;
+      if (!scalar_of(epsilon) || !is_square(square, deviation)) continue;
+      // The composite keeps its epsilon as F32.
+      if (static_cast<float>(*scalar_of(epsilon)) != *scalar_of(epsilon)) continue;
       const auto difference = operands_of(deviation, BinaryOp::Sub);
       const bool centered = !difference.empty() && same(averaged(difference[0].right), difference[0].left);
       take_over({root, padded, variance, square});
@@ -162,10 +194,15 @@ Var find_attention(Var x, const Sharing& sharing) {
   const bool zero_nan_rows = weights.made_by<Select>() && scalar_of(weights.operand(1)) == 0 &&
                              same(operand_of(weights.operand(0), UnaryOp::IsNaN), weights.operand(2));
   const Var probabilities = zero_nan_rows ? weights.operand(2) : weights;
-  const auto* softmax = probabilities.made_by<Softmax>();
+  // Decoders in 16 bits take their softmax in F32, as the composite does.
+  const Var unrounded = before_rounding(probabilities);
+  const auto* softmax = unrounded.made_by<Softmax>();
   if (!softmax || softmax->axis != probabilities.rank() - 1) return {};
 
-  const Var logits = through_batch_reshape(probabilities.operand(0), sharing);
+  const bool is_widened = unrounded.dtype() != x.dtype();
+  const Var logits =
+      through_batch_reshape(is_widened ? before_widening(unrounded.operand(0)) : unrounded.operand(0), sharing);
+  if (logits.dtype() != x.dtype() || (is_widened && sharing.is_shared(unrounded))) return {};
   std::vector<Operands> readings = operands_of(logits, BinaryOp::Add);
   readings.push_back({logits, {}});
   for (const auto& [unmasked, mask] : readings) {
@@ -186,7 +223,7 @@ Var find_attention(Var x, const Sharing& sharing) {
         x.operand(0).type().elements() !=
             x.operand(0).dim(-1) * jumar::product(std::span(x.shape()).first(x.rank() - 1)))
       continue;
-    take_over({weights, probabilities, logits, unmasked, product});
+    take_over({weights, probabilities, unrounded, logits, unmasked, product});
     return ops::attention(q, k, v, mask, static_cast<float>(scale), zero_nan_rows);
   }
   return {};

@@ -44,13 +44,10 @@ Var apply_rules(Var x, const rules::Sharing& sharing) {
   if (!result) result = rules::merge_transposes(x);
   if (!result) result = rules::fold_pad_into_conv(x);
   if (!result) result = rules::find_attention(x, sharing);
-  // These round differently on the way, which only F32 hides: narrower types would show it, and F64's users ask for
-  // more.
-  if (!result && x.dtype() == DType::F32) {
-    result = rules::find_gelu(x);
-    if (!result) result = rules::find_normalize(x, sharing);
-    if (!result) result = rules::fold_into_weights(x, sharing);
-  }
+  if (!result && is_float(x.dtype())) result = rules::find_gelu(x);
+  if (!result && is_float(x.dtype())) result = rules::find_normalize(x, sharing);
+  // Scaled weights are rounded again, which only F32 hides: narrower types would show it, and F64's users ask for more.
+  if (!result && x.dtype() == DType::F32) result = rules::fold_into_weights(x, sharing);
   return result ? result : x;
 }
 
