@@ -121,9 +121,14 @@ Var pool(Var x, Pool pool, bool ceil_mode) {
     const Size room = end + pool.pads_after[axis] - span_of(window, axis, pool.kernel[axis]);
     const int64_t stride = window.strides[axis];
     const Size rounded_up = ceil_div(room, stride);
-    shape.push_back(checked_extent(
-        x, axis,
-        ceil_mode ? min(rounded_up + 1, max(ceil_div(end, stride), rounded_up)) : floor_div(room, stride) + 1));
+    Size windows = floor_div(room, stride) + 1;
+    if (ceil_mode) {
+      windows = min(rounded_up + 1, max(ceil_div(end, stride), rounded_up));
+    } else if (stride > 1 && x.builder->symbols().less(room, 0)) {
+      // ONNX's shape inference rounds towards zero, so a window that overhangs by less than a stride still counts.
+      windows = rounded_up + 1;
+    }
+    shape.push_back(checked_extent(x, axis, windows));
   }
   return x.builder->add(std::move(pool), {x}, {x.dtype(), std::move(shape)});
 }

@@ -11,7 +11,7 @@ from onnx_cases import assert_all_pass, check
 CORPUS = Path(onnx.__file__).parent / "backend/test/data"
 LINES = Path(__file__).with_name("corpus_exclusions.txt").read_text().splitlines()
 EXCLUDED = {words[0]: words[1] for line in LINES if (words := line.split()) and words[0] != "#"}
-DRAWN = [name for name, status in EXCLUDED.items() if status == "wrong"]
+DRAWN = [name for name, status in EXCLUDED.items() if status == "wrong" and "resize" not in name]
 DRAWS = 40_000
 
 

@@ -49,6 +49,16 @@ void declare(SourceValue& value, const onnx::ValueInfoProto& info) try {
   throw error.within("value '" + info.name() + "'");
 }
 
+/// A known domain that the model uses without importing it has its newest version, as in ONNX Runtime. Gives 0 for any
+/// other, and for a model with no imports at all, which is damaged.
+int opset_of(const std::string& domain, const Opsets& imports) {
+  if (const auto imported = imports.find(domain); imported != imports.end()) return static_cast<int>(imported->second);
+  if (imports.empty()) return 0;
+  if (domain.empty()) return kNewestOpset;
+  if (domain == "ai.onnx.ml") return kNewestMlOpset;
+  return domain == "com.microsoft" ? 1 : 0;
+}
+
 template <class T, class Field>
 std::vector<T> vector_of(const Field& field) {
   return {field.begin(), field.end()};
@@ -200,8 +210,7 @@ SourceNode Importer::import_node(const onnx::NodeProto& proto, std::string name,
   op->domain = canonical_domain(proto.domain());
   op->op_type = proto.op_type();
   op->name = std::move(name);
-  const auto imported = scope.opsets.find(op->domain);
-  op->opset = imported == scope.opsets.end() ? 0 : static_cast<int>(imported->second);
+  op->opset = opset_of(op->domain, scope.opsets);
 
   SourceNode node{.op = op};
   for (const std::string& input : proto.input()) node.inputs.push_back(scope.find(input));

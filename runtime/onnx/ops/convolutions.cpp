@@ -19,11 +19,16 @@ struct Geometry {
   AutoPad auto_pad;
 };
 
+AutoPad auto_pad_of(Context& node) {
+  if (node.text("auto_pad", "").empty()) return AutoPad::NotSet;  // some converters write the empty string
+  return static_cast<AutoPad>(node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
+}
+
 /// The window with the pads that the node states; `auto_pad` is yet to be applied.
 Geometry stated_geometry(Context& node, Var x, const Shape& kernel) {
   const size_t axes = kernel.size();
   require(axes > 0 && axes + 2 == x.rank(), "a kernel of {} axes does not fit an input of rank {}", axes, x.rank());
-  const auto auto_pad = static_cast<AutoPad>(node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
+  const AutoPad auto_pad = auto_pad_of(node);
   Shape pads = shape_of(per_axis(node, "pads", 2 * axes, 0));
   if (auto_pad != AutoPad::NotSet) pads.assign(2 * axes, 0);
   const auto middle = pads.begin() + std::ssize(kernel);

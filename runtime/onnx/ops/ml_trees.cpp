@@ -194,18 +194,25 @@ Var tree_regressor(Context& node) {
   return transformed(node, post_transform_of(node), ops::cast(scores, DType::F32));
 }
 
+/// Five float32 weights of 0.1 add up to a little more than 0.5 in float64. Rounding the sum to the weights' type makes
+/// such a vote a tie again, which the first class wins.
+Var as_exact_as_weights(Var scores, const Tensor& weights) {
+  return weights.dtype() == DType::F32 ? ops::cast(scores, DType::F32) : scores;
+}
+
 std::vector<Var> tree_classifier(Context& node) {
   const Tensor labels = list_attribute(node, {"classlabels_int64s", "classlabels_strings"});
   Var scores = listed_forest(node, "class", labels.size(), ForestAggregate::Sum);
   const Var base = base_values(node);
   const Dims& voted = node.integers("class_ids");
+  const Tensor weights = real_column(node, "class_weights", voted.size());
   if (labels.size() != 2 || voted.empty() || std::ranges::count(voted, voted[0]) != std::ssize(voted)) {
-    scores = plus(scores, base);
+    scores = as_exact_as_weights(plus(scores, base), weights);
     return classify(node, labels, scores, scores);
   }
   // With two classes, converters store only the second one's score: a probability, or a margin around zero.
-  const Var second = plus(ops::slice(scores, 1, voted[0], 1), base ? ops::slice(base, 0, base.dim(0) - 1, 1) : base);
-  const Tensor weights = real_column(node, "class_weights", voted.size());
+  const Var second_base = base ? ops::slice(base, 0, base.dim(0) - 1, 1) : base;
+  const Var second = as_exact_as_weights(plus(ops::slice(scores, 1, voted[0], 1), second_base), weights);
   const PostTransform transform = post_transform_of(node);
   bool is_probability = transform == PostTransform::None || transform == PostTransform::Probit;
   for (int64_t i = 0; i < weights.size(); ++i) is_probability &= weights.number_at(i) >= 0;

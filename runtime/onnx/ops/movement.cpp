@@ -17,8 +17,26 @@ Var transpose_operator(Context& node) {
   return transpose(x, node.has("perm") ? node.integers("perm") : reversed);
 }
 
+/// Whether `part` is empty, adds nothing along `axis`, and could not be joined to `reference` as it is.
+bool is_empty_misfit(Var part, Var reference, int axis) {
+  Symbols& symbols = part.builder->symbols();
+  const Size elements = part.type().elements();
+  if (symbols.hint(elements) != 0) return false;
+  if (part.rank() != reference.rank()) return symbols.equal(elements, 0);
+  Dims fitting = symbols.hint(reference.shape());
+  fitting[axis] = symbols.hint(part.dim(axis));
+  return symbols.hint(part.shape()) != fitting && symbols.equal(part.dim(axis), 0);
+}
+
+/// PyTorch and ONNX Runtime pass over an empty part of another shape, with which models start a list of rows.
 Var concat_operator(Context& node) {
-  return concat(node.inputs(), node.opset() < 4 ? node.integer("axis", 1) : node.integer("axis"));
+  std::vector<Var> parts = node.inputs();
+  const int64_t given_axis = node.opset() < 4 ? node.integer("axis", 1) : node.integer("axis");
+  const Var reference = std::ranges::max(
+      parts, {}, [&](Var part) { return std::pair(node.symbols().hint(part.type().elements()), part.rank()); });
+  const int axis = normalize_axis(given_axis, reference.rank());
+  std::erase_if(parts, [&](Var part) { return is_empty_misfit(part, reference, axis); });
+  return concat(parts, axis);
 }
 
 Var expand(Context& node) {

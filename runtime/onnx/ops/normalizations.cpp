@@ -112,6 +112,17 @@ Var lp_normalization(Context& node) {
   return cast(select(binary(BinaryOp::Equal, norm, 0.0), norm, x / norm), node.input(0).dtype());
 }
 
+/// The standard's function body adds a float32 epsilon, so it fails for every other type.
+Var mean_variance_normalization(Context& node) {
+  constexpr double kEpsilon = 1e-9;
+  const Var x = widened(node.input(0));
+  Dims axes = node.has("axes") ? node.integers("axes") : Dims{0, 2, 3};
+  if (axes.empty()) axes = axis_range(0, x.rank());
+  const Var centre = mean(x, axes);
+  const Var deviation = unary(UnaryOp::Sqrt, variance_about(x, centre, axes));
+  return cast((x - centre) / (deviation + kEpsilon), node.input(0).dtype());
+}
+
 Var local_response_normalization(Context& node) {
   const Var x = widened(node.input(0));
   const int64_t size = node.integer("size");
@@ -134,6 +145,7 @@ void add_normalizations(Registry& registry) {
   registry.add("LayerNormalization", 1, layer_normalization,
                "Standard from opset 17; ONNX Runtime writes it into older ones too.");
   registry.add("LpNormalization", 1, lp_normalization, "A norm of 0 gives zeros.");
+  registry.add("MeanVarianceNormalization", 9, mean_variance_normalization);
   registry.add("RMSNormalization", 23, rms_normalization);
 }
 

@@ -21,7 +21,25 @@ Var plain(Var x, const Dims& axes) {
 /// Integers stay exact.
 Var summable(Var x) { return is_float(x.dtype()) ? widened(x) : x; }
 
-Var average(Var x, const Dims& axes) { return mean(x, axes); }
+/// No type is wide enough for a sum of 64-bit integers, so this sums their quotients and their remainders apart.
+Var mean_of_wide_integers(Var x, const Dims& axes) {
+  Size elements = 1;
+  for (const int64_t axis : axes) elements *= x.dim(axis);
+  const Var count = size_scalar(*x.builder, elements, x.dtype());
+  const Var remainders = reduce(ReduceOp::Sum, x - x / count * count, axes);
+  const Var quotient = reduce(ReduceOp::Sum, x / count, axes) + remainders / count;
+  if (!is_signed(x.dtype())) return quotient;
+  // The mean is rounded towards zero, so a remainder of the other sign takes one off the quotient.
+  const Var direction = unary(UnaryOp::Sign, remainders - remainders / count * count);
+  const Var opposed = binary(BinaryOp::Less, direction * unary(UnaryOp::Sign, quotient), 0.0);
+  return select(opposed, quotient + direction, quotient);
+}
+
+Var average(Var x, const Dims& axes) {
+  if (!is_integer(x.dtype())) return mean(x, axes);
+  return bits_of(x.dtype()) == 64 ? mean_of_wide_integers(x, axes) : mean(cast(x, DType::I64), axes);
+}
+
 Var l1_norm(Var x, const Dims& axes) { return reduce(ReduceOp::Sum, unary(UnaryOp::Abs, x), axes); }
 Var sum_of_squares(Var x, const Dims& axes) { return reduce(ReduceOp::Sum, summable(x) * summable(x), axes); }
 Var l2_norm(Var x, const Dims& axes) { return unary(UnaryOp::Sqrt, sum_of_squares(widened(x), axes)); }

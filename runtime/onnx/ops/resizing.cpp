@@ -63,7 +63,7 @@ Var source_positions(Builder& builder, const AxisPlan& plan, const Settings& set
   const DType dtype = settings.mode == Mode::Nearest && plan.scale ? DType::F32 : DType::F64;
   const Var index = iota(builder, dtype, {plan.to});
   const Var from = size_scalar(builder, plan.from, dtype);
-  const Var to = plan.scale ? from * *plan.scale : size_scalar(builder, plan.to, dtype);
+  const Var to = size_scalar(builder, plan.to, dtype);
   const auto unscaled = [&](Var x) { return plan.scale ? x / *plan.scale : x * from / to; };
   const auto unless_single = [&](Var position, Var single) {
     return select(binary(BinaryOp::Less, 1.0, to), position, single);
@@ -71,7 +71,7 @@ Var source_positions(Builder& builder, const AxisPlan& plan, const Settings& set
   const Var centred = unscaled(index + 0.5) - 0.5;
   switch (settings.mapping) {
     case Mapping::HalfPixel: return centred;
-    case Mapping::Symmetric: return centred + from / 2.0 * (1.0 - size_scalar(builder, plan.to, dtype) / to);
+    case Mapping::Symmetric: return plan.scale ? centred + from / 2.0 * (1.0 - to / (from * *plan.scale)) : centred;
     case Mapping::PytorchHalfPixel: return unless_single(centred, scalar_like(to, 0));
     case Mapping::AlignCorners: return unless_single(index * (from - 1.0) / (to - 1.0), scalar_like(to, 0));
     case Mapping::Asymmetric: return unscaled(index);
@@ -157,6 +157,16 @@ std::optional<Size> repeat_count(const AxisPlan& plan, const Settings& settings)
 Var resample(Var input, std::vector<AxisPlan> plans, const Settings& settings) {
   Builder& builder = *input.builder;
   Symbols& symbols = builder.symbols();
+  // Scales too near 1 to change any size copy the input, in PyTorch and ONNX Runtime alike.
+  const auto keeps_size = [&](const AxisPlan& plan) {
+    return plan.scale && symbols.hint(plan.to) == symbols.hint(plan.from);
+  };
+  const auto stays_so = [&](const AxisPlan& plan) { return symbols.equal(plan.to, plan.from); };
+  if (settings.mapping != Mapping::Crop && std::ranges::all_of(plans, keeps_size) &&
+      std::ranges::all_of(plans, stays_so)) {
+    return input;
+  }
+
   Shape repeats(input.rank(), 1);
   std::erase_if(plans, [&](const AxisPlan& plan) {
     const std::optional<Size> count = repeat_count(plan, settings);
@@ -279,7 +289,7 @@ Var resize(Context& node) {
 void add_resizing(Registry& registry) {
   registry.add("Resize", 10, resize,
                "Compiles for each size with `antialias`, a kept aspect ratio, or a scale that is no multiple of 1/256. "
-               "With `align_corners` and scales, the resized length is not rounded, as in ONNX's tests.");
+               "With `align_corners` and scales, the resized length is the output's, as in PyTorch and ONNX Runtime.");
   registry.add("Upsample", 1, upsample);
 }
 
