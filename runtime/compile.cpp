@@ -63,11 +63,13 @@ PreparedSlice prepare_slice(const Region& region, std::span<const Value> inputs,
                             const Target& target, ConstantStore& constants) {
   PreparedSlice slice;
   const PassContext context{slice.symbols, constants, hal::cpu::run_once, target.threads};
-  slice.traced = trace(region, inputs, context);
+  const HalfArithmetic halves = half_arithmetic(options, *target.profile);
+  slice.traced = trace(region, inputs, context, halves);
   Graph& graph = slice.traced.graph;
   graph = simplify(graph, context);
-  if (const auto dtype = precision_of(options); dtype && !narrows_in_kernels(options, *target.profile)) {
-    graph = convert_precision(graph, *dtype, NodeRules(options, *graph.origins), context);
+  if (halves == HalfArithmetic::AsDeclared) graph = protect_range(std::move(graph), context);
+  if (const auto dtype = narrowed_type(options); dtype && !narrows_in_kernels(options, *target.profile)) {
+    graph = narrow_precision(graph, *dtype, NodeRules(options, *graph.origins), context);
   }
   slice.boundary = fit_to_boundary(slice.traced, target.boundary, !target.profile->is_host(), context);
   return slice;

@@ -46,9 +46,8 @@ void pass_constants_in(Plan& body, Graph& graph, Node& loop) {
 }
 
 Graph device_body(const Graph& body, const Planning& planning) {
-  const std::optional<DType> dtype = precision_of(planning.options);
-  const bool narrows = dtype && dtype != DType::F32;
-  return expand_composites(narrows ? convert_precision(body, *dtype, planning.rules, planning.context) : body,
+  const std::optional<DType> dtype = narrowed_type(planning.options);
+  return expand_composites(dtype ? narrow_precision(body, *dtype, planning.rules, planning.context) : body,
                            planning.context);
 }
 

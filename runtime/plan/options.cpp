@@ -24,7 +24,7 @@ struct SkipFunctions {
 }  // namespace
 
 void check_options(const CompileOptions& options, const frontend::SourceGraph& model, const Target& target) {
-  precision_of(options);
+  narrowed_type(options);
   StreamPolicy::parse(options.streams);
 
   const Engines engines(target);

@@ -23,8 +23,8 @@ using frontend::SourceOperator;
 struct Tracer::Iteration {
   Var trips;
   Var condition;
-  std::vector<Var> carried;
-  std::vector<Var> scanned;
+  Ids carried;
+  Ids scanned;
 };
 
 namespace {
@@ -118,17 +118,18 @@ Tracer::Ids Tracer::lower_if(const Node& node) {
 
 Tracer::Ids Tracer::lower_loop(const Node& node) {
   check_attributes(*node.op, {});
-  std::vector<Var> inputs = vars(node.inputs);
-  inputs.resize(std::max<size_t>(inputs.size(), 2));
+  Ids ids = node.inputs;
+  ids.resize(std::max<size_t>(ids.size(), 2), kAbsent);
+  const std::vector<Var> inputs = vars(ids);
   check_arity(*body_of(*node.op), inputs.size(), inputs.size() - 1);
   const Iteration iteration{inputs[0] ? inputs[0] : ops::size_scalar(builder_, std::numeric_limits<int64_t>::max()),
                             inputs[1] ? inputs[1] : ops::scalar(builder_, DType::Bool, 1),
-                            {inputs.begin() + 2, inputs.end()}};
+                            {ids.begin() + 2, ids.end()}};
   if (iteration.trips.dtype() != DType::I64 || iteration.condition.dtype() != DType::Bool) {
     fail(ErrorCode::InvalidModel, "the trip count must be int64, and the condition bool");
   }
   const auto outputs = loop_in_place(node, iteration);
-  return outputs ? add_all(*outputs) : begin_iterating(node, iteration);
+  return outputs ? *outputs : begin_iterating(node, iteration);
 }
 
 Tracer::Ids Tracer::lower_scan(const Node& node) {
@@ -138,23 +139,26 @@ Tracer::Ids Tracer::lower_scan(const Node& node) {
   const std::vector<Var> inputs = vars(node.inputs);
   const size_t states = inputs.size() - scan_input_count(op, inputs.size());
   check_arity(*body_of(op), inputs.size(), states);
-  Iteration iteration{{}, ops::scalar(builder_, DType::Bool, 1), {inputs.begin(), inputs.begin() + states}};
+  Iteration iteration{{}, ops::scalar(builder_, DType::Bool, 1), {node.inputs.begin(), node.inputs.begin() + states}};
+  Size length;
   for (size_t i = 0; states + i < inputs.size(); ++i) {
-    iteration.scanned.push_back(scanned_in_order(inputs[states + i], entry(op, "scan_input_axes", i),
-                                                 entry(op, "scan_input_directions", i) != 0));
-    if (!builder_.symbols().equal(iteration.scanned[i].dim(0), iteration.scanned[0].dim(0))) {
+    const Var rows = scanned_in_order(inputs[states + i], entry(op, "scan_input_axes", i),
+                                      entry(op, "scan_input_directions", i) != 0);
+    iteration.scanned.push_back(add_like(rows, node.inputs[states + i]));
+    if (i == 0) length = rows.dim(0);
+    if (!builder_.symbols().equal(rows.dim(0), length)) {
       fail(ErrorCode::InvalidModel, "the scanned inputs differ in length");
     }
   }
-  iteration.trips = ops::size_scalar(builder_, iteration.scanned[0].dim(0));
+  iteration.trips = ops::size_scalar(builder_, length);
   auto outputs = loop_in_place(node, iteration);
   if (!outputs) return begin_iterating(node, iteration);
   for (size_t i = 0; states + i < outputs->size(); ++i) {
-    Var& stacked = (*outputs)[states + i];
+    Var& stacked = values_[(*outputs)[states + i]].var;
     if (entry(op, "scan_output_directions", i) != 0) stacked = ops::flip(stacked, 0);
     stacked = ops::move_axis(stacked, 0, entry(op, "scan_output_axes", i));
   }
-  return add_all(*outputs);
+  return *outputs;
 }
 
 /// Before opset 9, Scan has a batch axis, and may have a length for each of its rows.
@@ -173,40 +177,49 @@ Tracer::Ids Tracer::lower_batched_scan(const Node& node) {
   if (lengths.size() != batch) fail(ErrorCode::InvalidModel, "sequence_lens does not fit the batch");
 
   std::vector<std::vector<Var>> parts(body_of(op)->outputs.size());
+  Ids last_row;
   for (int64_t row = 0; row < batch; ++row) {
     Iteration iteration{ops::size_scalar(builder_, lengths[row]), ops::scalar(builder_, DType::Bool, 1)};
     for (size_t i = 0; i + 1 < inputs.size(); ++i) {
       const Var value = ops::gather(inputs[i + 1], ops::size_scalar(builder_, row));
       if (i < states) {
-        iteration.carried.push_back(value);
+        iteration.carried.push_back(add_like(value, node.inputs[i + 1]));
         continue;
       }
       if (symbols.less(lengths[row], 0) || symbols.less(value.dim(0), lengths[row])) {
         fail(ErrorCode::InvalidModel, "the length of row {} is out of range", row);
       }
-      iteration.scanned.push_back(
-          scanned_in_order(ops::slice(value, 0, 0, lengths[row]), 0, entry(op, "directions", i - states) != 0));
+      const Var rows =
+          scanned_in_order(ops::slice(value, 0, 0, lengths[row]), 0, entry(op, "directions", i - states) != 0);
+      iteration.scanned.push_back(add_like(rows, node.inputs[i + 1]));
     }
     const auto outputs = loop_in_place(node, iteration);
     if (!outputs) fail(ErrorCode::Unsupported, "before opset 9, shapes in its body may not depend on data");
+    last_row = *outputs;
     for (size_t i = 0; i < parts.size(); ++i) {
-      const Var output = (*outputs)[i];
+      const Var output = values_[last_row[i]].var;
       Shape after(output.rank());
       if (i >= states) after[0] = longest - lengths[row];
       parts[i].push_back(
           ops::unsqueeze(ops::pad(output, Shape(output.rank()), after, ops::scalar_like(output, 0)), {0}));
     }
   }
-  std::vector<Var> outputs;
-  for (const auto& rows : parts) outputs.push_back(ops::concat(rows, 0));
-  return add_all(outputs);
+  Ids outputs;
+  for (size_t i = 0; i < parts.size(); ++i) outputs.push_back(add_like(ops::concat(parts[i], 0), last_row[i]));
+  return outputs;
 }
 
-std::optional<std::vector<Var>> Tracer::loop_in_place(const Node& node, const Iteration& iteration) {
+std::optional<Tracer::Ids> Tracer::loop_in_place(const Node& node, const Iteration& iteration) {
   const SourceGraph& body = *body_of(*node.op);
-  const std::vector<Var> captured = vars(captures_of(node));
+  // A state has one type in all trips, so a 16-bit one is carried in F32.
+  Ids state_ids;
+  for (const int id : iteration.carried) state_ids.push_back(widen(id));
+  const Ids capture_ids = captures_of(node);
+  const std::vector<Var> states = vars(state_ids);
+  const std::vector<Var> scanned = vars(iteration.scanned);
+  const std::vector<Var> captured = vars(capture_ids);
   auto is_boxed = [](Var x) { return x.type().boxed(); };
-  if (std::ranges::any_of(iteration.carried, is_boxed) || std::ranges::any_of(iteration.scanned, is_boxed) ||
+  if (std::ranges::any_of(states, is_boxed) || std::ranges::any_of(scanned, is_boxed) ||
       std::ranges::any_of(captured, [](Var x) { return x && !x.constant() && x.type().boxed(); })) {
     return {};
   }
@@ -214,10 +227,10 @@ std::optional<std::vector<Var>> Tracer::loop_in_place(const Node& node, const It
   const auto appends = appended_axes(body, is_scan ? 0 : 2, is_scan ? 0 : 1, iteration.carried.size());
   std::vector<Var> carried;
   for (size_t i = 0; i < appends.size(); ++i) {
-    if (!appends[i]) carried.push_back(iteration.carried[i]);
+    if (!appends[i]) carried.push_back(states[i]);
   }
-  LoopBuilder loop(builder_, carried, iteration.scanned, captured);
-  Tracer inner(loop.body(), true);
+  LoopBuilder loop(builder_, carried, scanned, captured);
+  Tracer inner(loop.body(), true, halves_);
   inner.function_depth_ = function_depth_;
   for (size_t i = 0; i < captured.size(); ++i) {
     if (captured[i] && !captured[i].constant()) inner.contents_.add_capture(loop.captured()[i], captured[i], contents_);
@@ -226,18 +239,34 @@ std::optional<std::vector<Var>> Tracer::loop_in_place(const Node& node, const It
   std::vector<Var> inputs = loop.carried();
   inputs.insert(inputs.end(), loop.rows().begin(), loop.rows().end());
 
-  std::vector<Var> results;
+  const auto add_to_body = [&](const std::vector<Var>& inner_vars, const Ids& outer_ids) {
+    Ids ids = inner.add_all(inner_vars);
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] != kAbsent) inner.values_[ids[i]].widened_from = values_[outer_ids[i]].widened_from;
+    }
+    return ids;
+  };
+  const size_t first_state = is_scan ? 0 : 1;  // of the body's outputs
+  Ids result_ids;
   try {
     for (size_t i = 0; i < appends.size(); ++i) {
-      if (appends[i]) inputs.insert(inputs.begin() + i, emptied(loop.body(), iteration.carried[i], *appends[i]));
+      if (appends[i]) inputs.insert(inputs.begin() + i, emptied(loop.body(), states[i], *appends[i]));
     }
-    if (!is_scan) inputs.insert(inputs.begin(), {as_declared(loop.trip(), body, 0), as_declared(always, body, 1)});
-    results = inner.vars(inner.inline_graph(body_of(*node.op), inner.add_all(inputs), inner.add_all(loop.captured())));
+    Ids outer_ids = state_ids;
+    outer_ids.insert(outer_ids.end(), iteration.scanned.begin(), iteration.scanned.end());
+    Ids input_ids = add_to_body(inputs, outer_ids);
+    if (!is_scan) {
+      const Ids header = inner.add_all({as_declared(loop.trip(), body, 0), as_declared(always, body, 1)});
+      input_ids.insert(input_ids.begin(), header.begin(), header.end());
+    }
+    result_ids = inner.inline_graph(body_of(*node.op), input_ids, add_to_body(loop.captured(), capture_ids));
+    for (size_t i = 0; i < states.size(); ++i) result_ids[first_state + i] = inner.widen(result_ids[first_state + i]);
   } catch (const NeedsData&) {
     return {};
   } catch (const Error&) {
     return {};  // it is an error only if a trip runs, and then the general path meets it
   }
+  std::vector<Var> results = inner.vars(result_ids);
   if (std::ranges::any_of(results, is_boxed)) return {};
   const Var goes_on = is_scan ? always : results[0];
   if (!is_scan) results.erase(results.begin());
@@ -245,7 +274,7 @@ std::optional<std::vector<Var>> Tracer::loop_in_place(const Node& node, const It
   // The pieces go last, among what is stacked.
   for (size_t i = appends.size(); i-- > 0;) {
     if (!appends[i]) continue;
-    if (!continues(iteration.carried[i], results[i], *appends[i])) return {};
+    if (!continues(states[i], results[i], *appends[i])) return {};
     std::rotate(results.begin() + i, results.begin() + i + 1, results.end());
   }
   if (!loop.is_stable(results)) return {};
@@ -258,10 +287,14 @@ std::optional<std::vector<Var>> Tracer::loop_in_place(const Node& node, const It
   results = loop.finish(iteration.trips, iteration.condition, goes_on, std::move(results), count, false);
   for (size_t i = 0; i < appends.size(); ++i) {
     if (!appends[i]) continue;
-    results.back() = with_pieces(iteration.carried[i], results.back(), *appends[i]);
+    results.back() = with_pieces(states[i], results.back(), *appends[i]);
     std::rotate(results.begin() + i, results.end() - 1, results.end());
   }
-  return results;
+  Ids outputs = add_all(results);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    values_[outputs[i]].widened_from = inner.values_[result_ids[first_state + i]].widened_from;
+  }
+  return outputs;
 }
 
 // An iterate node reads (trips, condition, trip, trip < trips, carried..., scanned..., then for each stacked output the
@@ -276,10 +309,10 @@ Tracer::Ids Tracer::begin_iterating(const Node& node, const Iteration& iteration
   op->attributes["scanned"] = static_cast<int64_t>(iteration.scanned.size());
   const Var trips = ops::reshape(iteration.trips, {});
   const Var zero = ops::size_scalar(builder_, 0);
-  std::vector<Var> inputs = {trips, iteration.condition, zero, ops::binary(BinaryOp::Less, zero, trips)};
+  Ids inputs = add_all({trips, iteration.condition, zero, ops::binary(BinaryOp::Less, zero, trips)});
   inputs.insert(inputs.end(), iteration.carried.begin(), iteration.carried.end());
   inputs.insert(inputs.end(), iteration.scanned.begin(), iteration.scanned.end());
-  Node first{op, add_all(inputs), node.outputs, node.captures};
+  Node first{op, inputs, node.outputs, node.captures};
   // Each trip hands its sequences on, which must not cost their length.
   for_each_read(first, [&](int& id) {
     const Var x = values_[id].var;
@@ -303,10 +336,13 @@ Tracer::Ids Tracer::iterate(const Node& node) {
 
   const bool goes_on = is_true(inputs[1]) && is_true(inputs[3]);
 
+  // Rows have one type in all trips, so 16-bit ones are stacked in F32.
+  Ids rows(stacked, kAbsent);
   std::vector<Var> sequences(stacked);
   for (size_t i = 0; has_rows && i < stacked; ++i) {
     const Var earlier = inputs[first_rows + 2 * i];
-    const Var row = inputs[first_rows + 2 * i + 1];
+    rows[i] = widen(node.inputs[first_rows + 2 * i + 1]);
+    const Var row = values_[rows[i]].var;
     const Type type{row.dtype(), {}, ValueKind::Sequence};
     sequences[i] =
         ops::host_call(builder_, "AppendRow", {}, earlier ? std::vector{row, earlier} : std::vector{row}, {type})[0];
@@ -317,10 +353,12 @@ Tracer::Ids Tracer::iterate(const Node& node) {
     for (size_t i = 0; i < stacked; ++i) {
       const int64_t axis = entry(op, "scan_output_axes", i);
       const Attributes order = {{"axis", axis}, {"reverse", entry(op, "scan_output_directions", i)}};
-      state.push_back(
-          add({has_rows ? ops::host_call(builder_, "JoinRows", order, {sequences[i]},
-                                         {{.dtype = sequences[i].dtype(), .sized = false}})[0]
-                        : no_rows(builder_, body.values[body.outputs[first_carried + carried + i]].type, axis)}));
+      if (has_rows) {
+        const Type joined{.dtype = sequences[i].dtype(), .sized = false};
+        state.push_back(add_like(ops::host_call(builder_, "JoinRows", order, {sequences[i]}, {joined})[0], rows[i]));
+      } else {
+        state.push_back(add({no_rows(builder_, body.values[body.outputs[first_carried + carried + i]].type, axis)}));
+      }
     }
     return state;
   }
@@ -328,7 +366,9 @@ Tracer::Ids Tracer::iterate(const Node& node) {
   const Var number = inputs[2];
   const int next_number = add({number + 1.0, "trip"});
   const int trips_remain = add({ops::binary(BinaryOp::Less, values_[next_number].var, inputs[0]), "trips_remain"});
-  for (int64_t i = 0; i < scanned; ++i) state.push_back(add({ops::gather(inputs[first_scanned + i], number)}));
+  for (int64_t i = 0; i < scanned; ++i) {
+    state.push_back(add_like(ops::gather(inputs[first_scanned + i], number), node.inputs[first_scanned + i]));
+  }
   if (scanned == 0) {
     const Ids header =
         add_all({as_declared(number, body, 0), as_declared(ops::scalar(builder_, DType::Bool, 1), body, 1)});

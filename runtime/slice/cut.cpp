@@ -87,6 +87,7 @@ class Cutter {
     const Tracer::Traced& value = values_[id];
     frontend::SourceValue& source = group.graph.values.emplace_back(frontend::SourceValue{value.name});
     if (!value.var) return entry->second;
+    source.widened_from = value.widened_from;
     if (value.var.constant() && !value.varies) {
       source.constant = constant_of(value.var);
       return entry->second;

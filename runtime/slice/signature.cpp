@@ -49,7 +49,8 @@ bool fits(const frontend::SourceType& type, const Value& value) {
   if (type.dtype == DType::Undefined && !type.shape) return true;  // nothing was declared
   auto has_size = [](const frontend::SourceDim& dim, int64_t size) { return dim.size < 0 || dim.size == size; };
   return value.kind == type.kind && has_type(value.tensor, type.dtype) &&
-         (!type.shape || std::ranges::equal(*type.shape, value.tensor.shape(), has_size));
+         (!type.shape || is_scalar_as_list(type, value.tensor) ||
+          std::ranges::equal(*type.shape, value.tensor.shape(), has_size));
 }
 
 /// `next` counts the symbols that have been met, which they are in order of their indices.
@@ -88,6 +89,10 @@ bool holds(const Guard& guard, std::span<const int64_t> bound) {
 }
 
 }  // namespace
+
+bool is_scalar_as_list(const frontend::SourceType& declared, const Tensor& tensor) {
+  return declared.shape && declared.shape->empty() && tensor.rank() == 1 && tensor.size() == 1;
+}
 
 void check_input(const frontend::SourceValue& declared, const Value& value) {
   if (fits(declared.type, value)) return;

@@ -23,6 +23,9 @@ struct Region {
 /// are not inputs of the region.
 Region root_region(const std::shared_ptr<const frontend::SourceGraph>& model, const std::vector<bool>& given);
 
+/// Whether `tensor` has the shape [1] where the model declares a scalar. It runs with that shape, as in ONNX Runtime.
+bool is_scalar_as_list(const frontend::SourceType& declared, const Tensor& tensor);
+
 /// Throws ErrorCode::InvalidArgument if `value` is not of the declared type and shape.
 void check_input(const frontend::SourceValue& declared, const Value& value);
 
@@ -71,8 +74,15 @@ struct TracedSlice {
   Routing routing;
 };
 
+/// What a graph's 16-bit floats are computed in.
+enum class HalfArithmetic : uint8_t {
+  AsDeclared,
+  InF32,  // rounded only at the model's own Casts and outputs
+};
+
 /// Lowers as much of `region` as `inputs` decide. A tensor may lack data, when compiling ahead; a node that needs its
 /// contents then moves to a later slice.
-TracedSlice trace(const Region& region, std::span<const Value> inputs, const PassContext& context);
+TracedSlice trace(const Region& region, std::span<const Value> inputs, const PassContext& context,
+                  HalfArithmetic halves = HalfArithmetic::AsDeclared);
 
 }  // namespace jumar

@@ -18,6 +18,7 @@ Type type_of(const frontend::SourceValue& declared, const Value& value, Symbols&
     return {has_tensor ? value.items[0].tensor.dtype() : declared.type.dtype, {}, value.kind};
   }
   Type type{value.tensor.dtype()};
+  if (is_scalar_as_list(declared.type, value.tensor)) return {type.dtype, {1}};
   const bool has_shape = declared.type.kind == ValueKind::Tensor && declared.type.shape;
   for (int axis = 0; axis < value.tensor.rank(); ++axis) {
     const int64_t size = value.tensor.shape()[axis];
@@ -37,11 +38,12 @@ Type type_of(const frontend::SourceValue& declared, const Value& value, Symbols&
 
 }  // namespace
 
-TracedSlice trace(const Region& region, std::span<const Value> inputs, const PassContext& context) {
+TracedSlice trace(const Region& region, std::span<const Value> inputs, const PassContext& context,
+                  HalfArithmetic halves) {
   const frontend::SourceGraph& source = *region.graph;
   JUMAR_ASSERT(inputs.size() == source.inputs.size() && context.symbols.hints().empty());
   Builder builder(context, std::make_shared<std::vector<Origin>>());
-  Tracer tracer(builder, false);
+  Tracer tracer(builder, false, halves);
   TracedSlice slice;
   slice.inputs.resize(inputs.size());
   NamedSizes named;
@@ -65,12 +67,13 @@ TracedSlice trace(const Region& region, std::span<const Value> inputs, const Pas
       x = ops::host_call(builder, "Optional", {},
                          value.kind == ValueKind::Optional ? std::vector<Var>() : std::vector{x}, {optional})[0];
     }
-    ids.push_back(tracer.add({x, declared.name, i}));
+    ids.push_back(tracer.add({.var = x, .name = declared.name, .slot = i, .widened_from = declared.widened_from}));
   }
-  const Tracer::Ids outputs = tracer.inline_graph(region.graph, ids);
+  const Tracer::Ids outputs = tracer.round_outputs(tracer.inline_graph(region.graph, ids));
   Cut parted = cut(tracer, outputs, static_cast<int>(inputs.size()));
   slice.routing = std::move(parted.routing);
   slice.graph = builder.finish(parted.outputs);
+  if (tracer.has_widened()) slice.graph = move_in_16_bits(slice.graph, tracer.half_constants(), context);
   return slice;
 }
 

@@ -62,7 +62,9 @@ Tracer::Ids Tracer::inline_nodes(const GraphPtr& graph, size_t first, ValueIds i
       if (value == kAbsent) continue;
       const frontend::SourceValue& source = graph->values[value];
       int& id = ids.try_emplace(value, kAbsent).first->second;
-      if (id == kAbsent && source.constant) id = add({builder_.constant(source.constant), source.name});
+      if (id == kAbsent && source.constant) {
+        id = add({.var = builder_.constant(source.constant), .name = source.name, .widened_from = source.widened_from});
+      }
       value = id;
     }
     return values;
@@ -121,8 +123,9 @@ Tracer::Ids Tracer::visit(const Node& node) {
 }
 
 Tracer::Ids Tracer::lower_operator(const Node& node) {
-  frontend::Lowered lowered = frontend::lower(node, vars(node.inputs), builder_, contents_);
+  frontend::Lowered lowered = frontend::lower(node, rounded(node.inputs), builder_, contents_);
   if (auto* outputs = std::get_if<std::vector<Var>>(&lowered)) {
+    if (std::optional<Ids> widened = lower_widened(node, *outputs)) return *widened;
     for (Var& output : *outputs) output = output ? contents_.collapse(output) : output;
     return add_all(*outputs);
   }
@@ -146,7 +149,8 @@ Tracer::Ids Tracer::defer(Node node, std::string reason) {
 std::optional<std::string> Tracer::obstacle(const Ids& inputs) const {
   for (const int id : inputs) {
     if (id == kAbsent) continue;
-    const auto& [var, name, slot, varies] = values_[id];
+    const Var var = values_[id].var;
+    const std::string& name = values_[id].name;
     if (!var) return "";
     if (var.type().kind != ValueKind::Tensor) continue;
     if (!var.type().sized) return fmt::format("the shape of '{}' depends on data", name);
@@ -159,9 +163,10 @@ std::optional<std::string> Tracer::obstacle(const Ids& inputs) const {
 
 std::string Tracer::describe(const Node& node) const {
   std::string inputs;
-  for (const Var input : vars(node.inputs)) {
-    if (!input) continue;
-    Type type = input.type();
+  for (const int id : node.inputs) {
+    if (id == kAbsent || !values_[id].var) continue;
+    Type type = values_[id].var.type();
+    if (values_[id].widened_from != DType::Undefined) type.dtype = values_[id].widened_from;
     type.shape = shape_of(builder_.symbols().hint(type.shape));
     inputs += (inputs.empty() ? " on " : ", ") + type.describe();
   }

@@ -28,6 +28,8 @@ struct SourceValue {
   std::string name;
   SourceType type;
   ConstantPtr constant;  // an initialiser or a Constant node; on a model's input, its default
+  /// For an F32 value that an earlier slice hands on unrounded: the 16-bit type that the model gives it.
+  DType widened_from = DType::Undefined;
 };
 
 struct SourceGraph;

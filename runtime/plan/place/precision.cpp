@@ -5,6 +5,7 @@
 
 #include "messages/values/fail.hpp"
 #include "runtime/ir/ops.hpp"
+#include "runtime/slice/widening.hpp"
 
 namespace jumar {
 namespace {
@@ -12,8 +13,6 @@ namespace {
 constexpr double kLargestF16 = 65504;
 constexpr double kSmallestNormalF16 = 0x1p-14;
 constexpr int kAttentionMask = 3;
-
-bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 
 /// Whether the node's types are part of its meaning.
 bool has_fixed_types(const Node& node, const Graph& graph) {
@@ -50,14 +49,14 @@ bool fits_in_f16(const Constant& constant) {
 }
 
 /// Every value keeps its own type, as a cast of what was computed. A reader looks behind that cast, which then dies.
-class Converter {
+class Narrower {
  public:
-  Converter(const Graph& graph, DType dtype, const NodeRules& rules) : graph_(graph), dtype_(dtype), rules_(rules) {}
+  Narrower(const Graph& graph, DType dtype, const NodeRules& rules) : graph_(graph), dtype_(dtype), rules_(rules) {}
 
   std::optional<std::vector<Var>> convert(Builder& builder, const Node& node, std::span<const Var> inputs) {
     const auto converts = [&](ValueId value) { return is_converted(graph_.type(value)); };
     if (has_fixed_types(node, graph_) || std::ranges::none_of(node.inputs, converts)) return std::nullopt;
-    if (dtype_ != DType::F32 && !may_narrow(node, inputs)) return std::nullopt;
+    if (!may_narrow(node, inputs)) return std::nullopt;
 
     std::vector<Var> operands;
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -80,9 +79,7 @@ class Converter {
   }
 
  private:
-  bool is_converted(const Type& type) const {
-    return !type.boxed() && (dtype_ == DType::F32 ? is_half(type.dtype) : type.dtype == DType::F32);
-  }
+  static bool is_converted(const Type& type) { return !type.boxed() && type.dtype == DType::F32; }
 
   /// Other work than matrix work is narrowed only where its operands already are.
   bool may_narrow(const Node& node, std::span<const Var> inputs) const {
@@ -99,7 +96,7 @@ class Converter {
 
   Var converted(Var x, bool is_mask) const {
     if (const auto found = computed_.find(x.id); found != computed_.end()) return found->second;
-    if (is_mask && dtype_ != DType::F32) {
+    if (is_mask) {
       // A finite mask must stay finite once the scores are added, or a row that is all masked gives NaN.
       const double lowest = dtype_ == DType::F16 ? -kLargestF16 / 2 : -1e38;
       x = ops::select(ops::unary(UnaryOp::IsInf, x), x, ops::binary(BinaryOp::Max, x, lowest));
@@ -113,32 +110,113 @@ class Converter {
   std::unordered_map<ValueId, Var> computed_;
 };
 
+/// Elementwise work, reductions and moves: what can run in F32 for no more than twice the memory traffic.
+bool is_vector_work(const Node& node, const Graph& graph) {
+  if (node.as<Reshape>()) return !has_fixed_types(node, graph);
+  return is_any<Unary, Binary, Select, Reduce, Cumulative, Scatter, View, Pad, Concat, Gather>(node.op);
+}
+
+/// Whether the model itself asks for this cast. The others are steps of a lowering.
+bool is_stated_cast(const Node& node, const Graph& graph) {
+  return std::ranges::any_of(node.origins,
+                             [&](int origin) { return (*graph.origins)[origin].op_type.starts_with("Cast"); });
+}
+
+/// Follows the values that may be outside a 16-bit float's range. Each keeps its own type, as a cast of its unrounded
+/// F32 form. A reader that takes F32 uses that form, and the cast then dies.
+class RangeProtector {
+ public:
+  explicit RangeProtector(const Graph& graph)
+      : graph_(graph), consumers_(consumers_of(graph)), unrounded_(graph.values.size()) {}
+
+  std::optional<std::vector<Var>> convert(Builder& builder, const Node& node, std::span<const Var> inputs) {
+    if (node.as<Cast>()) return convert_cast(node);
+    if (!is_vector_work(node, graph_)) return std::nullopt;
+    const bool follows = std::ranges::any_of(node.inputs, [&](ValueId x) { return static_cast<bool>(unrounded_[x]); });
+    if (!follows && !(needs_range(node) && has_vector_reader(node))) return std::nullopt;
+
+    std::vector<Var> operands(inputs.begin(), inputs.end());
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (!is_half(inputs[i].dtype())) continue;
+      const Var wide = unrounded_[node.inputs[i]];
+      operands[i] = wide ? wide : ops::cast(inputs[i], DType::F32);
+    }
+    Type type = graph_.type(node.outputs[0]);
+    if (is_half(type.dtype)) type.dtype = DType::F32;
+    return as_output(node, builder.add(node.op, operands, {type})[0]);
+  }
+
+ private:
+  /// Without such a reader the result is rounded at once, so computing it in F32 would change nothing.
+  bool has_vector_reader(const Node& node) const {
+    return std::ranges::any_of(consumers_[node.outputs[0]], [&](int index) {
+      if (index == kGraphOutput) return false;
+      const Node& reader = graph_.nodes[index];
+      if (reader.as<Reshape>()) return has_vector_reader(reader);
+      return reader.as<Cast>() || is_vector_work(reader, graph_);
+    });
+  }
+
+  std::optional<std::vector<Var>> convert_cast(const Node& node) {
+    const Var wide = unrounded_[node.inputs[0]];
+    const DType dtype = graph_.type(node.outputs[0]).dtype;
+    const bool keeps_range = dtype == DType::F32 || (is_half(dtype) && !is_stated_cast(node, graph_));
+    if (!wide || !keeps_range) return std::nullopt;
+    return as_output(node, wide);
+  }
+
+  /// Gives `result` the type of the node's output, and notes its unrounded form.
+  std::vector<Var> as_output(const Node& node, Var result) {
+    if (result.dtype() == DType::F32) unrounded_[node.outputs[0]] = result;
+    return {ops::cast(result, graph_.type(node.outputs[0]).dtype)};
+  }
+
+  const Graph& graph_;
+  std::vector<std::vector<int>> consumers_;
+  std::vector<Var> unrounded_;  // for each of the graph's values; null for most
+};
+
+bool has_halves(const Graph& graph) {
+  return std::ranges::any_of(graph.values, [](const GraphValue& value) { return is_half(value.type.dtype); });
+}
+
 }  // namespace
 
-std::optional<DType> precision_of(const CompileOptions& options) {
-  if (options.precision.empty()) return std::nullopt;
-  if (options.precision == "fp32") return DType::F32;
+std::optional<DType> narrowed_type(const CompileOptions& options) {
+  if (options.precision.empty() || options.precision == "fp32") return std::nullopt;
   if (options.precision == "fp16") return DType::F16;
   if (options.precision == "bf16") return DType::BF16;
   fail(ErrorCode::InvalidArgument, "precision is '{}'; give fp32, fp16 or bf16", options.precision);
 }
 
-bool narrows_in_kernels(const CompileOptions& options, const hal::Profile& profile) {
-  return profile.is_host() && precision_of(options) == DType::BF16;
+HalfArithmetic half_arithmetic(const CompileOptions& options, const hal::Profile& profile) {
+  const bool widens = options.precision == "fp32" || (profile.is_host() && options.precision != "fp16");
+  return widens ? HalfArithmetic::InF32 : HalfArithmetic::AsDeclared;
 }
 
-Graph convert_precision(const Graph& graph, DType dtype, const NodeRules& rules, const PassContext& context) {
-  Converter converter(graph, dtype, rules);
-  Graph result = rewrite(graph, context, [&](Builder& builder, const Node& node, std::span<const Var> inputs) {
-    return converter.convert(builder, node, inputs);
-  });
-  // A body is narrowed only once it is offered to a device, since narrower types are no faster on the host.
-  for (Node& node : result.nodes) {
-    if (node.body && dtype == DType::F32) {
-      node.body = std::make_shared<Graph>(convert_precision(*node.body, dtype, rules, context));
-    }
+bool narrows_in_kernels(const CompileOptions& options, const hal::Profile& profile) {
+  return profile.is_host() && narrowed_type(options) == DType::BF16;
+}
+
+Graph protect_range(Graph graph, const PassContext& context) {
+  if (has_halves(graph)) {
+    RangeProtector protector(graph);
+    graph = rewrite(graph, context, [&](Builder& builder, const Node& node, std::span<const Var> inputs) {
+      return protector.convert(builder, node, inputs);
+    });
   }
-  return result;
+  for (Node& node : graph.nodes) {
+    if (node.body) node.body = std::make_shared<Graph>(protect_range(*node.body, context));
+  }
+  return graph;
+}
+
+// A loop's body is narrowed only once it is offered to a device, since narrower types are no faster on the host.
+Graph narrow_precision(const Graph& graph, DType dtype, const NodeRules& rules, const PassContext& context) {
+  Narrower narrower(graph, dtype, rules);
+  return rewrite(graph, context, [&](Builder& builder, const Node& node, std::span<const Var> inputs) {
+    return narrower.convert(builder, node, inputs);
+  });
 }
 
 }  // namespace jumar

@@ -38,10 +38,42 @@ TEST_CASE("a pinned node stays in fp32") {
   CHECK(typed(npu, "y = MatMul(p, x)") == "MatMul32 MatMul16");
 }
 
-TEST_CASE("fp32 widens a 16-bit model") {
+TEST_CASE("a 16-bit model computes in fp32 on the host, and on an NPU if that is asked for") {
   Compiler host;
-  host.options.precision = "fp32";
   CHECK(typed(host, "y = Relu(p)", DType::F16) == "MatMul32 Relu32");
+  Compiler npu("910b2");
+  CHECK(typed(npu, "y = Relu(p)", DType::F16) == "MatMul16 Relu16");
+  npu.options.precision = "fp32";
+  CHECK(typed(npu, "y = Relu(p)", DType::F16) == "MatMul32 Relu32");
+}
+
+TEST_CASE("on an NPU, a 16-bit model's sums and squares stay in fp32 until matrix work reads them") {
+  Compiler npu("910b2");
+  CHECK(typed(npu, "s = Mul(p, p) t = ReduceSum(s) y = Div(p, t)", DType::F16) == "MatMul16 Mul32 ReduceSum32 Div32");
+  CHECK(typed(npu, "s = Mul(p, p) r = Sqrt(s) q = MatMul(r, x) y = Relu(q)", DType::F16) ==
+        "MatMul16 Mul32 Sqrt32 MatMul16 Relu16");
+  CHECK(typed(npu, "s = Mul(p, p) c = Cast<to = 1>(s) h = Cast<to = 10>(c) y = Relu(h)", DType::F16) ==
+        "MatMul16 Mul32 Relu16");
+  CHECK(typed(npu, "y = Exp(p)", DType::F16) == "MatMul16 Exp16");
+}
+
+TEST_CASE("the host moves 16-bit data without widening it") {
+  Compiler host;
+  const auto moved_types = [&](const std::string& text, const std::vector<Value>& inputs) {
+    const Graph graph = host.prepare(text, inputs).traced.graph;
+    std::vector<DType> types;
+    for (const Node& node : graph.nodes) {
+      if (node.as<Concat>() || node.as<Gather>()) types.push_back(graph.type(node.outputs[0]).dtype);
+    }
+    return types;
+  };
+  const Tensor rows = Tensor::zeros(DType::F16, {4, 4});
+  CHECK(moved_types(R"(g (float16[4, 4] past, float16[4, 4] x) => (float16[8, 4] present, float16[8, 4] y) {
+      key = MatMul(x, x) present = Concat<axis = 0>(past, key) y = MatMul(present, x) })",
+                    {rows, rows}) == std::vector{DType::F16});
+  CHECK(moved_types(R"(g (int64[2] ids) => (float16[2] y) <float16[3] table = {15360, 16384, 16896}> {
+      rows = Gather(table, ids) y = Relu(rows) })",
+                    {Tensor::zeros(DType::I64, {2})}) == std::vector{DType::F16});
 }
 
 }  // namespace

@@ -1,0 +1,113 @@
+#include "runtime/slice/widening.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/ir/ops.hpp"
+#include "runtime/onnx/registry.hpp"
+
+namespace jumar {
+namespace {
+
+bool only_moves_elements(const frontend::SourceOperator& op) {
+  static const std::set<std::string_view> movers = {
+      "Compress",  "Concat",   "DepthToSpace", "Expand",  "Flatten",         "Gather",        "GatherElements",
+      "GatherND",  "Identity", "Pad",          "Reshape", "ReverseSequence", "Scatter",       "ScatterElements",
+      "ScatterND", "Slice",    "SpaceToDepth", "Split",   "Squeeze",         "TensorScatter", "Tile",
+      "Transpose", "Trilu",    "Unsqueeze",    "Where"};
+  const auto reduction = op.attributes.find("reduction");
+  const auto* combine = reduction == op.attributes.end() ? nullptr : std::get_if<std::string>(&reduction->second);
+  return op.domain.empty() && movers.contains(op.op_type) && (!combine || *combine == "none");
+}
+
+/// The positions of the operands whose elements `node` copies to its output. Empty if it computes.
+std::vector<size_t> moved_operands(const Graph& graph, const Node& node) {
+  if (node.as<Concat>()) {
+    std::vector<size_t> all;
+    for (size_t i = 0; i < node.inputs.size(); ++i) all.push_back(i);
+    return all;
+  }
+  if (node.as<Select>()) return {1, 2};
+  if (node.as<Pad>()) return {0, 1};
+  if (node.as<Gather>()) return {0};
+  if (const auto* scatter = node.as<Scatter>(); scatter && scatter->combine == Combine::Replace) return {0, 2};
+  if (node.as<Reshape>() && graph.type(node.inputs[0]).dtype == graph.type(node.outputs[0]).dtype) return {0};
+  // A broadcast is left alone, since it is cheaper to convert each element before it is repeated.
+  if (const auto* view = node.as<View>(); view && std::ranges::count(view->source, -1) == 0) return {0};
+  return {};
+}
+
+/// For each F32 value that leaves the graph rounded, the type that it is rounded to. Undefined for the others.
+std::vector<DType> rounded_outputs(const Graph& graph) {
+  std::vector<DType> types(graph.values.size(), DType::Undefined);
+  for (const ValueId output : graph.outputs) {
+    const DType dtype = graph.type(output).dtype;
+    const Node* node = graph.producer(output);
+    if (!is_half(dtype) || !node || !node->as<Cast>()) continue;
+    do {
+      types[node->inputs[0]] = dtype;
+      node = graph.producer(node->inputs[0]);
+    } while (node && node->as<Reshape>());
+  }
+  return types;
+}
+
+/// The 16-bit value that `x` is an exact F32 copy of, or a null Var.
+Var half_source(Var x, const HalfConstants& constants) {
+  if (x.dtype() != DType::F32) return {};
+  if (x.made_by<Cast>() && is_half(x.operand(0).dtype())) return x.operand(0);
+  const auto found = x.constant() ? constants.find(x.constant()->key()) : constants.end();
+  if (found == constants.end()) return {};
+  return ops::reshape(x.builder->constant(found->second), x.shape());
+}
+
+/// The 16-bit type to do a move in, or Undefined. Either all that it moves came from that type, or some did and its
+/// result is an output that is `rounded_to` that type anyway.
+DType type_to_move_in(const std::vector<Var>& sources, DType rounded_to) {
+  const auto is_like_first = [&](Var source) { return source && source.dtype() == sources[0].dtype(); };
+  if (std::ranges::all_of(sources, is_like_first)) return sources[0].dtype();
+  const auto is_cache = [&](Var source) { return source && !source.constant() && source.dtype() == rounded_to; };
+  return std::ranges::any_of(sources, is_cache) ? rounded_to : DType::Undefined;
+}
+
+}  // namespace
+
+Widen widening_of(const frontend::SourceOperator& op, const Type& output) {
+  // Custom operators and the other ranks of a collective expect the model's types, and so do sequences and optionals.
+  if (op.definition->custom || op.domain == "jumar" || output.kind != ValueKind::Tensor) return Widen::Never;
+  if (op.op_type == "BitCast" || op.op_type == "Unique") return Widen::Never;
+  if (op.op_type == "Cast" || op.op_type == "CastLike") {
+    // A cast to a wider float must not bring back the overflow that widening avoided.
+    const bool to_wider_float = output.dtype == DType::F32 || output.dtype == DType::F64;
+    return to_wider_float ? Widen::IfUnrounded : Widen::Never;
+  }
+  return only_moves_elements(op) ? Widen::IfUnrounded : Widen::Always;
+}
+
+Graph move_in_16_bits(const Graph& graph, const HalfConstants& constants, const PassContext& context) {
+  const std::vector<DType> rounded = rounded_outputs(graph);
+  const auto narrow_move = [&](Builder& builder, const Node& node,
+                               std::span<const Var> inputs) -> std::optional<std::vector<Var>> {
+    if (node.as<Cast>()) {
+      const Var source = half_source(inputs[0], constants);
+      if (source && source.dtype() == graph.type(node.outputs[0]).dtype) return std::vector{source};
+    }
+    const std::vector<size_t> moved = moved_operands(graph, node);
+    if (moved.empty() || graph.type(node.outputs[0]).dtype != DType::F32) return std::nullopt;
+    std::vector<Var> sources;
+    for (const size_t position : moved) sources.push_back(half_source(inputs[position], constants));
+    const DType dtype = type_to_move_in(sources, rounded[node.outputs[0]]);
+    if (dtype == DType::Undefined) return std::nullopt;
+
+    std::vector<Var> operands(inputs.begin(), inputs.end());
+    for (size_t i = 0; i < moved.size(); ++i) {
+      const bool has_source = sources[i] && sources[i].dtype() == dtype;
+      operands[moved[i]] = has_source ? sources[i] : ops::cast(inputs[moved[i]], dtype);
+    }
+    const Var result = builder.add(node.op, operands, {{dtype, graph.type(node.outputs[0]).shape}})[0];
+    return std::vector{ops::cast(result, DType::F32)};
+  };
+  return rewrite(graph, context, narrow_move);
+}
+
+}  // namespace jumar
