@@ -14,12 +14,12 @@ if(JUMAR_SANITIZERS MATCHES undefined)
   set_source_files_properties(${cann_callers} PROPERTIES COMPILE_OPTIONS -fno-sanitize=function)
 endif()
 
-# The device profiles are built in, as {name, text} pairs.
-file(GLOB profiles CONFIGURE_DEPENDS profiles/*.json)
+# The profiles of Ascend chips are built in, as {name, text} pairs.
+file(GLOB profiles CONFIGURE_DEPENDS ascend/profiles/*.json)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${profiles})
 foreach(profile ${profiles})
   cmake_path(GET profile STEM stem)
   file(READ ${profile} text)
   string(APPEND entries "{\"${stem}\", R\"json(${text})json\"},\n")
 endforeach()
-file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/hal/profiles.inc CONTENT "${entries}" @ONLY)
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/hal/ascend/profiles.inc CONTENT "${entries}" @ONLY)

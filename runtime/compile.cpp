@@ -104,7 +104,7 @@ CompiledSlice finish_slice(PreparedSlice slice, SupportAnswers answers, const Co
 }
 
 Plan expand_for_host(const Kernel& kernel) {
-  const hal::Profile host = hal::load_profile("host", 1);
+  const hal::Profile host = hal::host_profile(1);
   ConstantStore constants;
   PreparedSlice slice;
   Builder builder({slice.symbols, constants, hal::cpu::run_once}, std::make_shared<std::vector<Origin>>());

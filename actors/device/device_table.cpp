@@ -2,28 +2,11 @@
 
 #include <algorithm>
 
+#include "hal/device/backend.hpp"
 #include "hal/device/fabric.hpp"
 #include "runtime/compile.hpp"
 
 namespace jumar::actors {
-namespace {
-
-std::vector<std::string> expand_names(const std::vector<std::string>& names) {
-  std::vector<std::string> expanded;
-  for (const std::string& name : names) {
-    const size_t before = expanded.size();
-    if (name == "ascend:all") {
-      for (const hal::DeviceListing& device : hal::list_devices()) {
-        if (device.name.starts_with("ascend:") && device.unavailable.empty()) expanded.push_back(device.name);
-      }
-    }
-    // Without a card, opening the first says what is missing.
-    if (expanded.size() == before) expanded.push_back(name == "ascend:all" ? "ascend" : name);
-  }
-  return expanded;
-}
-
-}  // namespace
 
 DeviceSlot::DeviceSlot(hal::DeviceOptions options, hal::Executor& executor, const Extensions& extensions)
     : options_(std::move(options)), device_(hal::open_device(options_, executor)), profile_(device_->profile()) {
@@ -52,15 +35,19 @@ DeviceTable open_devices(const SessionOptions& options, hal::DeviceOptions share
   shared.seed = options.seed;
   shared.expand = expand_for_host;
   shared.fabric = hal::make_fabric();
+  shared.cache_dir = options.cache_dir;
+  if (options.log) shared.warn = [log = options.log](std::string_view line) { log(LogLevel::Warning, line); };
   DeviceTable devices;
   for (const std::string& name :
-       expand_names(options.devices.empty() ? std::vector<std::string>{"sim"} : options.devices)) {
+       hal::expand_device_names(options.devices.empty() ? std::vector<std::string>{"sim"} : options.devices)) {
     shared.name = name;
     shared.rank = static_cast<int>(devices.size());
     const auto slot = devices.emplace_back(std::make_shared<DeviceSlot>(shared, executor, options.extensions));
     const auto alike = [&](const auto& other) {
-      const bool both_real = name.starts_with("ascend") && other->options().name.starts_with("ascend");
-      return both_real ? other->target().profile->soc == slot->target().profile->soc : other->options().name == name;
+      const hal::Profile& theirs = *other->target().profile;
+      const hal::Profile& own = *slot->target().profile;
+      return &hal::backend_of(other->options().name) == &hal::backend_of(name) && theirs.name == own.name &&
+             theirs.soc == own.soc;
     };
     slot->kind = static_cast<int>(std::ranges::find_if(devices, alike) - devices.begin());
   }

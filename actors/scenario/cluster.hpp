@@ -3,7 +3,7 @@
 #include <jumar/simulation.hpp>
 
 #include "actors/scenario/network.hpp"
-#include "hal/sim/faults.hpp"
+#include "hal/device/faults.hpp"
 
 namespace jumar::actors {
 

@@ -9,8 +9,9 @@
 #include "actors/compile/plan_cache.hpp"
 #include "actors/scenario/cluster.hpp"
 #include "actors/scenario/switchboard.hpp"
+#include "hal/device/backend.hpp"
+#include "hal/device/faults.hpp"
 #include "hal/executor/seeded_executor.hpp"
-#include "hal/sim/faults.hpp"
 
 namespace jumar {
 namespace {
@@ -81,7 +82,8 @@ int damage_cache(const std::string& folder, hal::SeededExecutor& chance) {
 
 SessionOptions simulated(SessionOptions options, uint64_t seed) {
   for (const std::string& device : options.devices) {
-    if (!device.starts_with("sim")) fail(ErrorCode::InvalidArgument, "a simulation cannot use the device '{}'", device);
+    if (hal::backend_of(device).runs_on_executor()) continue;
+    fail(ErrorCode::InvalidArgument, "a simulation cannot use the device '{}'", device);
   }
   options.strict = true;
   options.seed = seed;

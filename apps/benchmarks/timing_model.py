@@ -44,7 +44,7 @@ def matmuls() -> bool:
                 print_row(dtype, n, f"{published[-1]:,.1f}", f"{modelled[-1]:,.1f}", f"{error:+.0%}")
 
     # Each time is start + work / efficiency, so least squares on the relative error gives both.
-    timing = json.loads((ROOT / "hal/profiles/910b2.json").read_text())["timing"]
+    timing = json.loads((ROOT / "hal/ascend/profiles/910b2.json").read_text())["timing"]
     work = (np.array(modelled) - timing["cube_start_us"]) * timing["cube_efficiency"]
     terms = np.stack([np.ones_like(work), work], axis=1) / np.array(published)[:, None]
     start, slowness = np.linalg.lstsq(terms, np.ones_like(work))[0]

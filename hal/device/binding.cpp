@@ -1,6 +1,7 @@
 #include "hal/device/binding.hpp"
 
 #include <algorithm>
+#include <boost/container_hash/hash.hpp>
 #include <numeric>
 
 #include "hal/cpu/lent_workers.hpp"
@@ -14,7 +15,8 @@
 namespace jumar::hal {
 namespace {
 
-/// A plan keeps this many bindings, and fewer where their tasks would pass the second figure.
+/// A plan keeps as many bindings as have kMaxBoundTasks tasks in all, within these two limits.
+constexpr size_t kMinBindings = 4;
 constexpr size_t kMaxBindings = 64;
 constexpr size_t kMaxBoundTasks = 100'000;
 constexpr int64_t kLargeWeight = 128 << 10;  // elements
@@ -172,32 +174,32 @@ std::string Binding::describe(const Task& task) const { return hal::describe(pla
 LoadedPlan::LoadedPlan(std::shared_ptr<Device> device, std::shared_ptr<const Plan> plan)
     : resident_(std::make_shared<ResidentPlan>(std::move(device), std::move(plan))) {}
 
+size_t LoadedPlan::SymbolsHash::operator()(SymbolValues sizes) const noexcept {
+  return boost::hash_range(sizes.begin(), sizes.end());
+}
+
 std::shared_ptr<const Binding> LoadedPlan::find(std::span<const int64_t> symbols) {
   const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find_if(
-      bindings_, [&](const auto& binding) { return std::ranges::equal(binding->symbols(), symbols); });
-  if (found == bindings_.end()) return nullptr;
-  std::rotate(bindings_.begin(), found, found + 1);
-  return bindings_.front();
+  const auto* found = bindings_.find(symbols);
+  return found != nullptr ? *found : nullptr;
 }
 
 std::shared_ptr<const Binding> LoadedPlan::bind(std::span<const int64_t> symbols) {
   if (auto known = find(symbols)) return known;
   auto binding = std::make_shared<const Binding>(resident_, symbols);
-  const size_t capacity = std::clamp<size_t>(kMaxBoundTasks / (binding->tasks().size() + 1), 4, kMaxBindings);
-  std::shared_ptr<const Binding> evicted;  // dies after the lock
+  const size_t capacity =
+      std::clamp<size_t>(kMaxBoundTasks / (binding->tasks().size() + 1), kMinBindings, kMaxBindings);
+  // It is declared first, so that it is destroyed after the lock is released.
+  std::optional<std::shared_ptr<const Binding>> evicted;
   const std::lock_guard lock(mutex_);
-  bindings_.insert(bindings_.begin(), binding);
-  if (bindings_.size() > capacity) {
-    evicted = std::move(bindings_.back());
-    bindings_.pop_back();
-  }
+  bindings_.insert(binding->symbols(), binding);
+  if (bindings_.size() > capacity) evicted = bindings_.evict();
   return binding;
 }
 
 void LoadedPlan::trim() {
   const std::lock_guard lock(mutex_);
-  if (bindings_.size() > 1) bindings_.resize(1);
+  bindings_.shrink_to(1);
 }
 
 }  // namespace jumar::hal

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <mutex>
 #include <vector>
 
 #include "hal/device/device_tensor.hpp"
 #include "hal/device/layout.hpp"
+#include "messages/base/lru_cache.hpp"
 #include "messages/plan/archive.hpp"
 
 namespace jumar::hal {
@@ -90,9 +92,18 @@ class LoadedPlan {
   void trim();
 
  private:
+  /// The values of a plan's symbols. In the cache, it points into its own binding.
+  using SymbolValues = std::span<const int64_t>;
+  struct SymbolsHash {
+    size_t operator()(SymbolValues sizes) const noexcept;
+  };
+  struct SymbolsEqual {
+    bool operator()(SymbolValues a, SymbolValues b) const { return std::ranges::equal(a, b); }
+  };
+
   std::shared_ptr<const ResidentPlan> resident_;
   std::mutex mutex_;
-  std::vector<std::shared_ptr<const Binding>> bindings_;  // the latest first
+  LruCache<SymbolValues, std::shared_ptr<const Binding>, SymbolsHash, SymbolsEqual> bindings_;
 };
 
 }  // namespace jumar::hal

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "hal/ascend/model/npu_cost.hpp"
+#include "hal/device/profile.hpp"
 #include "messages/plan/tile_program.hpp"
 #include "messages/plan/tuned.hpp"
 
@@ -100,16 +100,28 @@ Cost loop_cost(const Profile& profile, Side side, const Loop& loop, const Kernel
 
 }  // namespace
 
+Cost in_sequence(std::span<const Cost> steps) {
+  Cost total{.tasks = 0};
+  for (const Cost& step : steps) {
+    total.us += step.us;
+    total.tasks += step.tasks;
+    for (const auto share : kShares) total.*share += step.*share * step.us;
+  }
+  // Each share becomes its mean over the whole time.
+  for (const auto share : kShares) total.*share = total.us > 0 ? total.*share / total.us : 0;
+  return total;
+}
+
 Cost kernel_cost(const Profile& profile, Side side, const Kernel& kernel) {
   if (const auto* loop = std::get_if<Loop>(&kernel.op)) return loop_cost(profile, side, *loop, kernel);
-  if (side == Side::Device && !profile.is_host()) return npu_kernel_cost(profile, kernel);
+  if (side == Side::Device && !profile.is_host()) return profile.model->kernel_cost(kernel);
   return host_cost(profile, flops_of(kernel), traffic_of(kernel));
 }
 
 Cost copy_cost(const Profile& profile, Side from, Side to, int64_t bytes) {
   const auto amount = static_cast<double>(bytes);
   if (profile.is_host() || (from == Side::Host && to == Side::Host)) return host_cost(profile, 0, 2 * amount);
-  return npu_copy_cost(profile.timing, from != to, amount);
+  return profile.model->copy_cost(from != to, amount);
 }
 
 }  // namespace jumar::hal

@@ -1,12 +1,7 @@
 #include "hal/device/device.hpp"
 
-#include <fmt/format.h>
-
-#include "hal/ascend/runtime/ascend_device.hpp"
 #include "hal/device/kernel_cache.hpp"
 #include "hal/device/memory.hpp"
-#include "hal/sim/sim_device.hpp"
-#include "messages/values/fail.hpp"
 
 namespace jumar::hal {
 
@@ -18,6 +13,10 @@ Device::Device(Profile profile, DeviceOptions options, Executor& executor, std::
       kernels_(std::make_unique<KernelCache>()) {}
 
 Device::~Device() = default;
+
+std::string Device::refusal(std::string_view engine, const Kernel& kernel) {
+  return hal::refusal(profile_, engine, kernel);
+}
 
 Buffer Device::allocate(size_t bytes, Side side) { return memory_->buffer(bytes, side); }
 
@@ -44,30 +43,6 @@ void Device::give_back(std::shared_ptr<Event> event) {
   if (!memory_->pooled()) return;
   const std::lock_guard lock(events_mutex_);
   idle_events_.push_back(std::move(event));
-}
-
-std::shared_ptr<Device> open_device(const DeviceOptions& options, Executor& executor) {
-  const std::string& name = options.name;
-  if (name == "sim" || name.starts_with("sim:")) {
-    return open_simulator(load_profile(name == "sim" ? "host" : name.substr(4), executor.workers().size()), options,
-                          executor);
-  }
-  if (name == "ascend" || name.starts_with("ascend:")) return ascend::open_ascend(options, executor);
-  fail(ErrorCode::NotFound, "no device '{}': give sim, sim:PROFILE or ascend[:N]; `jumar devices` lists them", name);
-}
-
-std::vector<DeviceListing> list_devices() {
-  std::vector<DeviceListing> devices;
-  for (const std::string& name : profile_names()) {
-    const Profile profile = load_profile(name, available_cores());
-    if (profile.is_host()) {
-      devices.push_back({"sim", fmt::format("this machine's CPU, {} threads", profile.threads)});
-    } else {
-      devices.push_back({"sim:" + name, fmt::format("a simulated {}, computed on the CPU", profile.soc)});
-    }
-  }
-  for (DeviceListing& card : ascend::list_ascend_devices()) devices.push_back(std::move(card));
-  return devices;
 }
 
 }  // namespace jumar::hal

@@ -1,37 +1,35 @@
 #include "hal/device/kernel_cache.hpp"
 
 namespace jumar::hal {
+namespace {
+
+constexpr size_t kCapacity = 1024;
+/// A longer time would overflow a Duration.
+constexpr double kLongestModelledUs = 1e12;
+
+}  // namespace
 
 KernelCache::Entry KernelCache::get(Device& device, const Kernel& unbound, const KernelKey& identity,
                                     std::span<const int64_t> symbols, Side side) {
-  constexpr size_t kCapacity = 1024;
   const Digest key = combine(identity.at(symbols), {static_cast<uint64_t>(side)});
   {
     const std::lock_guard lock(mutex_);
-    if (const auto known = index_.find(key); known != index_.end()) {
-      order_.splice(order_.begin(), order_, known->second);
-      return known->second->second;
-    }
+    if (const Entry* known = entries_.find(key)) return *known;
   }
   const Kernel kernel = jumar::bind(unbound, symbols);
   const std::chrono::duration<double, std::micro> modelled(
-      std::min(kernel_cost(device.profile(), side, kernel).us, 1e12));
+      std::min(kernel_cost(device.profile(), side, kernel).us, kLongestModelledUs));
   Entry entry{device.prepare(kernel, side), std::chrono::ceil<Duration>(modelled)};
 
   const std::lock_guard lock(mutex_);
-  if (index_.contains(key)) return entry;
-  index_[key] = order_.emplace(order_.begin(), key, entry);
-  if (order_.size() > kCapacity) {
-    index_.erase(order_.back().first);
-    order_.pop_back();
-  }
+  entries_.insert(key, entry);
+  entries_.shrink_to(kCapacity);
   return entry;
 }
 
 void KernelCache::trim() {
   const std::lock_guard lock(mutex_);
-  order_.remove_if(
-      [this](const auto& item) { return item.second.kernel.use_count() == 1 && index_.erase(item.first); });
+  entries_.erase_if([](const Digest&, const Entry& entry) { return entry.kernel.use_count() == 1; });
 }
 
 }  // namespace jumar::hal

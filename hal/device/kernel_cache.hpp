@@ -1,10 +1,9 @@
 #pragma once
 
-#include <list>
 #include <mutex>
-#include <unordered_map>
 
 #include "hal/device/device.hpp"
+#include "messages/base/lru_cache.hpp"
 #include "messages/plan/archive.hpp"
 
 namespace jumar::hal {
@@ -24,11 +23,8 @@ class KernelCache {
   void trim();
 
  private:
-  using Order = std::list<std::pair<Digest, Entry>>;
-
   std::mutex mutex_;
-  Order order_;  // the latest first
-  std::unordered_map<Digest, Order::iterator, DigestHash> index_;
+  LruCache<Digest, Entry, DigestHash> entries_;
 };
 
 }  // namespace jumar::hal

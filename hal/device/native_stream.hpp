@@ -12,7 +12,8 @@ class Fence {
   virtual bool is_reached() = 0;
 };
 
-/// A stream in the host's own CANN context. Any thread may call it, one at a time. Events are CANN's handles.
+/// A stream that belongs to the host application, in a device's own runtime. Any thread may call it, one at a time.
+/// Events are that runtime's handles.
 class NativeStream {
  public:
   virtual ~NativeStream() = default;

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "hal/sim/faults.hpp"
+#include "hal/device/faults.hpp"
 #include "messages/values/fail.hpp"
 
 namespace jumar::hal {

@@ -2,9 +2,8 @@
 
 #include <cstring>
 
-#include "hal/ascend/model/support.hpp"
+#include "hal/device/faults.hpp"
 #include "hal/device/quota.hpp"
-#include "hal/sim/faults.hpp"
 #include "hal/sim/sim_stream.hpp"
 #include "messages/values/fail.hpp"
 
@@ -27,10 +26,6 @@ class SimDevice final : public Device {
   SimDevice(const Profile& profile, std::shared_ptr<SimState> state)
       : Device(profile, state->options, state->executor, make_memory(profile, *state)), state_(std::move(state)) {}
 
-  std::string refusal(std::string_view engine, const Kernel& kernel) override {
-    return hal::refusal(profile(), engine, kernel);
-  }
-
   std::shared_ptr<Stream> create_stream() override {
     strike(Fault::Kind::NoStreams, "streams");
     return streams_.admit(std::make_shared<SimStream>(state_, next_stream_++));
@@ -42,8 +37,9 @@ class SimDevice final : public Device {
   }
 
   std::shared_ptr<const PreparedKernel> prepare(const Kernel& kernel, Side side) override {
-    if (side == Side::Device) {
-      const std::string reason = refusal(engine_for(profile(), kernel), kernel);
+    if (side == Side::Device && !profile().is_host()) {
+      const DeviceModel& model = *profile().model;
+      const std::string reason = model.refusal(model.role_for(kernel), kernel);
       if (!reason.empty()) fail(ErrorCode::Unsupported, "{}", reason);
     }
     if (std::holds_alternative<Collective>(kernel.op)) return std::make_shared<CollectiveKernel>(kernel);

@@ -2,9 +2,9 @@
 
 #include <cstring>
 
+#include "hal/device/faults.hpp"
 #include "hal/device/recorder.hpp"
 #include "hal/sim/check_order.hpp"
-#include "hal/sim/faults.hpp"
 #include "messages/values/fail.hpp"
 
 namespace jumar::hal {

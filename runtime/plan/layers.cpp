@@ -13,8 +13,6 @@ namespace {
 
 constexpr int kUnread = -1;
 constexpr int kShared = -2;
-/// A band leaves the rest of the cache to the weights and to other streams.
-constexpr double kBandShareOfL2 = 0.5;
 
 /// A layer, and the nodes that it would replace, in order.
 struct Candidate {
@@ -29,8 +27,8 @@ class LayerFormer {
       : graph_(placed.graph),
         engine_of_(placed.engine_of),
         planning_(planning),
-        cube_(planning.engines.find("cube")),
-        vector_(planning.engines.find("vector")),
+        cube_(planning.engines.with_role(hal::EngineRole::Matrix)),
+        vector_(planning.engines.with_role(hal::EngineRole::Vector)),
         reader_(graph_.values.size(), kUnread),
         absorbed_(graph_.nodes.size()) {
     for (int node = 0; node < std::ssize(graph_.nodes); ++node) {
@@ -48,7 +46,7 @@ class LayerFormer {
       const std::optional<Candidate> banded = with_tail(*plain);
       if (banded && is_taken(*banded) && is_faster(*banded, *plain)) {
         replace(*banded);
-      } else if (plain->layer.bias && is_taken(*plain)) {
+      } else if (plain->layer.bias && fusable_part(*plain).bias && is_taken(*plain)) {
         replace(*plain);
       }
     }
@@ -66,10 +64,9 @@ class LayerFormer {
   std::optional<Candidate> product_at(int index) const {
     const Node& node = graph_.nodes[index];
     if (engine_of_[index] != cube_ || node.inputs.size() != 2) return std::nullopt;
-    if (node.as<MatMul>() && graph_.type(node.inputs[1]).rank() == 2)
-      return Candidate{{MatMul()}, node.inputs, {index}};
-    const Conv* conv = node.as<Conv>();  // CANN adds a transposed one's bias in a kernel of its own
-    return conv && !conv->transposed ? std::optional(Candidate{{*conv}, node.inputs, {index}}) : std::nullopt;
+    if (node.as<MatMul>()) return Candidate{{MatMul()}, node.inputs, {index}};
+    if (const Conv* conv = node.as<Conv>()) return Candidate{{*conv}, node.inputs, {index}};
+    return std::nullopt;
   }
 
   ValueId result_of(const Candidate& candidate) const { return graph_.nodes[candidate.nodes.back()].outputs[0]; }
@@ -108,19 +105,25 @@ class LayerFormer {
     });
   }
 
-  /// None where there is no tail, or where the result is small enough for the cache as it is.
+  /// None where there is no tail, or where the device does not want it.
   std::optional<Candidate> with_tail(const Candidate& plain) const {
     const Type& result = graph_.type(result_of(plain));
-    const auto band_bytes = static_cast<int64_t>(kBandShareOfL2 * planning_.engines.profile().timing.l2_bytes);
-    if (2 * result.bytes().evaluate(planning_.hints()) <= band_bytes) return std::nullopt;
     Candidate banded = plain;
-    banded.layer.band_bytes = band_bytes;
     banded.layer.residual = take_addend(banded, [&](const GraphValue& addend) { return addend.type == result; });
     if (const Node* node = next(banded); node && node->as<Unary>()) {
       banded.layer.activation = node->as<Unary>()->op;
       banded.nodes.push_back(reader_[result_of(banded)]);
     }
-    return banded.nodes.size() > plain.nodes.size() ? std::optional(banded) : std::nullopt;
+    if (banded.nodes.size() == plain.nodes.size()) return std::nullopt;
+    const Layer taken = fusable_part(banded);
+    if (taken.residual != banded.layer.residual || taken.activation != banded.layer.activation) return std::nullopt;
+    banded.layer = taken;
+    return banded;
+  }
+
+  Layer fusable_part(const Candidate& candidate) const {
+    const Kernel bound = jumar::bind(kernel_of(graph_, node_of(candidate)), planning_.hints());
+    return planning_.engines.profile().model->fusable_part(bound);
   }
 
   Node node_of(const Candidate& candidate) const {

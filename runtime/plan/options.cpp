@@ -13,8 +13,11 @@ namespace {
 
 using Names = std::set<std::string, std::less<>>;
 
-/// An engine's functions are covered by Extensions::version.
-struct SkipFunctions {
+/// Says how to hash the parts of a target that are code.
+struct HashCode {
+  void write(auto& writer, const hal::DeviceModel& model) { writer(model.identity()); }
+
+  /// An engine's functions are covered by Extensions::version.
   template <class Signature>
   void write(auto& writer, const std::function<Signature>& function) {
     writer(static_cast<bool>(function));
@@ -64,7 +67,7 @@ void check_options(const CompileOptions& options, const frontend::SourceGraph& m
 }
 
 Digest digest_of(const CompileOptions& options, const Target& target) {
-  reflect::Writer<SkipFunctions> writer;
+  reflect::Writer<HashCode> writer;
   writer(options);
   writer(*target.profile);
   writer(target.extensions);

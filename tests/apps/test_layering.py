@@ -1,4 +1,4 @@
-"""Each layer includes only those before it, and each heavy library stays in one layer."""
+"""Each layer includes only those before it. Each heavy library stays in one layer, and each back end in its folder."""
 
 import re
 
@@ -7,6 +7,8 @@ from helpers import ROOT
 
 LAYERS = ["messages", "hal", "runtime", "actors", "apps"]
 CONFINED = {"caf/": "actors", "onnx/": "runtime", "google/": "runtime", "oneapi/": "hal", "dnnl": "hal", "hwy/": "hal"}
+BACK_ENDS = ("hal/ascend/", "hal/sim/")
+LISTS_BACK_ENDS = "hal/backends/built_in.cpp"
 SHOWS_CAF = {"actors/include/jumar/actors.hpp", "apps/examples/caf_host.cpp"}
 PUBLIC = {f"jumar/{path.name}": layer for layer in LAYERS for path in (ROOT / layer / "include/jumar").glob("*")}
 
@@ -20,6 +22,11 @@ def fault(file, header):
         return "a path that climbs"
     if owner in LAYERS and LAYERS.index(owner) > LAYERS.index(layer):
         return "a later layer"
+    for back_end in BACK_ENDS:
+        if header.startswith(back_end) and not file.startswith(back_end) and file != LISTS_BACK_ENDS:
+            return "a back end, from outside it"
+    if re.match(r"hal/cpu/(matmul|conv|tile)/", header) and not file.startswith("hal/cpu/"):
+        return "the inside of the host's kernels"
     if layer == "apps" and owner in LAYERS and header not in PUBLIC:
         return "an internal header"
     if "/include/jumar/" in file and "." in header and (header not in PUBLIC or header == "jumar/actors.hpp"):
@@ -49,6 +56,9 @@ def test_the_tree_keeps_its_layers():
         ("messages/plan/op.hpp", "hal/device/device.hpp"),
         ("hal/device/device.cpp", "jumar/model.hpp"),
         ("hal/device/device.cpp", "../runtime/compile.hpp"),
+        ("hal/sim/sim_device.cpp", "hal/ascend/model/support.hpp"),
+        ("runtime/compile.cpp", "hal/sim/sim_device.hpp"),
+        ("runtime/compile.cpp", "hal/cpu/matmul/pack.hpp"),
         ("runtime/compile.cpp", "caf/all.hpp"),
         ("runtime/compile.cpp", "thread"),
         ("apps/cli/run.cpp", "runtime/compile.hpp"),

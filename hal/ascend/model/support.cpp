@@ -6,16 +6,18 @@
 
 #include "hal/ascend/operators/acl_program.hpp"
 
-namespace jumar::hal {
+namespace jumar::hal::ascend {
 namespace {
 
-/// The first operand's type that `owner`'s list lacks.
-std::optional<DType> unlisted(const Profile& profile, std::string_view owner, const Kernel& kernel) {
-  const auto listed = profile.types.find(owner);
-  if (listed == profile.types.end()) return std::nullopt;
+/// A band of a layer leaves the rest of the L2 cache to the weights and to other streams.
+constexpr double kBandShareOfL2 = 0.5;
+
+/// The type of the first operand that is not in the chip's list for `owner`, which is an engine or an aclnn operator.
+std::optional<DType> unlisted_type(const Chip& chip, std::string_view owner, const Kernel& kernel) {
+  const auto listed = chip.types.find(owner);
+  if (listed == chip.types.end()) return std::nullopt;
   // Indices only address, so their type does not choose the engine.
-  const std::span<const Type> inputs(kernel.inputs.data(),
-                                     std::holds_alternative<Gather>(kernel.op) ? 1 : kernel.inputs.size());
+  const std::span<const Type> inputs(kernel.inputs.data(), is_any<Gather>(kernel.op) ? 1 : kernel.inputs.size());
   for (const std::span<const Type> operands : {inputs, std::span(kernel.outputs)}) {
     for (const Type& type : operands) {
       if (std::ranges::count(listed->second, type.dtype) == 0) return type.dtype;
@@ -24,65 +26,86 @@ std::optional<DType> unlisted(const Profile& profile, std::string_view owner, co
   return std::nullopt;
 }
 
-std::string type_refusal(const Profile& profile, std::string_view owner, const Kernel& kernel) {
-  const std::optional<DType> dtype = unlisted(profile, owner, kernel);
-  return dtype ? fmt::format("{} has no {} {}", profile.soc, name_of(*dtype), name_of(kernel.op)) : "";
+std::string type_refusal(const Chip& chip, std::string_view owner, const Kernel& kernel) {
+  const std::optional<DType> dtype = unlisted_type(chip, owner, kernel);
+  if (!dtype) return {};
+  return fmt::format("{} has no {} {}", chip.soc, name_of(*dtype), name_of(kernel.op));
+}
+
+std::string collective_refusal(const Chip& chip, const Kernel& kernel) {
+  const Collective::Kind kind = std::get<Collective>(kernel.op).kind;
+  const bool on_every_chip = kind == Collective::Kind::AllReduce || kind == Collective::Kind::AllGather;
+  if (!on_every_chip && chip.is_310()) return chip.soc + " has only all-reduce and all-gather";
+  return type_refusal(chip, engine_name(EngineRole::Collective), kernel);
+}
+
+Kernel in_fp16(Kernel kernel) {
+  for (std::vector<Type>* operands : {&kernel.inputs, &kernel.outputs}) {
+    for (Type& type : *operands) {
+      if (type.dtype == DType::F32) type.dtype = DType::F16;
+    }
+  }
+  return kernel;
 }
 
 }  // namespace
 
-std::string_view engine_for(const Profile& profile, const Kernel& kernel) {
-  if (std::holds_alternative<MatMul>(kernel.op) || std::holds_alternative<Conv>(kernel.op) ||
-      std::holds_alternative<Attention>(kernel.op) || std::holds_alternative<Layer>(kernel.op)) {
-    return "cube";
-  }
+EngineRole role_for(const Chip& chip, const Kernel& kernel) {
+  if (is_any<MatMul, Conv, Attention, Layer>(kernel.op)) return EngineRole::Matrix;
   if (const auto* loop = std::get_if<Loop>(&kernel.op)) {
-    const auto on_cube = [&](const Kernel& step) { return engine_for(profile, step) == "cube"; };
-    return loop->body && std::ranges::any_of(loop->body->kernels, on_cube) ? "cube" : "vector";
+    const auto on_cube = [&](const Kernel& step) { return role_for(chip, step) == EngineRole::Matrix; };
+    return loop->body && std::ranges::any_of(loop->body->kernels, on_cube) ? EngineRole::Matrix : EngineRole::Vector;
   }
-  if (std::holds_alternative<Collective>(kernel.op)) return "collective";
-  return unlisted(profile, "vector", kernel) ? "aicpu" : "vector";
+  if (is_any<Collective>(kernel.op)) return EngineRole::Collective;
+  return unlisted_type(chip, engine_name(EngineRole::Vector), kernel) ? EngineRole::Scalar : EngineRole::Vector;
 }
 
-std::string refusal(const Profile& profile, std::string_view engine, const Kernel& kernel, const CallCheck& check) {
-  const std::string_view own = engine_for(profile, kernel);
-  if (engine == "host") return own == "collective" && !profile.is_host() ? "collectives run on the device" : "";
-  if (!profile.types.contains(engine)) return fmt::format("{} has no engine '{}'", profile.name, engine);
-  if (engine == "vector" && own == "aicpu") return type_refusal(profile, engine, kernel);
-  if (engine != own) return "it has no kernel for " + name_of(kernel.op);
-  if (own == "collective") {
-    const Collective::Kind kind = std::get<Collective>(kernel.op).kind;
-    const bool everywhere = kind == Collective::Kind::AllReduce || kind == Collective::Kind::AllGather;
-    if (!everywhere && profile.soc.starts_with("Ascend310")) return profile.soc + " has only all-reduce and all-gather";
-    return type_refusal(profile, engine, kernel);
-  }
+std::string refusal(const Chip& chip, EngineRole role, const Kernel& kernel, const CallCheck& check) {
+  const EngineRole needed = role_for(chip, kernel);
+  if (role == EngineRole::Vector && needed == EngineRole::Scalar) return type_refusal(chip, engine_name(role), kernel);
+  if (role != needed) return "it has no kernel for " + name_of(kernel.op);
+  if (role == EngineRole::Collective) return collective_refusal(chip, kernel);
 
-  const ascend::AclProgram program = ascend::lower_to_aclnn(kernel);
+  const AclProgram program = lower_to_aclnn(kernel);
   if (!program.refusal.empty()) return program.refusal;
   if (const auto* loop = std::get_if<Loop>(&kernel.op)) {
     for (const Kernel& step : loop->body->kernels) {
-      if (std::string reason = refusal(profile, engine_for(profile, step), step, check); !reason.empty()) return reason;
+      std::string reason = refusal(chip, role_for(chip, step), step, check);
+      if (!reason.empty()) return reason;
     }
     return {};
   }
   std::string reason = check(program);
-  if (reason.empty() || kernel.outputs[0].dtype != DType::F32) return reason;
-  Kernel halved = kernel;
-  for (auto* operands : {&halved.inputs, &halved.outputs}) {
-    for (Type& type : *operands) type.dtype = type.dtype == DType::F32 ? DType::F16 : type.dtype;
+  if (!reason.empty() && kernel.outputs[0].dtype == DType::F32 && check(lower_to_aclnn(in_fp16(kernel))).empty()) {
+    reason += "; --precision fp16 would put it on the device";
   }
-  return check(ascend::lower_to_aclnn(halved)).empty() ? reason + "; --precision fp16 would put it on the device"
-                                                       : reason;
+  return reason;
 }
 
-std::string refusal(const Profile& profile, std::string_view engine, const Kernel& kernel) {
-  return refusal(profile, engine, kernel, [&](const ascend::AclProgram& program) {
-    std::string reason = type_refusal(profile, engine_for(profile, program.kernel), program.kernel);
-    for (const ascend::AclCall& call : program.calls) {
-      if (reason.empty()) reason = type_refusal(profile, call.name, program.kernel);
+std::string refusal(const Chip& chip, EngineRole role, const Kernel& kernel) {
+  return refusal(chip, role, kernel, [&](const AclProgram& program) {
+    std::string reason = type_refusal(chip, engine_name(role_for(chip, program.kernel)), program.kernel);
+    for (const AclCall& call : program.calls) {
+      if (reason.empty()) reason = type_refusal(chip, call.name, program.kernel);
     }
     return reason;
   });
 }
 
-}  // namespace jumar::hal
+Layer fusable_part(const Chip& chip, const Kernel& kernel) {
+  Layer layer = std::get<Layer>(kernel.op);
+  // aclnnAddmm takes only matrices, and CANN adds a transposed convolution's bias in a kernel of its own.
+  const auto* conv = std::get_if<Conv>(&layer.product);
+  const bool takes_bias = conv != nullptr ? !conv->transposed : kernel.inputs[1].rank() == 2;
+  if (!takes_bias) return {layer.product};
+
+  // A residual and an activation are calls of their own. They gain from joining the product only if it can then run in
+  // bands that stay in the L2 cache, where its whole result would not.
+  layer.band_bytes = static_cast<int64_t>(kBandShareOfL2 * chip.timing.l2_bytes);
+  const bool has_tail = layer.residual || layer.activation;
+  const bool fits_in_cache = 2 * kernel.outputs[0].bytes().value() <= layer.band_bytes;
+  if (!has_tail || fits_in_cache) return {layer.product, layer.bias};
+  return layer;
+}
+
+}  // namespace jumar::hal::ascend

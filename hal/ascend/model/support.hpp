@@ -1,20 +1,25 @@
 #pragma once
 
-#include "hal/device/profile.hpp"
+#include <functional>
 
-namespace jumar::hal {
+#include "hal/ascend/model/chip.hpp"
 
-namespace ascend {
+// Which kernels an Ascend chip takes. DeviceModel, in hal/device/profile.hpp, says what each function answers.
+
+namespace jumar::hal::ascend {
+
 struct AclProgram;
-}
 
-/// The NPU engine that would run a kernel, if any does.
-std::string_view engine_for(const Profile& profile, const Kernel& kernel);
+EngineRole role_for(const Chip& chip, const Kernel& kernel);
 
-/// Why the device refuses a kernel's aclnn calls; empty if it takes them.
-using CallCheck = std::function<std::string(const ascend::AclProgram&)>;
+/// It judges by the chip's lists of types.
+std::string refusal(const Chip& chip, EngineRole role, const Kernel& kernel);
 
-/// As refusal() in hal/device/profile.hpp, with `check` in place of the profile's lists of types.
-std::string refusal(const Profile& profile, std::string_view engine, const Kernel& kernel, const CallCheck& check);
+/// Says why a card refuses a kernel's aclnn calls. It returns an empty string if the card takes them.
+using CallCheck = std::function<std::string(const AclProgram&)>;
+/// It judges by `check`, in place of the chip's lists of types.
+std::string refusal(const Chip& chip, EngineRole role, const Kernel& kernel, const CallCheck& check);
 
-}  // namespace jumar::hal
+Layer fusable_part(const Chip& chip, const Kernel& layer);
+
+}  // namespace jumar::hal::ascend

@@ -169,21 +169,9 @@ void* AclKernel::bad_index_flag(std::byte* scratch) const {
 
 AclKernel::Executors& ExecutorCache::of(const AclKernel& kernel) {
   constexpr size_t kCapacity = 1024;
-  if (const auto known = index_.find(&kernel); known != index_.end()) {
-    order_.splice(order_.begin(), order_, known->second);
-    return known->second->second;
-  }
-  if (order_.size() == kCapacity) {
-    index_.erase(order_.back().first.get());
-    order_.pop_back();
-  }
-  index_[&kernel] = order_.emplace(order_.begin(), kernel.shared_from_this(), AclKernel::Executors());
-  return order_.front().second;
-}
-
-void ExecutorCache::clear() {
-  index_.clear();
-  order_.clear();
+  if (Entry* known = executors_.find(&kernel)) return known->executors;
+  executors_.shrink_to(kCapacity - 1);
+  return executors_.insert(&kernel, {kernel.shared_from_this()}).executors;
 }
 
 }  // namespace jumar::hal::ascend

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <list>
-#include <unordered_map>
-
 #include "hal/ascend/operators/acl_program.hpp"
 #include "hal/ascend/runtime/cann.hpp"
 #include "hal/device/device.hpp"
+#include "messages/base/lru_cache.hpp"
 
 // All of this needs a current context.
 
@@ -44,13 +42,15 @@ class AclKernel final : public PreparedKernel, public std::enable_shared_from_th
 class ExecutorCache {
  public:
   AclKernel::Executors& of(const AclKernel& kernel);
-  void clear();
+  void clear() { executors_.clear(); }
 
  private:
-  using Order = std::list<std::pair<std::shared_ptr<const AclKernel>, AclKernel::Executors>>;
+  struct Entry {
+    std::shared_ptr<const AclKernel> kernel;  // the executors refer to its calls
+    AclKernel::Executors executors;
+  };
 
-  Order order_;  // the latest first
-  std::unordered_map<const AclKernel*, Order::iterator> index_;
+  LruCache<const AclKernel*, Entry> executors_;
 };
 
 }  // namespace jumar::hal::ascend

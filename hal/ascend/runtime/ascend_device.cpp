@@ -36,17 +36,17 @@ std::string soc_of(const Cann& cann) {
 }
 
 /// The nearest built-in profile, scaled to the card's cores. It steers speed only, since CANN decides what runs.
-Profile profile_of(const Context& context, int card, int threads) {
+Chip chip_of(const Context& context, int card) {
   const Cann& cann = context.cann();
   const Context::Scope scope(context);
   const std::string soc = soc_of(cann);
   // A bare Ascend910B is a first-generation chip.
   const bool second_generation = (soc.starts_with("Ascend910B") && soc.size() > 10) || soc.starts_with("Ascend910_9");
-  Profile profile = load_profile(second_generation ? "910b2" : "310p3", threads);
-  profile.soc = soc;
+  Chip chip = find_chip(second_generation ? "910b2" : "310p3").value();
+  chip.soc = soc;
   int64_t cores = 0;
   cann.aclGetDeviceCapability(card, kCubeCores, &cores);
-  Timing& timing = profile.timing;
+  ChipTiming& timing = chip.timing;
   if (cores > 0 && cores != timing.cube_cores) {
     const double scale = static_cast<double>(cores) / timing.cube_cores;
     timing.vector_cores = std::max(1, static_cast<int>(timing.vector_cores * cores / timing.cube_cores));
@@ -54,27 +54,29 @@ Profile profile_of(const Context& context, int card, int threads) {
     for (double* rate : {&timing.cube_fp16_tflops, &timing.cube_fp32_tflops, &timing.vector_gbps}) *rate *= scale;
   }
   size_t unused = 0;
-  cann.aclrtGetMemInfo(kHighBandwidthMemory, &unused, &profile.limits.memory);
-  return profile;
+  cann.aclrtGetMemInfo(kHighBandwidthMemory, &unused, &chip.limits.memory);
+  return chip;
 }
 
-std::shared_ptr<DeviceMemory> make_memory(const Profile& profile, const DeviceOptions& options,
+std::shared_ptr<DeviceMemory> make_memory(const Chip& chip, const DeviceOptions& options,
                                           const std::shared_ptr<Context>& context) {
-  const size_t limit = options.memory_limit > 0 ? options.memory_limit : profile.limits.memory;
+  const size_t limit = options.memory_limit > 0 ? options.memory_limit : chip.limits.memory;
   return std::make_shared<DeviceMemory>(Heap{host_allocator(), available_memory()}, Heap{context, limit}, true);
 }
 
 class AscendDevice final : public Device {
  public:
-  AscendDevice(const Profile& profile, const DeviceOptions& options, Executor& executor,
-               std::shared_ptr<Context> context)
-      : Device(profile, options, executor, make_memory(profile, options, context)),
+  AscendDevice(const Chip& chip, const DeviceOptions& options, Executor& executor, std::shared_ptr<Context> context)
+      : Device(profile_of(chip, executor.workers().size()), options, executor, make_memory(chip, options, context)),
+        chip_(chip),
         context_(std::move(context)),
         probe_(context_->adopt(context_->allocate(kProbeBytes), context_->cann().aclrtFree)),
         replays_(*context_) {}
 
   std::string refusal(std::string_view engine, const Kernel& kernel) override {
-    return hal::refusal(profile(), engine, kernel, [this](const AclProgram& program) -> std::string {
+    const EngineInfo* info = profile().find_engine(engine);
+    if (info == nullptr || info->side() == Side::Host) return Device::refusal(engine, kernel);
+    return ascend::refusal(chip_, info->role, kernel, [this](const AclProgram& program) -> std::string {
       try {
         probe(program);
         return {};
@@ -130,6 +132,7 @@ class AscendDevice final : public Device {
     return std::make_shared<AclKernel>(context_->cann(), std::move(program), probe_.get());
   }
 
+  Chip chip_;
   std::shared_ptr<Context> context_;
   Handle probe_;
   ReplayTable replays_;
@@ -139,7 +142,7 @@ class AscendDevice final : public Device {
 
 }  // namespace
 
-std::shared_ptr<Device> open_ascend(const DeviceOptions& options, Executor& executor) {
+std::shared_ptr<Device> open_card(const DeviceOptions& options, Executor& executor) {
   const std::string_view number = options.name == "ascend" ? "0" : std::string_view(options.name).substr(7);
   uint32_t card = 0;
   const auto [end, problem] = std::from_chars(number.data(), number.data() + number.size(), card);
@@ -153,10 +156,10 @@ std::shared_ptr<Device> open_ascend(const DeviceOptions& options, Executor& exec
   const auto context = std::make_shared<Context>(cann, card);
   DeviceOptions own = options;
   if (!own.fabric) own.fabric = make_fabric();
-  return std::make_shared<AscendDevice>(profile_of(*context, card, executor.workers().size()), own, executor, context);
+  return std::make_shared<AscendDevice>(chip_of(*context, card), own, executor, context);
 }
 
-std::vector<DeviceListing> list_ascend_devices() {
+std::vector<DeviceListing> list_cards() {
   try {
     const Cann cann;
     std::array<int32_t, 3> version{};

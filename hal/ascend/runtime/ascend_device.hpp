@@ -4,8 +4,8 @@
 
 namespace jumar::hal::ascend {
 
-std::shared_ptr<Device> open_ascend(const DeviceOptions& options, Executor& executor);
+std::shared_ptr<Device> open_card(const DeviceOptions& options, Executor& executor);
 /// The cards, or one entry that says why there are none.
-std::vector<DeviceListing> list_ascend_devices();
+std::vector<DeviceListing> list_cards();
 
 }  // namespace jumar::hal::ascend

@@ -1,10 +1,9 @@
-#include "hal/device/native_stream.hpp"
+#include "hal/ascend/runtime/native_stream.hpp"
 
 #include "hal/ascend/runtime/cann.hpp"
 #include "messages/values/fail.hpp"
 
-namespace jumar::hal {
-namespace ascend {
+namespace jumar::hal::ascend {
 namespace {
 
 constexpr int kEventComplete = 1;
@@ -120,12 +119,11 @@ class CannStream final : public NativeStream {
 };
 
 }  // namespace
-}  // namespace ascend
 
-std::unique_ptr<NativeStream> wrap_native_stream(void* stream) {
-  auto wrapped = std::make_unique<ascend::CannStream>();
+std::unique_ptr<NativeStream> wrap_cann_stream(void* stream) {
+  auto wrapped = std::make_unique<CannStream>();
   wrapped->open(stream);
   return wrapped;
 }
 
-}  // namespace jumar::hal
+}  // namespace jumar::hal::ascend

@@ -194,18 +194,14 @@ void Replay::collect(Launch& launch) const {
 
 void ReplayTable::plan_launch(const std::shared_ptr<const Binding>& binding, LaunchState& state) {
   const std::lock_guard lock(mutex_);
-  auto found = std::ranges::find_if(entries_, [&](const auto& entry) {
-    return !entry->binding.owner_before(binding) && !binding.owner_before(entry->binding);
-  });
-  if (found == entries_.end()) {
-    if (entries_.size() == kMaxEntries) entries_.pop_back();
-    found = entries_.insert(entries_.end(), std::make_shared<Entry>(binding));
-  }
-  std::rotate(entries_.begin(), found, found + 1);
-  const std::shared_ptr<Entry>& entry = entries_.front();
+  std::shared_ptr<Entry>& entry = entries_.insert(binding.get(), nullptr);
+  // A binding that has been destroyed may have had the same address.
+  if (!entry || entry->binding.expired()) entry = std::make_shared<Entry>(binding);
+  entries_.shrink_to(kMaxEntries);
   if (entry->replay && entry->lease.expired()) {
-    entry->lease =
-        state.replay = {entry->replay.get(), [held = entry->replay](const Replay*) mutable { held.reset(); }};
+    // The lease keeps the replay alive, and expires when the launch lets go of it.
+    state.replay = {entry->replay.get(), [held = entry->replay](const Replay*) mutable { held.reset(); }};
+    entry->lease = state.replay;
   } else if (++entry->launches == 2) {
     state.capture = [this, binding, entry] { capture(binding, *entry); };
   }

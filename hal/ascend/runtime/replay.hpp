@@ -73,7 +73,7 @@ class ReplayTable {
 
   Context& context_;
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Entry>> entries_;  // the latest first
+  LruCache<const Binding*, std::shared_ptr<Entry>> entries_;
 };
 
 }  // namespace jumar::hal::ascend

@@ -10,7 +10,7 @@
 namespace jumar {
 namespace {
 
-constexpr std::string_view kCollective = "collective";
+using hal::EngineRole;
 
 /// On one stream, a task follows every other reader of an input that the partition made, so most can overwrite theirs.
 void work_in_place(const ScheduledPartition& partition, TaskEditor& editor) {
@@ -18,34 +18,34 @@ void work_in_place(const ScheduledPartition& partition, TaskEditor& editor) {
 }
 
 /// A device must issue its collectives one at a time, and in the order in which its peers do.
-void serialise_collectives(TaskEditor& editor) {
+void serialise_collectives(TaskEditor& editor, std::string_view engine) {
   int previous = -1;
   for (int task = 0; task < editor.size(); ++task) {
-    if (editor.engine(task) != kCollective) continue;
+    if (editor.engine(task) != engine) continue;
     if (previous >= 0) editor.order(previous, task);
     previous = task;
   }
 }
 
 Engine built_in(const hal::EngineInfo& info) {
-  Engine engine{info.name, info.rank, info.side == Side::Host, info.skip, info.attach, info.independent};
-  if (info.name == "host" || info.name == "vector") engine.partition_hook = work_in_place;
-  if (info.name == kCollective) engine.graph_hook = serialise_collectives;
+  Engine engine{info.name, info.rank, info.side() == Side::Host, info.skip, info.attach, info.independent};
+  if (info.role == EngineRole::Host || info.role == EngineRole::Vector) engine.partition_hook = work_in_place;
+  if (info.role == EngineRole::Collective) {
+    engine.graph_hook = [name = info.name](TaskEditor& editor) { serialise_collectives(editor, name); };
+  }
   return engine;
 }
 
-bool is_built_in(const hal::Profile& profile, std::string_view name) {
-  return std::ranges::find(profile.engines, name, &hal::EngineInfo::name) != profile.engines.end();
-}
+bool is_built_in(const hal::Profile& profile, std::string_view name) { return profile.find_engine(name) != nullptr; }
 
 }  // namespace
 
 Engines::Engines(const Target& target) : target_(target), has_device_(!target.profile->is_host()) {
-  for (const hal::EngineInfo& info : target.profile->engines) engines_.push_back(built_in(info));
-  // Simulated devices of the host's profile run collectives between them too.
-  if (find(kCollective) < 0) {
-    engines_.push_back(built_in({.name = std::string(kCollective), .rank = 2, .independent = true}));
-  }
+  std::vector<hal::EngineInfo> own = target.profile->engines;
+  // Several devices with the host's profile run collectives between them too.
+  if (!has_device_)
+    own.push_back({.name = "collective", .role = EngineRole::Collective, .rank = 2, .independent = true});
+  for (const hal::EngineInfo& info : own) engines_.push_back(built_in(info));
   for (const Engine& engine : target.extensions.engines) {
     if (engine.name.empty() || find(engine.name) >= 0 || engine.streams < 1) {
       fail(ErrorCode::InvalidArgument, "engine '{}' needs a name of its own and at least one stream", engine.name);
@@ -56,11 +56,15 @@ Engines::Engines(const Target& target) : target_(target), has_device_(!target.pr
     engines_.push_back(engine);
   }
   std::ranges::stable_sort(engines_, {}, &Engine::rank);
-  host_ = find("host");
-  local_ = find("local");
+  for (const hal::EngineInfo& info : own) roles_.emplace(info.role, find(info.name));
+  host_ = with_role(EngineRole::Host);
+  local_ = with_role(EngineRole::View);
   if (host_ < 0 || local_ < 0) fail(ErrorCode::InvalidArgument, "a profile needs the engines 'host' and 'local'");
   // Without an NPU, the host does the main work, and has no other engine's stream to join.
-  if (!has_device_) engines_[host_].skip = engines_[host_].attach = false;
+  if (!has_device_) {
+    engines_[host_].skip = false;
+    engines_[host_].attach = false;
+  }
 }
 
 Engines Engines::within_loop(Side side) const {
@@ -72,6 +76,11 @@ Engines Engines::within_loop(Side side) const {
 int Engines::find(std::string_view name) const {
   const auto found = std::ranges::find(engines_, name, &Engine::name);
   return found == engines_.end() ? -1 : static_cast<int>(found - engines_.begin());
+}
+
+int Engines::with_role(EngineRole role) const {
+  const auto found = roles_.find(role);
+  return found == roles_.end() ? -1 : found->second;
 }
 
 bool Engines::answers_to(int engine, std::string_view name) const {
@@ -90,7 +99,7 @@ std::string_view Engines::quick_refusal(int engine, const Op& op) const {
   if (loop_side_ && collective) return "a loop's body runs no collectives";
   if (!may_use(side(engine))) return loop_side_ == Side::Host ? "the loop is on the host" : "the loop is on the device";
   if (engines_[engine].run && !has_fixed_attributes(op)) return "an engine's own kernel cannot be told its parameters";
-  if (collective != (engines_[engine].name == kCollective)) {
+  if (collective != (engine == with_role(EngineRole::Collective))) {
     return collective ? "it runs no collectives" : "it runs only collectives";
   }
   return {};

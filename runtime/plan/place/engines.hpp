@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "hal/device/profile.hpp"
 #include "runtime/plan/target.hpp"
 
@@ -19,6 +21,8 @@ class Engines {
   const Engine& operator[](int engine) const { return engines_[engine]; }
   /// -1 if there is none.
   int find(std::string_view name) const;
+  /// The profile's engine with this role, or -1 if there is none. A registered engine has no role.
+  int with_role(hal::EngineRole role) const;
   int host() const { return host_; }
   /// The engine of views, which need no task, and of copies.
   int local() const { return local_; }
@@ -48,6 +52,7 @@ class Engines {
   bool has_device_;
   std::optional<Side> loop_side_;
   std::vector<Engine> engines_;
+  std::map<hal::EngineRole, int> roles_;
   int host_;
   int local_;
 };

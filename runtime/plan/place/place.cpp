@@ -130,7 +130,7 @@ class Placer {
     if (engine_of_[node] == kUnplaced) return record_failure(node, reasons);
     if (is_fallback(engine_of_[node])) note(node, std::move(reasons));
     if (!engines_.has_device() || on_host(node) || !planning_.options.host_fallback) return;
-    if (engines_[engine_of_[node]].name == "aicpu") keep_beside_host_inputs(node);
+    if (engine_of_[node] == engines_.with_role(hal::EngineRole::Scalar)) keep_beside_host_inputs(node);
     if (graph_.nodes[node].body) move_loop_if_faster(node);
   }
 

@@ -121,8 +121,8 @@ Streams per_engine_streams(std::span<const Task> tasks, std::span<const int> clu
 }
 
 Streams cube_vector_streams(std::span<const Task> tasks, const Engines& engines) {
-  const int cube = engines.find("cube");
-  const int vector = engines.find("vector");
+  const int cube = engines.with_role(hal::EngineRole::Matrix);
+  const int vector = engines.with_role(hal::EngineRole::Vector);
   const std::vector<bool> held = held_between_anchors(tasks, [&](const Task& task) { return task.engine == cube; });
   Streams streams;
   for (size_t task = 0; task < tasks.size(); ++task) streams.push_back(tasks[task].engine == vector && !held[task]);

@@ -59,7 +59,7 @@ class Assigner {
     // List schedules all share one order, whatever their number of streams.
     std::vector<Task> in_list_order = tasks;
     // Peers expect collectives in the model's order, which a list schedule would change.
-    const int collective = engines_.find("collective");
+    const int collective = engines_.with_role(hal::EngineRole::Collective);
     const bool may_reorder = std::ranges::count(tasks, collective, &Task::engine) < 2;
     StreamPolicy best;
     double best_us = std::numeric_limits<double>::infinity();

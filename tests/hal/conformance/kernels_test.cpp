@@ -2,7 +2,6 @@
 #include <cmath>
 #include <random>
 
-#include "hal/ascend/model/support.hpp"
 #include "hal/cpu/kernel.hpp"
 #include "messages/values/numeric.hpp"
 #include "tests/hal/conformance/back_end.hpp"
@@ -82,8 +81,9 @@ TEST_CASE("the device computes each primitive as the host does") {
   for (const Kernel& kernel : kernels_in(real)) {
     INFO(name_of(kernel.op) << " to " << kernel.outputs[0].describe());
     const hal::Profile& profile = back_end.device->profile();
+    const hal::EngineRole role = profile.is_host() ? hal::EngineRole::Host : profile.model->role_for(kernel);
     const std::string refusal =
-        back_end.device->refusal(profile.is_host() ? "host" : hal::engine_for(profile, kernel), kernel);
+        back_end.device->refusal(std::ranges::find(profile.engines, role, &hal::EngineInfo::role)->name, kernel);
     INFO(refusal);
     CHECK(refusal.empty());
     HandPlan hand(back_end.side);

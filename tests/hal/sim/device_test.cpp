@@ -3,9 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include "hal/device/fabric.hpp"
+#include "hal/device/faults.hpp"
 #include "hal/device/recorder.hpp"
 #include "hal/executor/seeded_executor.hpp"
-#include "hal/sim/faults.hpp"
 #include "tests/support/hand_plan.hpp"
 
 using namespace jumar;

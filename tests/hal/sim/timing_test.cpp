@@ -28,10 +28,10 @@ TEST_CASE("streams overlap as far as their shares allow") {
     const std::vector<hal::TimedCommand> commands = {{.stream = 0, .cost = &first}, {.stream = 1, .cost = &second}};
     return hal::model_timeline(profile, commands).total_us;
   };
-  CHECK_THAT(total({.us = 10, .cube = 1}, {.us = 10, .vector = 1}), WithinRel(10.0));
-  CHECK_THAT(total({.us = 10, .cube = 0.5}, {.us = 10, .cube = 0.5}), WithinRel(10.0));
-  CHECK_THAT(total({.us = 10, .cube = 1}, {.us = 30, .cube = 1}), WithinRel(40.0));
-  CHECK_THAT(total({.us = 10, .cube = 1, .memory = 0.75}, {.us = 10, .vector = 1, .memory = 0.75}), WithinRel(15.0));
+  CHECK_THAT(total({.us = 10, .matrix = 1}, {.us = 10, .vector = 1}), WithinRel(10.0));
+  CHECK_THAT(total({.us = 10, .matrix = 0.5}, {.us = 10, .matrix = 0.5}), WithinRel(10.0));
+  CHECK_THAT(total({.us = 10, .matrix = 1}, {.us = 30, .matrix = 1}), WithinRel(40.0));
+  CHECK_THAT(total({.us = 10, .matrix = 1, .memory = 0.75}, {.us = 10, .vector = 1, .memory = 0.75}), WithinRel(15.0));
 }
 
 TEST_CASE("events and eager launches cost time") {

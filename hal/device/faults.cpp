@@ -1,4 +1,4 @@
-#include "hal/sim/faults.hpp"
+#include "hal/device/faults.hpp"
 
 namespace jumar::hal {
 

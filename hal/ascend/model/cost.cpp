@@ -1,4 +1,4 @@
-#include "hal/ascend/model/npu_cost.hpp"
+#include "hal/ascend/model/cost.hpp"
 
 #include <algorithm>
 #include <array>
@@ -9,11 +9,8 @@
 
 // The timing model of an NPU. docs/simulator.md states it, and what in it was measured, fitted or assumed.
 
-namespace jumar::hal {
+namespace jumar::hal::ascend {
 namespace {
-
-using ascend::AclCall;
-using ascend::AclTensor;
 
 constexpr double kCubeEdge = 16;
 constexpr double kCubeTileRows = 128;
@@ -51,7 +48,7 @@ Traffic traffic_of(const AclCall& call) {
     traffic.stored += stored;
     if (stored > bytes_of(tensor)) traffic.in_parts += bytes_of(tensor);
   };
-  for (const ascend::AclArgument& argument : call.arguments) {
+  for (const AclArgument& argument : call.arguments) {
     const bool is_table = call.name == "aclnnGatherV2" && &argument == call.arguments.data();
     if (const auto* tensor = std::get_if<AclTensor>(&argument)) add(is_table ? tensor_at(call, 3) : *tensor);
     if (const auto* list = std::get_if<std::vector<AclTensor>>(&argument)) std::ranges::for_each(*list, add);
@@ -87,13 +84,13 @@ Products convolution_products(const AclCall& call) {
 
 /// The bytes that come from memory and not from the L2 cache. Where only the parts that a call touches fit, the tensors
 /// that they are parts of do not.
-double uncached_bytes(const Timing& timing, const Traffic& traffic) {
+double uncached_bytes(const ChipTiming& timing, const Traffic& traffic) {
   if (traffic.total > timing.l2_bytes) return traffic.total;
   return traffic.stored > timing.l2_bytes ? traffic.in_parts : 0;
 }
 
 /// Work on a share of an engine's cores, which have that share of the bandwidth too.
-Cost on_cores(const Timing& timing, double start_us, double compute_us, const Traffic& traffic, double cores) {
+Cost on_cores(const ChipTiming& timing, double start_us, double compute_us, const Traffic& traffic, double cores) {
   const double uncached = uncached_bytes(timing, traffic);
   const double memory_us =
       microseconds(uncached, timing.memory_gbps) + microseconds(traffic.total - uncached, timing.l2_gbps);
@@ -101,7 +98,7 @@ Cost on_cores(const Timing& timing, double start_us, double compute_us, const Tr
   return {.us = us, .memory = us > 0 ? memory_us / us : 0};
 }
 
-Cost cube_cost(const Timing& timing, const AclCall& call, const Products& work) {
+Cost cube_cost(const ChipTiming& timing, const AclCall& call, const Products& work) {
   const double tiles = work.batch * std::ceil(work.rows / kCubeTileRows) * std::ceil(work.columns / kCubeTileColumns);
   const double flops = 2 * work.batch * round_up(work.rows, kCubeEdge) * round_up(work.columns, kCubeEdge) *
                        round_up(work.depth, kCubeEdge);
@@ -110,11 +107,11 @@ Cost cube_cost(const Timing& timing, const AclCall& call, const Products& work) 
   const double busy = tiles / round_up(tiles, timing.cube_cores);
   const double cores = std::min(1.0, tiles / timing.cube_cores);
   Cost cost = on_cores(timing, timing.cube_start_us, microseconds(flops, gflops * busy), traffic_of(call), cores);
-  cost.cube = cores;
+  cost.matrix = cores;
   return cost;
 }
 
-Cost vector_cost(const Timing& timing, const AclCall& call) {
+Cost vector_cost(const ChipTiming& timing, const AclCall& call) {
   const Traffic traffic = traffic_of(call);
   const double largest = traffic.largest;
   double worked =
@@ -126,11 +123,15 @@ Cost vector_cost(const Timing& timing, const AclCall& call) {
       std::clamp(std::ceil(largest / kBytesPerVectorCore), 1.0, 1.0 * timing.vector_cores) / timing.vector_cores;
   Cost cost =
       on_cores(timing, timing.vector_start_us, microseconds(worked, timing.vector_gbps * cores), traffic, cores);
-  (timing.combined_cores ? cost.cube : cost.vector) = cores;
+  if (timing.combined_cores) {
+    cost.matrix = cores;
+  } else {
+    cost.vector = cores;
+  }
   return cost;
 }
 
-Cost call_cost(const Timing& timing, const AclCall& call, bool on_aicpu) {
+Cost call_cost(const ChipTiming& timing, const AclCall& call, bool on_aicpu) {
   if (call.name == "aclnnMatmul") {
     return cube_cost(timing, call, matmul_products(tensor_at(call, 0), tensor_at(call, 1), tensor_at(call, 2).shape));
   }
@@ -139,42 +140,31 @@ Cost call_cost(const Timing& timing, const AclCall& call, bool on_aicpu) {
   }
   if (call.name == "aclnnConvolution") return cube_cost(timing, call, convolution_products(call));
   if (!on_aicpu) return vector_cost(timing, call);
-  return {.us = timing.aicpu_start_us + microseconds(traffic_of(call).total, kAicpuGbps), .aicpu = 1 / kAicpuCores};
+  return {.us = timing.aicpu_start_us + microseconds(traffic_of(call).total, kAicpuGbps), .scalar = 1 / kAicpuCores};
 }
 
 }  // namespace
 
-Cost in_sequence(std::span<const Cost> steps) {
-  Cost total{.tasks = 0};
-  for (const Cost& step : steps) {
-    total.us += step.us;
-    total.tasks += step.tasks;
-    for (const auto share : kShares) total.*share += step.*share * step.us;
-  }
-  for (const auto share : kShares) total.*share = total.us > 0 ? total.*share / total.us : 0;
-  return total;
-}
-
-Cost npu_kernel_cost(const Profile& profile, const Kernel& kernel) {
-  const Timing& timing = profile.timing;
-  const std::string_view engine = engine_for(profile, kernel);
-  if (engine == "collective") {
+Cost kernel_cost(const Chip& chip, const Kernel& kernel) {
+  const ChipTiming& timing = chip.timing;
+  const EngineRole role = role_for(chip, kernel);
+  if (role == EngineRole::Collective) {
     const auto bytes = static_cast<double>(kernel.outputs[0].bytes().value());
     return {.us = timing.aicpu_start_us + microseconds(bytes, timing.collective_gbps), .link = 1};
   }
-  const ascend::AclProgram program = ascend::lower_to_aclnn(kernel);
+  const AclProgram program = lower_to_aclnn(kernel);
   std::vector<Cost> calls;
-  for (const AclCall& call : program.calls) calls.push_back(call_cost(timing, call, engine == "aicpu"));
+  for (const AclCall& call : program.calls) calls.push_back(call_cost(timing, call, role == EngineRole::Scalar));
   Cost total = in_sequence(calls);
   total.tasks = std::max(1, total.tasks + (program.bad_index_flag >= 0 ? 1 : 0));
   return total;
 }
 
-Cost npu_copy_cost(const Timing& timing, bool crosses_link, double bytes) {
+Cost copy_cost(const ChipTiming& timing, bool crosses_link, double bytes) {
   if (!crosses_link) return on_cores(timing, timing.vector_start_us, 0, {.total = 2 * bytes}, 1);
   const double moving_us = microseconds(bytes, timing.link_gbps);
   const double us = timing.copy_start_us + moving_us;
   return {.us = us, .link = us > 0 ? moving_us / us : 0};
 }
 
-}  // namespace jumar::hal
+}  // namespace jumar::hal::ascend
