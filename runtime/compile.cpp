@@ -1,6 +1,7 @@
 #include "runtime/compile.hpp"
 
 #include "hal/cpu/kernel.hpp"
+#include "messages/plan/op_traits.hpp"
 #include "runtime/ir/composites.hpp"
 #include "runtime/passes/simplify/simplify.hpp"
 #include "runtime/plan/assemble.hpp"
@@ -110,9 +111,9 @@ Plan expand_for_host(const Kernel& kernel) {
   Builder builder({slice.symbols, constants, hal::cpu::run_once}, std::make_shared<std::vector<Origin>>());
   std::vector<Var> inputs;
   for (const Type& type : kernel.inputs) inputs.push_back(builder.input(type));
-  const auto* layer = std::get_if<Layer>(&kernel.op);
-  slice.traced.graph = builder.finish(layer ? std::vector{expand_layer(*layer, inputs, kernel.outputs[0])}
-                                            : builder.add_verbatim(kernel.op, inputs, kernel.outputs));
+  const bool expands_first = has_trait(kernel.op, Trait::FormedForDevice);
+  slice.traced.graph = builder.finish(expands_first ? expand_composite(kernel.op, inputs, kernel.outputs[0])
+                                                    : builder.add_verbatim(kernel.op, inputs, kernel.outputs));
   return finish_slice(std::move(slice), {}, {}, {&host}, constants).plan;
 }
 

@@ -3,6 +3,7 @@
 
 #include "hal/cpu/kernel.hpp"
 #include "hal/cpu/lent_workers.hpp"
+#include "messages/plan/op_traits.hpp"
 #include "messages/values/fail.hpp"
 #include "messages/values/numeric.hpp"
 
@@ -52,7 +53,7 @@ CpuKernelPtr prepare(const Kernel& kernel, int threads) {
     if (CpuKernelPtr tuned = prepare_tuned(kernel, threads)) return tuned;
   }
   if (is_any<MatMul, Conv, Pool, Scatter, Cumulative, TopK>(op)) return prepare_plain(kernel, threads);
-  if (is_any<Softmax, Normalize, Attention, Collective, Tuned>(op)) {
+  if (has_trait(op, Trait::Composite) || is_any<Collective, Tuned>(op)) {
     fail(ErrorCode::Unsupported, "the host has no kernel for {}", name_of(op));
   }
   return prepare_tile(kernel, threads);

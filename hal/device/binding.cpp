@@ -9,6 +9,7 @@
 #include "hal/device/kernel_cache.hpp"
 #include "hal/device/memory.hpp"
 #include "messages/base/pages.hpp"
+#include "messages/plan/op_traits.hpp"
 #include "messages/plan/tile_program.hpp"
 #include "messages/values/fail.hpp"
 
@@ -29,11 +30,8 @@ bool is_task(const Command& command) {
 bool is_light(const Device& device, const Plan& plan) {
   constexpr size_t kMaxCommands = 16;
   return device.profile().is_host() && plan.commands.size() <= kMaxCommands &&
-         std::ranges::all_of(plan.kernels, [](const Kernel& kernel) {
-           const Op& op = kernel.op;
-           return lowers_to_loops(op) || std::holds_alternative<Fused>(op) || std::holds_alternative<Sizes>(op) ||
-                  std::holds_alternative<HostCall>(op);
-         });
+         std::ranges::all_of(plan.kernels,
+                             [](const Kernel& kernel) { return has_trait(kernel.op, Trait::QuickToPrepare); });
 }
 
 std::vector<Value> load_constants(Device& device, const Plan& plan) {

@@ -1,12 +1,12 @@
 #include "hal/device/host_kernel.hpp"
 
+#include "messages/plan/op_traits.hpp"
+
 namespace jumar::hal {
 namespace {
 
 cpu::CpuKernelPtr prepare_on_cpu(const Kernel& kernel, const Device& device) {
-  const Op& op = kernel.op;
-  const bool composite = std::holds_alternative<Softmax>(op) || std::holds_alternative<Normalize>(op) ||
-                         std::holds_alternative<Attention>(op) || std::holds_alternative<Layer>(op);
+  const bool composite = has_trait(kernel.op, Trait::Composite);
   const int threads = device.profile().threads;
   const auto& expand = device.options().expand;
   return composite && expand ? cpu::prepare_plan(expand(kernel), threads) : cpu::prepare(kernel, threads);

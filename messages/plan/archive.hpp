@@ -16,7 +16,7 @@ class KernelKey {
   Digest at(std::span<const int64_t> symbols) const;
 
  private:
-  Digest form_;  // of all but its sizes
+  Digest form_;  // covers everything in the kernel except its sizes
   std::vector<Size> sizes_;
 };
 

@@ -2,16 +2,13 @@
 
 #include <array>
 
+#include "messages/plan/op_traits.hpp"
 #include "messages/plan/tuned.hpp"
 
 namespace jumar {
 namespace {
 
 // clang-format off
-constexpr std::array<std::string_view, std::variant_size_v<Op>> kOpNames = {
-    "Sizes", "Iota", "Unary", "Binary", "Select", "Cast", "Reduce", "Reshape", "View", "Pad", "Concat", "Gather",
-    "Scatter", "Cumulative", "TopK", "MatMul", "Conv", "Pool", "Softmax", "Normalize", "Attention", "HostCall", "Loop",
-    "Collective", "Fused", "Tuned", "Layer"};
 constexpr std::array kUnaryNames = {
     "Neg", "Abs", "Sign", "Floor", "Ceil", "Round", "Trunc", "Reciprocal", "Sqrt", "Exp", "Expm1", "Log", "Log1p", "Erf",
     "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh",
@@ -22,10 +19,20 @@ constexpr std::array kBinaryNames = {
 constexpr std::array kReduceNames = {
     "ReduceSum", "ReduceProd", "ReduceMin", "ReduceMax", "ArgMin", "ArgMax", "ArgMinLast", "ArgMaxLast"};
 constexpr std::array kCollectiveNames = {"AllReduce", "AllGather", "Broadcast", "Send", "Receive"};
+constexpr std::array kActivateNames = {"Silu", "Mish", "HardSigmoid", "HardSwish", "LeakyRelu", "Clip"};
 // clang-format on
 
 static_assert(kUnaryNames.size() == static_cast<size_t>(UnaryOp::IsInf) + 1);
 static_assert(kBinaryNames.size() == static_cast<size_t>(BinaryOp::WrapIndex) + 1);
+
+/// Such as "Conv+Bias+Relu".
+std::string name_of_layer(const Layer& layer) {
+  std::string name = std::holds_alternative<Conv>(layer.product) ? "Conv" : "MatMul";
+  if (layer.bias) name += "+Bias";
+  if (layer.residual) name += "+Add";
+  if (layer.activation) name += "+" + name_of(Unary{*layer.activation});
+  return name;
+}
 
 }  // namespace
 
@@ -51,12 +58,11 @@ std::string name_of(const Op& op) {
   if (const auto* shared = std::get_if<Collective>(&op)) return kCollectiveNames.at(static_cast<size_t>(shared->kind));
   if (const auto* call = std::get_if<HostCall>(&op)) return call->name;
   if (const auto* tuned = std::get_if<Tuned>(&op)) return name_of(*tuned->kernel);
-  if (const auto* layer = std::get_if<Layer>(&op)) {
-    return std::string(std::holds_alternative<Conv>(layer->product) ? "Conv" : "MatMul") +
-           (layer->bias ? "+Bias" : "") + (layer->residual ? "+Add" : "") +
-           (layer->activation ? "+" + name_of(Unary{*layer->activation}) : "");
+  if (const auto* layer = std::get_if<Layer>(&op)) return name_of_layer(*layer);
+  if (const auto* activate = std::get_if<Activate>(&op)) {
+    return kActivateNames.at(static_cast<size_t>(activate->function));
   }
-  return std::string(kOpNames[op.index()]);
+  return std::string(primitive_name(op));
 }
 
 }  // namespace jumar

@@ -10,20 +10,22 @@
 
 #include "messages/values/size.hpp"
 
-// The primitives. Axes are never negative. An output's shape is in its Type, so no primitive repeats it.
+// The primitives: the few operations that every ONNX operator is lowered to. Each comment reads
+// "(inputs) -> outputs". Axes are never negative. An output's shape is in its Type, so no primitive repeats it.
 // Every struct here is a plain aggregate, which messages/plan/archive.hpp hashes, stores and binds field by field.
+// messages/plan/op_traits.cpp has a row for each primitive.
 
 namespace jumar {
 
 struct Type {
-  DType dtype = DType::Undefined;  // of a sequence or optional: its tensors' type, if known
+  DType dtype = DType::Undefined;  // for a sequence or an optional, the type of its tensors, if known
   Shape shape;
   ValueKind kind = ValueKind::Tensor;
   bool sized = true;  // false where the shape, or even the rank, depends on data
 
   int rank() const { return static_cast<int>(shape.size()); }
   Size elements() const { return product(shape); }
-  /// Of a value that is not boxed.
+  /// The value must not be boxed.
   Size bytes() const;
   /// A boxed value is a jumar::Value on the host that its kernel allocates. Others are plain bytes in a buffer.
   bool boxed() const { return kind != ValueKind::Tensor || dtype == DType::String || !sized; }
@@ -52,7 +54,8 @@ enum class BinaryOp : uint8_t {
   WrapIndex,                 // (index, size): adds size to a negative index, and fails outside [-size, size)
 };
 // clang-format on
-/// Arg* give I64. Over no elements, the others give their identity. A mean is a Sum, then a Div.
+/// The four Arg reductions give I64 indices. The others give their identity over no elements. A mean is a Sum and a
+/// Div.
 enum class ReduceOp : uint8_t { Sum, Prod, Min, Max, ArgMin, ArgMax, ArgMinLast, ArgMaxLast };
 enum class Combine : uint8_t { Replace, Add, Mul, Min, Max };
 enum class Rounding : uint8_t { Nearest, Up, Down };
@@ -65,7 +68,7 @@ struct Sizes {
 struct Iota {
   int axis = 0;
 };
-/// (x)
+/// (x) -> `op` of each element.
 struct Unary {
   UnaryOp op;
 };
@@ -98,7 +101,7 @@ struct View {
 struct Pad {
   std::vector<Size> before;
 };
-/// (x...)
+/// (x...) -> the inputs joined along `axis`.
 struct Concat {
   int axis = 0;
 };
@@ -152,7 +155,7 @@ struct Pool {
 
 // Composites. An engine takes one whole, or gets the expansion in runtime/ir/composites.hpp.
 
-/// (x)
+/// (x) -> the softmax of x along `axis`.
 struct Softmax {
   int axis = 0;
 };
@@ -167,9 +170,18 @@ struct Attention {
   float scale = 1;
   bool zero_nan_rows = false;  // a row whose softmax is NaN, such as a wholly masked one, gets weights of 0
 };
+/// (x, scale, zero point if given) -> round(x / scale) + zero point, clamped to the output's type. Ties round to even,
+/// and an output of small floats is not rounded to a whole number. `x` and `scale` have one float type, and the zero
+/// point has the output's. Sizes are as in Binary.
+struct Quantize {
+  bool saturate = true;  // as in Cast
+};
+/// (x, scale, zero point if given) -> (x - zero point) * scale. The zero point has x's type. Sizes are as in Binary.
+struct Dequantize {};
 
 struct HostFunction;
-/// A kernel on the host, found by name in hal/cpu/host, or a user's `custom` one. Alone, it may have boxed operands.
+/// A kernel on the host: one found by name in hal/cpu/host, or a user's `custom` one. No other primitive may have boxed
+/// operands.
 struct HostCall {
   std::string name;
   Attributes attributes;
@@ -187,10 +199,10 @@ struct Loop {
   int scanned = 0;
   bool reverse = false;
   std::shared_ptr<const Plan> body;  // in a graph, Node::body stands in its place
-  std::optional<Size> trips;         // of a loop on an NPU, whose trips may depend on sizes but not on data
+  std::optional<Size> trips;         // set for a loop on an NPU; it may depend on sizes but not on data
 };
 
-/// (x) between the devices of a group; Receive has no input, and Send gives x back.
+/// (x) -> the result of exchanging x between the devices of a group. Receive has no input, and Send gives x back.
 struct Collective {
   enum class Kind : uint8_t { AllReduce, AllGather, Broadcast, Send, Receive };
   Kind kind;
@@ -212,10 +224,10 @@ struct Tuned {
   std::shared_ptr<const TunedKernel> kernel;
 };
 
-/// (a, b, bias if any, residual if any) -> activation(product(a, b) + bias + residual), on an NPU. A matmul's b has
-/// rank
-/// 2. The bias has one element per column or channel, and the residual the output's shape. Only the planner makes
-/// these.
+// Composites that the planner forms for an NPU, where the NPU has one operator for the work of several primitives.
+
+/// (a, b, bias if any, residual if any) -> activation(product(a, b) + bias + residual). A matmul's b has rank 2. The
+/// bias has one element per column or channel, and the residual has the output's shape.
 struct Layer {
   std::variant<MatMul, Conv> product;
   bool bias = false;
@@ -224,10 +236,37 @@ struct Layer {
   /// It takes as many rows or images at a time as keep each call's operands within this many bytes; 0 for all at once.
   int64_t band_bytes = 0;
 };
+/// (x[..., K], levels[K, N], scales[B, N], offsets[B, N] if given) -> x times weights that stay packed in memory.
+/// The levels are I4 or I8, and their rows form B equal blocks. A weight is (level + offset) * scale, in x's type.
+struct PackedMatMul {};
+/// (a, b, scale[D], bias[D] if given) -> (`normalize` of a + b, a + b). `a` and `b` have one shape.
+struct AddNormalize {
+  Normalize normalize;
+};
+/// (x[..., D], cos, sin) -> x * cos + turned(x) * sin, a rotary position embedding. turned() maps each pair (p, q) to
+/// (-q, p). A pair is D / 2 apart, or adjacent if `interleaved`. Sizes are as in Binary, but the last is always D.
+struct Rotary {
+  bool interleaved = false;
+};
+/// (x[..., 2 * D]) -> silu(x[..., :D]) * x[..., D:]
+struct SwiGlu {};
+/// (x) -> an activation that takes several elementwise primitives. HardSigmoid is clamp(x / 6 + 1 / 2, 0, 1).
+struct Activate {
+  enum class Function : uint8_t { Silu, Mish, HardSigmoid, HardSwish, LeakyRelu, Clip };
+  Function function = Function::Silu;
+  float slope = 0;  // of LeakyRelu, below zero
+  float low = 0;    // the bounds of Clip
+  float high = 0;
+};
 
-using Op = std::variant<Sizes, Iota, Unary, Binary, Select, Cast, Reduce, Reshape, View, Pad, Concat, Gather, Scatter,
-                        Cumulative, TopK, MatMul, Conv, Pool, Softmax, Normalize, Attention, HostCall, Loop, Collective,
-                        Fused, Tuned, Layer>;
+// clang-format off
+using Op = std::variant<
+    Sizes, Iota, Unary, Binary, Select, Cast, Reduce, Reshape, View, Pad, Concat, Gather, Scatter, Cumulative, TopK,
+    MatMul, Conv, Pool,
+    Softmax, Normalize, Attention, Quantize, Dequantize,
+    HostCall, Loop, Collective, Fused, Tuned,
+    Layer, PackedMatMul, AddNormalize, Rotary, SwiGlu, Activate>;
+// clang-format on
 
 template <class... Kinds>
 bool is_any(const Op& op) {

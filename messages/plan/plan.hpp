@@ -8,7 +8,7 @@
 
 namespace jumar {
 
-/// Whose memory, or whose processor. The host profile has only Host.
+/// Where memory lies or work runs. A plan for the host profile uses only Host.
 enum class Side : uint8_t { Host, Device };
 
 struct PlanBuffer {
@@ -27,7 +27,7 @@ struct PlanBuffer {
   /// Arena buffers, earlier in Plan::buffers, that this one must not overlap. Binding puts it at the first aligned
   /// offset past them all, so the layout is safe at every size.
   std::vector<int> above;
-  /// Of an output that extends an input in place, and so has its address: the first bytes, which no command writes.
+  /// An output may extend an input in place, at the same address. No command writes its first `kept` bytes.
   Size kept;
 };
 
@@ -46,7 +46,7 @@ struct Command {
   int event = -1;
   std::vector<Operand> inputs;  // a copy has one of each
   std::vector<Operand> outputs;
-  Size bytes;                // of a copy that is not boxed
+  Size bytes;                // what a copy moves, unless its value is boxed
   std::vector<int> origins;  // in Plan::origins
 };
 

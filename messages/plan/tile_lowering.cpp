@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "messages/plan/op_traits.hpp"
 #include "messages/plan/tile_program.hpp"
 #include "messages/values/fail.hpp"
 
@@ -161,7 +162,7 @@ class Lowering {
 
 bool lowers_to_loops(const Op& op) {
   if (const auto* sizes = std::get_if<Sizes>(&op)) return sizes->values.size() == 1;
-  return is_any<Iota, Unary, Binary, Select, Cast, Reduce, View, Pad, Concat, Gather>(op);
+  return has_trait(op, Trait::TileProgrammable);
 }
 
 TileProgram lower_to_loops(const Kernel& kernel) {

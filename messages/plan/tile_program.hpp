@@ -31,7 +31,7 @@ struct Instruction {
   struct Load {
     Size row_stride;
   };
-  /// (x). It walks every axis that is not reduced, and all or none of the others.
+  /// (x) -> nothing. It walks every axis that is not reduced, and either all of the reduced axes or none.
   struct Store {};
   /// (x) -> its Sum, Prod, Min or Max over all the reduced axes. Later instructions see that broadcast along them.
   struct Fold {
@@ -73,9 +73,9 @@ struct TileProgram {
   std::vector<LoopNest> groups;
 };
 
-/// Whether `op` is an Iota, Unary, Binary, Select, Cast, Reduce, View, Pad, Concat or Gather, or Sizes of one value.
+/// Whether `op` has Trait::TileProgrammable, or is a Sizes of one value.
 bool lowers_to_loops(const Op& op);
-/// The schedule groups of one such primitive, or of a Fused one.
+/// The program of such a primitive, or of a Fused node.
 TileProgram lower_to_loops(const Kernel& kernel);
 
 /// Whether `kernel` is vector work that may write `output` over `input`, at the same address.
@@ -89,7 +89,7 @@ std::vector<LoopNest> schedule_groups(const LoopNest& nest, std::span<const int>
 /// Drops axes of size 1, and merges those that every access walks as one.
 void merge_axes(LoopNest& nest);
 
-/// Whether it takes many times an addition's work.
+/// Whether the instruction takes many times as long as an addition.
 bool is_costly(const Instruction& instruction);
 
 /// Such as "Load", "Add" or "ReduceSum".

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "messages/plan/op_traits.hpp"
 #include "messages/values/size_symbols.hpp"
 
 // Each value is either shared by all rows, or has one axis whose size is a multiple of the batch, in which each row has
@@ -54,10 +55,6 @@ struct KeepsRowsApart {
 
   bool operator()(const Sizes& op) const { return out == kShared && !any_mentions(op.values, batch); }
   bool operator()(const Iota& op) const { return op.axis != out; }
-  bool operator()(const Unary&) const { return pointwise(); }
-  bool operator()(const Binary&) const { return pointwise(); }
-  bool operator()(const Select&) const { return pointwise(); }
-  bool operator()(const Cast&) const { return pointwise(); }
   bool operator()(const Reduce&) const { return first_alone(); }  // a reduced axis would have lost its symbol
   bool operator()(const Softmax& op) const { return first_alone() && op.axis != out; }
   bool operator()(const Cumulative& op) const { return first_alone() && op.axis != out; }
@@ -93,7 +90,7 @@ struct KeepsRowsApart {
   }
 
   /// A host call may be random, so that even one without rows must run once per request.
-  bool operator()(const auto&) const { return false; }
+  bool operator()(const auto&) const { return has_trait(node.op, Trait::Elementwise) && pointwise(); }
 };
 
 }  // namespace

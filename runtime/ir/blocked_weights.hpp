@@ -13,17 +13,18 @@ struct BlockedWeights {
   DType packed;
   ConstantPtr numbers;
   ConstantPtr scales;
-  ConstantPtr zero_points;       // null for the middle of the range; packed as the numbers are, or floats
-  bool may_round_input = false;  // to 8 bits, by the model's leave
+  ConstantPtr zero_points;             // null for the middle of the range; packed as the numbers are, or floats
+  bool may_round_input = false;        // whether the model lets the other operand be rounded to 8 bits
+  DType narrowest_float = DType::F32;  // the type that the model lets the product be computed in
 
   int64_t blocks() const { return (depth - 1) / block_size + 1; }
   /// Each column's packed zero points start at a byte.
   int64_t zero_point_bytes() const { return (blocks() * bits_of(packed) + 7) / 8; }
 
-  /// F32[depth, columns]
+  /// Computes the weights as F32[depth, columns].
   Tensor operator()() const;
 
-  /// As BlockedMatMul takes them.
+  /// The weights in the layout that BlockedMatMul takes.
   Tensor in_strips() const;
   Dims strips_shape() const;
 };

@@ -4,6 +4,7 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 
 #include "messages/plan/archive.hpp"
+#include "messages/plan/op_traits.hpp"
 #include "messages/values/fail.hpp"
 #include "runtime/ir/folder.hpp"
 #include "runtime/ir/ops.hpp"
@@ -11,20 +12,26 @@
 
 namespace jumar {
 
-const Type& Var::type() const {
-  if (!builder) fail(ErrorCode::InvalidModel, "a required input is missing");
-  return builder->value(id).type;
+namespace {
+
+const GraphValue& value_of(Var x) {
+  if (!x) fail(ErrorCode::InvalidModel, "a required input is missing");
+  return x.builder ? x.builder->value(x.id) : x.graph->values[x.id];
 }
+
+}  // namespace
+
+const Type& Var::type() const { return value_of(*this).type; }
 const Size& Var::dim(int64_t axis) const { return shape()[ops::normalize_axis(axis, rank())]; }
-const ConstantPtr& Var::constant() const {
-  type();
-  return builder->value(id).constant;
-}
+const ConstantPtr& Var::constant() const { return value_of(*this).constant; }
+
 const Node* Var::producer() const {
-  const int index = builder ? builder->value(id).producer : -1;
+  if (!builder) return graph ? graph->producer(id) : nullptr;
+  const int index = builder->value(id).producer;
   return index < 0 ? nullptr : &builder->node(index);
 }
-Var Var::operand(size_t index) const { return {builder, producer()->inputs.at(index)}; }
+
+Var Var::operand(size_t index) const { return {builder, producer()->inputs.at(index), graph}; }
 
 struct Builder::State {
   State(const PassContext& pass, std::shared_ptr<std::vector<Origin>> table)
@@ -34,7 +41,7 @@ struct Builder::State {
   std::shared_ptr<std::vector<Origin>> origin_table;
   std::vector<int> origins;
   Folder folder{context};
-  StableList<GraphValue> values;  // a Var hands out references
+  StableList<GraphValue> values;  // a Var hands out references to these, which must stay valid
   StableList<Node> nodes;
   std::vector<ValueId> inputs;
   boost::unordered_flat_map<Digest, int, DigestHash> nodes_by_work;
@@ -64,6 +71,16 @@ Builder::~Builder() = default;
 const PassContext& Builder::context() const { return state_->context; }
 const std::shared_ptr<std::vector<Origin>>& Builder::origin_table() const { return state_->origin_table; }
 void Builder::set_origins(std::vector<int> origins) { state_->origins = std::move(origins); }
+
+void Builder::add_origins(std::span<const Var> replaced) {
+  std::vector<int>& origins = state_->origins;
+  for (const Var value : replaced) {
+    if (const Node* node = value.producer()) origins.insert(origins.end(), node->origins.begin(), node->origins.end());
+  }
+  std::ranges::sort(origins);
+  origins.erase(std::ranges::unique(origins).begin(), origins.end());
+}
+
 const std::vector<int>& Builder::origins() const { return state_->origins; }
 const GraphValue& Builder::value(ValueId id) const { return state_->values[id]; }
 const Node& Builder::node(int index) const { return state_->nodes[index]; }
@@ -75,6 +92,14 @@ Var Builder::input(Type type) {
 
 Var Builder::constant(Tensor tensor) { return constant(Constant::of(std::move(tensor))); }
 Var Builder::constant(ConstantPtr constant) { return {this, state_->constant(constant, constant->shape())}; }
+
+Var Builder::with_recipe(Var folded, Constant::Recipe recipe) {
+  const Digest original = folded.constant()->key();
+  const Dims shape = evaluate(folded.shape());
+  const Digest key = combine(original, digest_bytes(std::as_bytes(std::span(shape))));
+  state_->folder.inherit_depth(key, original);
+  return constant(Constant::derived(key, folded.dtype(), shape, std::move(recipe)));
+}
 
 Var Builder::add(Op op, std::initializer_list<Var> inputs, Type output) {
   return add(std::move(op), std::span(inputs.begin(), inputs.size()), {std::move(output)})[0];
@@ -160,8 +185,9 @@ Graph rewrite(const Graph& graph, const PassContext& context, const RewriteRule&
   auto map_all = [&](const std::vector<ValueId>& values) {
     std::vector<Var> vars;
     for (const ValueId value : values) {
-      if (!mapped[value])
+      if (!mapped[value]) {
         mapped[value] = ops::reshape(builder.constant(graph.values[value].constant), graph.type(value).shape);
+      }
       vars.push_back(mapped[value]);
     }
     return vars;
@@ -169,19 +195,18 @@ Graph rewrite(const Graph& graph, const PassContext& context, const RewriteRule&
   for (const Node& node : graph.nodes) {
     builder.set_origins(node.origins);
     const std::vector<Var> inputs = map_all(node.inputs);
-    std::optional<std::vector<Var>> outputs = rule(builder, node, inputs);
+    Replacement outputs = rule(builder, node, inputs);
     if (!outputs) {
       std::vector<Type> types;
       for (const ValueId output : node.outputs) types.push_back(graph.type(output));
-      // A HostCall may draw random numbers, and the other two were chosen by a pass.
-      const bool verbatim = node.as<HostCall>() || node.as<Fused>() || node.as<Tuned>();
+      const bool verbatim = has_trait(node.op, Trait::CopiedVerbatim);
       builder.set_origins(node.origins);
       outputs = verbatim ? builder.add_verbatim(node.op, inputs, std::move(types))
                          : builder.add(node.op, inputs, std::move(types), node.body);
     }
     JUMAR_ASSERT(outputs->size() == node.outputs.size());
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      // Sizes that only a guard makes equal may be spelled otherwise, and later nodes are copied as they are.
+      // A guard may make two differently spelled sizes equal. Later nodes expect the original spelling.
       const Var output = (*outputs)[i];
       const Type& expected = graph.type(node.outputs[i]);
       mapped[node.outputs[i]] = !output || expected.boxed() ? output : ops::reshape(output, expected.shape);

@@ -14,18 +14,23 @@ struct PassContext {
   ConstantStore& constants;
   /// Runs a bound kernel on the host, to fold constants.
   std::vector<Value> (*evaluate)(const Kernel& kernel, std::span<const Value> inputs);
-  int threads = 1;  // that the plan's host kernels will have
+  int threads = 1;  // the number of threads that the plan's host kernels will have
 };
 
 class Builder;
 
 /// A value of a graph under construction. runtime/ir/ops.hpp has the functions that make one from others.
+/// A default-constructed Var is null, and stands for an absent value.
 struct Var {
   Builder* builder = nullptr;
   ValueId id = -1;
+  const Graph* graph = nullptr;  // set in place of `builder` by `of`
 
-  explicit operator bool() const { return builder != nullptr; }
-  /// These references last as long as the builder.
+  /// A value of a finished graph. It can be inspected and matched against patterns, but nothing can be built from it.
+  static Var of(const Graph& graph, ValueId id) { return {nullptr, id, &graph}; }
+
+  explicit operator bool() const { return builder != nullptr || graph != nullptr; }
+  /// These references last as long as the builder or the graph.
   const Type& type() const;
   const Shape& shape() const { return type().shape; }
   DType dtype() const { return type().dtype; }
@@ -34,9 +39,9 @@ struct Var {
   const Size& dim(int64_t axis) const;
   /// Null unless this is a constant.
   const ConstantPtr& constant() const;
-  /// Null for an input or a constant.
+  /// The node that computes this value, or null for an input or a constant.
   const Node* producer() const;
-  /// The producer's input.
+  /// One of the producer's inputs.
   Var operand(size_t index) const;
   /// The producer's primitive, if it is a T.
   template <class T>
@@ -59,11 +64,15 @@ class Builder {
   const std::shared_ptr<std::vector<Origin>>& origin_table() const;
   /// The ONNX nodes that the next primitives come from.
   void set_origins(std::vector<int> origins);
+  /// Adds the origins of the nodes that made `replaced`, because the next primitives take over their work.
+  void add_origins(std::span<const Var> replaced);
   const std::vector<int>& origins() const;
 
   Var input(Type type);
   Var constant(Tensor tensor);
   Var constant(ConstantPtr constant);
+  /// A constant equal to `folded`, whose recipe tells later passes how it was made. See Constant::recipe_as.
+  Var with_recipe(Var folded, Constant::Recipe recipe);
   /// Adds a primitive as given, with no checks: the shape rules are in runtime/ir/ops.hpp.
   std::vector<Var> add(Op op, std::span<const Var> inputs, std::vector<Type> outputs,
                        std::shared_ptr<const Graph> body = {});
@@ -75,7 +84,7 @@ class Builder {
   const GraphValue& value(ValueId id) const;
   const Node& node(int index) const;
 
-  /// The graph that computes `outputs`, pruned. The builder is spent.
+  /// The graph that computes `outputs`, pruned. The builder cannot be used afterwards.
   Graph finish(std::span<const Var> outputs);
 
  private:
@@ -83,9 +92,14 @@ class Builder {
   std::unique_ptr<State> state_;
 };
 
-/// Returns the outputs that replace `node`'s, built from its mapped `inputs`, or nothing to copy it as it is.
-using RewriteRule =
-    std::function<std::optional<std::vector<Var>>(Builder& builder, const Node& node, std::span<const Var> inputs)>;
+/// The values that replace a node's outputs, or nothing to keep the node as it is.
+using Replacement = std::optional<std::vector<Var>>;
+
+/// Replaces a node of one output with `x`, or keeps the node if `x` is null.
+inline Replacement replace_with(Var x) { return x ? Replacement({x}) : std::nullopt; }
+
+/// Gets a node of the old graph, and its inputs in the new one.
+using RewriteRule = std::function<Replacement(Builder& builder, const Node& node, std::span<const Var> inputs)>;
 
 /// Rebuilds `graph` node by node under `rule`, and prunes it. A rule matches backwards through Var::producer, in the
 /// new graph, so a pattern is replaced at its last node and its other nodes die unless something else reads them.

@@ -2,15 +2,15 @@
 
 #include "runtime/ir/builder.hpp"
 
+// A composite is a primitive that can be expressed in others. An engine runs it whole, or gets that expansion.
+
 namespace jumar {
 
-/// Softmax, Normalize or Attention.
-bool is_composite(const Op& op);
+/// Builds a composite's work from other primitives, and returns one value for each of its outputs. `output` is the
+/// type of the first. Sums of 16-bit floats are taken in F32. The expansion may contain other composites.
+std::vector<Var> expand_composite(const Op& op, std::span<const Var> inputs, const Type& output);
 
-/// A composite's work in other primitives, with 16-bit floats summed in F32. Attention's expansion holds a Softmax.
-Var expand_composite(const Op& op, std::span<const Var> inputs);
-
-/// `graph` with every composite expanded, but for those that `keep` accepts.
+/// `graph` with every composite expanded, except those for which `keep` returns true.
 Graph expand_composites(const Graph& graph, const PassContext& context,
                         const std::function<bool(const Kernel&)>& keep = {});
 

@@ -20,12 +20,7 @@ Var integer_tensor(Builder& builder, std::vector<Size> values, const Shape& shap
   return builder.constant(Tensor::of(evaluate(shape), evaluate(values)));
 }
 
-void expect_number(Var x) {
-  expect_tensor(x);
-  if (!is_float(x.dtype()) && !is_integer(x.dtype()) && x.dtype() != DType::Bool) {
-    fail(ErrorCode::InvalidModel, "expected real numbers, got {}", describe(x));
-  }
-}
+bool is_number(DType dtype) { return is_float(dtype) || is_integer(dtype) || dtype == DType::Bool; }
 
 bool needs_float(UnaryOp op) {
   constexpr UnaryOp kAnyType[] = {UnaryOp::Neg, UnaryOp::Abs, UnaryOp::Sign, UnaryOp::Relu, UnaryOp::Not};
@@ -44,6 +39,15 @@ Var widened(Var x) {
 void expect_tensor(Var x) {
   if (x.type().kind != ValueKind::Tensor) fail(ErrorCode::InvalidModel, "expected a tensor, got a {}", describe(x));
   JUMAR_ASSERT(x.type().sized);
+}
+
+void expect_number(Var x) {
+  expect_tensor(x);
+  if (!is_number(x.dtype())) fail(ErrorCode::InvalidModel, "expected real numbers, got {}", describe(x));
+}
+
+void expect_number_type(DType dtype) {
+  if (!is_number(dtype)) fail(ErrorCode::InvalidModel, "expected a type of real numbers, got {}", name_of(dtype));
 }
 
 void expect_same_type(Var a, Var b) {
@@ -88,7 +92,7 @@ Var iota(Builder& builder, DType dtype, const Shape& shape, int64_t axis) {
 std::optional<double> uniform_value(Var x) {
   const DType dtype = x.dtype();
   while (x.made_by<View>() || x.made_by<Reshape>()) x = x.operand(0);
-  if (!x.constant() || x.dtype() != dtype || !(is_float(dtype) || is_integer(dtype) || dtype == DType::Bool)) return {};
+  if (!x.constant() || x.dtype() != dtype || !is_number(dtype)) return {};
   const int64_t count = element_count(x.constant()->shape());
   if (count == 0 || count > kMaxUniformElements) return {};
   const Tensor tensor = x.constant()->tensor();
@@ -200,7 +204,7 @@ Var cast(Var x, DType dtype, Cast mode) {
   expect_tensor(x);
   if (x.dtype() == dtype) return x;
   expect_number(x);
-  if (!is_float(dtype) && !is_integer(dtype) && dtype != DType::Bool) {
+  if (!is_number(dtype)) {
     fail(ErrorCode::InvalidModel, "cannot cast {} to {}", describe(x), name_of(dtype));
   }
   return x.builder->add(mode, {x}, {dtype, x.shape()});

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "messages/plan/archive.hpp"
-#include "runtime/ir/composites.hpp"
+#include "messages/plan/op_traits.hpp"
 
 namespace jumar {
 namespace {
@@ -18,10 +18,7 @@ constexpr int kMaxDepth = 8;
 
 bool can_fold(const Kernel& kernel) {
   const auto* call = std::get_if<HostCall>(&kernel.op);
-  if ((call && call->custom) || is_composite(kernel.op) || std::holds_alternative<Loop>(kernel.op) ||
-      std::holds_alternative<Collective>(kernel.op) || std::holds_alternative<Tuned>(kernel.op)) {
-    return false;
-  }
+  if (!has_trait(kernel.op, Trait::Folds) || (call && call->custom)) return false;
   auto is_fixed = [](const Type& type) {
     return type.kind == ValueKind::Tensor && type.sized && std::ranges::all_of(type.shape, &Size::is_constant);
   };
@@ -50,6 +47,12 @@ bool keeps_values(const Kernel& kernel) {
 }
 
 }  // namespace
+
+void Folder::inherit_depth(Digest key, Digest source) {
+  const auto found = depths_.find(source);
+  const int depth = found == depths_.end() ? 0 : found->second;
+  depths_[key] = depth + 1;
+}
 
 std::vector<ConstantPtr> Folder::fold(const Kernel& kernel, const std::vector<ConstantPtr>& inputs) {
   if (!can_fold(kernel)) return {};

@@ -12,12 +12,14 @@ class Folder {
  public:
   explicit Folder(const PassContext& context) : context_(context) {}
 
-  /// One constant for each of the kernel's outputs, or none.
+  /// Returns one constant for each of the kernel's outputs, or an empty list if it declines.
   std::vector<ConstantPtr> fold(const Kernel& kernel, const std::vector<ConstantPtr>& inputs);
+  /// Records that reading the constant `key` reads the constant `source`.
+  void inherit_depth(Digest key, Digest source);
 
  private:
   const PassContext& context_;
-  std::unordered_map<Digest, int, DigestHash> depths_;  // how many recipes a read may have to run in a row
+  std::unordered_map<Digest, int, DigestHash> depths_;  // how many nested recipes reading each constant runs
   int64_t work_ = 0;
   int64_t growth_ = 0;
   int64_t held_bytes_ = 0;

@@ -4,11 +4,10 @@
 
 #include <algorithm>
 
+#include "messages/plan/op_traits.hpp"
+
 namespace jumar {
 namespace {
-
-/// Whether a node must run even if nothing reads it: its peers wait for it.
-bool has_effect(const Node& node) { return node.as<Collective>() != nullptr; }
 
 std::string value_list(const Graph& graph, const std::vector<ValueId>& values, bool with_types) {
   std::string text;
@@ -44,7 +43,8 @@ Graph prune(Graph graph) {
   for (const ValueId output : graph.outputs) needed[output] = true;
   for (size_t index = graph.nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
-    kept[index] = has_effect(node) || std::ranges::any_of(node.outputs, [&](ValueId value) { return needed[value]; });
+    const bool is_read = std::ranges::any_of(node.outputs, [&](ValueId value) { return needed[value]; });
+    kept[index] = is_read || has_trait(node.op, Trait::HasEffect);
     if (!kept[index]) continue;
     for (const ValueId input : node.inputs) needed[input] = true;
   }

@@ -18,7 +18,7 @@ struct Node {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   std::vector<int> origins;           // the ONNX nodes that it does work for, in Graph::origins
-  std::shared_ptr<const Graph> body;  // a Loop's; it shares this graph's symbols and origins
+  std::shared_ptr<const Graph> body;  // a Loop's body, which shares this graph's symbols and origins
 
   template <class T>
   const T* as() const {
@@ -41,7 +41,7 @@ struct Graph {
   std::shared_ptr<std::vector<Origin>> origins;  // one table for all graphs made from one slice
 
   const Type& type(ValueId value) const { return values[value].type; }
-  /// Null for an input or a constant.
+  /// The node that computes `value`, or null for an input or a constant.
   const Node* producer(ValueId value) const {
     return values[value].producer < 0 ? nullptr : &nodes[values[value].producer];
   }
@@ -50,7 +50,8 @@ struct Graph {
 /// In a list of consumers, stands for the graph's outputs.
 constexpr int kGraphOutput = -1;
 
-/// For each value, the nodes that read it, ascending and once per use; then kGraphOutput once per use as an output.
+/// Lists, for each value, the nodes that read it, in ascending order and once for each use. Then comes kGraphOutput,
+/// once for each use as an output.
 std::vector<std::vector<int>> consumers_of(const Graph& graph);
 Kernel kernel_of(const Graph& graph, const Node& node);
 /// `graph` without the nodes and constants that no output needs, renumbered. Inputs and collectives stay.

@@ -6,12 +6,21 @@
 
 namespace jumar::ops {
 
-/// `shape` in the request that is being compiled, for a message.
+/// `shape` as text for an error message, with the sizes of the request that is being compiled.
 std::string hinted(const Symbols& symbols, const Shape& shape);
 
 /// `x` in a float type fit for several steps of arithmetic: narrow floats become F32, and integers F64.
 Var widened(Var x);
 
+/// Rounds floats to the nearest even whole number, adds `offset` if given, and clamps to the integer type `dtype`.
+Var saturate_to(Var x, DType dtype, Var offset = {});
+/// `x` minus its zero point, computed in `dtype`. The zero point may be null.
+Var minus_zero_point(Var x, Var zero_point, DType dtype);
+
+/// Throws unless `x` is a tensor of real numbers or of Bool.
+void expect_number(Var x);
+/// Throws unless `dtype` is a type of real numbers, or Bool.
+void expect_number_type(DType dtype);
 /// Throws unless `x` is a tensor.
 void expect_tensor(Var x);
 /// Throws unless both are tensors of one type.

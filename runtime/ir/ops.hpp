@@ -31,7 +31,7 @@ Var cast(Var x, DType dtype, Cast mode = {});
 /// The same bits as a type of the same width.
 Var bitcast(Var x, DType dtype);
 
-/// No axes means no reduction.
+/// With an empty list of axes, it reduces nothing.
 Var reduce(ReduceOp op, Var x, const Dims& axes, bool keep_dims = true);
 /// Sums 16-bit floats in F32.
 Var mean(Var x, const Dims& axes, bool keep_dims = true);
@@ -49,7 +49,7 @@ Var move_axis(Var x, int64_t from, int64_t to);
 Var slice(Var x, int64_t axis, const Size& start, const Size& count, int64_t step = 1);
 Var flip(Var x, int64_t axis);
 Shape broadcast_shapes(Symbols& symbols, const Shape& a, const Shape& b);
-/// One-way: the result has exactly `shape`.
+/// Only `x` is broadcast, so the result has exactly `shape`.
 Var broadcast_to(Var x, const Shape& shape);
 /// Negative pads crop. `fill` has one element.
 Var pad(Var x, const Shape& before, const Shape& after, Var fill);
@@ -69,6 +69,9 @@ Var pool(Var x, Pool pool, bool ceil_mode = false);
 Var softmax(Var x, int64_t axis);
 Var normalize(Var x, Var scale, Var bias, Normalize normalize);
 Var attention(Var q, Var k, Var v, Var mask, float scale, bool zero_nan_rows = false);
+/// The zero point may be null. On constants, these two give a constant; see DequantizedWeights.
+Var quantize(Var x, Var scale, Var zero_point, DType dtype, Quantize mode = {});
+Var dequantize(Var x, Var scale, Var zero_point, DType dtype);
 
 /// An output that is not `sized` ends the slice, so it must be an output of the ONNX node itself.
 std::vector<Var> host_call(Builder& builder, std::string name, Attributes attributes, const std::vector<Var>& inputs,

@@ -4,10 +4,11 @@
 
 namespace jumar {
 
-/// In an outline, stands for a size that depends on data.
+/// An outline is a shape in which this number stands for each size that depends on data.
 constexpr int64_t kOpenSize = 0;
 
-/// Of a tensor whose rank is known, but not all of whose sizes. The outline serves only to compile what follows ahead.
+/// The type of a tensor whose rank is known but some of whose sizes are not. The outline is used only to compile the
+/// next slice ahead of time.
 inline Type outlined(DType dtype, Shape outline) { return {dtype, std::move(outline), ValueKind::Tensor, false}; }
 
 }  // namespace jumar

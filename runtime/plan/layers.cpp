@@ -175,11 +175,4 @@ PlacedGraph form_layers(PlacedGraph placed, const Planning& planning) {
   return placed;
 }
 
-Var expand_layer(const Layer& layer, std::span<const Var> inputs, const Type& output) {
-  const Op product = std::visit([](const auto& work) { return Op(work); }, layer.product);
-  Var result = inputs[0].builder->add(product, {inputs[0], inputs[1]}, output);
-  for (const Var addend : inputs.subspan(2)) result = ops::binary(BinaryOp::Add, result, addend);
-  return layer.activation ? ops::unary(*layer.activation, result) : result;
-}
-
 }  // namespace jumar

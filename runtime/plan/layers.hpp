@@ -8,7 +8,4 @@ namespace jumar {
 /// activation where running them in bands that fit the L2 cache has the lower modelled time.
 PlacedGraph form_layers(PlacedGraph placed, const Planning& planning);
 
-/// A layer's work in other primitives.
-Var expand_layer(const Layer& layer, std::span<const Var> inputs, const Type& output);
-
 }  // namespace jumar

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "hal/ascend/operators/acl_program.hpp"
+#include "messages/plan/op_traits.hpp"
 
 namespace jumar::hal::ascend {
 namespace {
@@ -51,7 +52,7 @@ Kernel in_fp16(Kernel kernel) {
 }  // namespace
 
 EngineRole role_for(const Chip& chip, const Kernel& kernel) {
-  if (is_any<MatMul, Conv, Attention, Layer>(kernel.op)) return EngineRole::Matrix;
+  if (has_trait(kernel.op, Trait::MatrixProduct)) return EngineRole::Matrix;
   if (const auto* loop = std::get_if<Loop>(&kernel.op)) {
     const auto on_cube = [&](const Kernel& step) { return role_for(chip, step) == EngineRole::Matrix; };
     return loop->body && std::ranges::any_of(loop->body->kernels, on_cube) ? EngineRole::Matrix : EngineRole::Vector;

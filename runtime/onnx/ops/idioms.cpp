@@ -1,7 +1,5 @@
 #include "runtime/onnx/ops/idioms.hpp"
 
-#include <cmath>
-
 namespace jumar::frontend {
 
 using namespace ops;
@@ -9,13 +7,6 @@ using namespace ops;
 Var less(Var a, Var b) { return binary(BinaryOp::Less, a, b); }
 Var equal(Var a, Var b) { return binary(BinaryOp::Equal, a, b); }
 Var clamp(Var x, double low, double high) { return binary(BinaryOp::Min, binary(BinaryOp::Max, x, low), high); }
-
-Var saturate_to(Var x, DType dtype, Var offset) {
-  x = unary(UnaryOp::Round, x);
-  if (offset) x = x + cast(offset, x.dtype());
-  const double end = std::ldexp(1, bits_of(dtype) - is_signed(dtype));
-  return cast(clamp(x, is_signed(dtype) ? -end : 0, end - 1), dtype);
-}
 
 Dims axis_range(int first, int end) {
   Dims axes;

@@ -7,13 +7,12 @@
 
 namespace jumar::frontend {
 
+using ops::saturate_to;
 using ops::widened;
 
 Var less(Var a, Var b);
 Var equal(Var a, Var b);
 Var clamp(Var x, double low, double high);
-/// Rounds to the nearest value of the integer type `dtype`, after adding `offset` if it is given.
-Var saturate_to(Var x, DType dtype, Var offset = {});
 
 /// The axes from `first` up to `end`.
 Dims axis_range(int first, int end);

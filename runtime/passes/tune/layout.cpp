@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "messages/plan/op_traits.hpp"
 #include "runtime/passes/tune/passes.hpp"
 
 // Each Tuned window is wrapped in transposes. Work that follows one is done channels-last too, which pushes the
@@ -75,7 +76,7 @@ class Lowering {
 
     if (const auto* conv = node.as<Conv>()) return lower_conv(*conv, moved(0), inputs, result.shape, options_);
     if (const auto* pool = node.as<Pool>()) return lower_pool(*pool, moved(0), result.shape, true);
-    if (node.as<Unary>() || node.as<Binary>() || node.as<Select>() || node.as<Cast>()) {
+    if (has_trait(node.op, Trait::Elementwise)) {
       auto decides = [&](ValueId value) { return has_twin(value) && twins_[value].shape() == result.shape; };
       return std::ranges::any_of(node.inputs, decides) ? on_all_moved(node.op) : Var();
     }

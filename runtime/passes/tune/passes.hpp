@@ -41,10 +41,6 @@ struct DequantizedBytes {
 /// What `x` was made from, if that is bytes with one constant zero point and scale.
 std::optional<DequantizedBytes> as_dequantized(Var x);
 
-using Replacement = std::optional<std::vector<Var>>;
-
-inline Replacement replace_with(Var x) { return x ? Replacement({x}) : std::nullopt; }
-
 inline Var add_tuned(TunedKernel kernel, const std::vector<Var>& inputs, Type output) {
   const Tuned op{std::make_shared<const TunedKernel>(std::move(kernel))};
   return inputs[0].builder->add(op, inputs, {std::move(output)})[0];

@@ -1,14 +1,13 @@
 #include <algorithm>
 
+#include "messages/plan/op_traits.hpp"
 #include "runtime/passes/tune/passes.hpp"
 
 namespace jumar {
 
 Graph tune(const Graph& graph, const PassContext& context, const TuneOptions& options) {
-  auto is_matrix_work = [](const Node& node) {
-    return node.as<MatMul>() || node.as<Conv>() || node.as<Pool>() || node.as<Attention>();
-  };
-  if (std::ranges::none_of(graph.nodes, is_matrix_work)) return graph;
+  const auto is_tunable = [](const Node& node) { return has_trait(node.op, Trait::Tunable); };
+  if (std::ranges::none_of(graph.nodes, is_tunable)) return graph;
   Graph tuned = tuning::lower_matrix_work(graph, context, options);
   tuned = tuning::attach_tails(tuned, context);
   tuned = tuning::join_expansions(tuned, context);

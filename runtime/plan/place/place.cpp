@@ -6,6 +6,7 @@
 #include <set>
 
 #include "messages/plan/archive.hpp"
+#include "messages/plan/op_traits.hpp"
 #include "messages/values/fail.hpp"
 #include "runtime/ir/composites.hpp"
 #include "runtime/plan/loops.hpp"
@@ -283,7 +284,9 @@ class Placer {
 
 }  // namespace
 
-bool has_composites(const Graph& graph) { return std::ranges::any_of(graph.nodes, is_composite, &Node::op); }
+bool has_composites(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) { return has_trait(node.op, Trait::Composite); });
+}
 
 PlacedGraph place(Graph graph, const Planning& planning, const BodyPlanner& plan_body) {
   if (planning.engines.has_device() && has_composites(graph)) {

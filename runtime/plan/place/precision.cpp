@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "messages/plan/op_traits.hpp"
 #include "messages/values/fail.hpp"
 #include "runtime/ir/ops.hpp"
 #include "runtime/slice/widening.hpp"
@@ -17,11 +18,10 @@ constexpr int kAttentionMask = 3;
 /// Whether the node's types are part of its meaning.
 bool has_fixed_types(const Node& node, const Graph& graph) {
   const bool bitcast = node.as<Reshape>() && graph.type(node.inputs[0]).dtype != graph.type(node.outputs[0]).dtype;
-  return bitcast || node.as<HostCall>() || node.as<Loop>() || node.as<Cast>() || node.as<Sizes>() || node.as<Iota>() ||
-         node.as<Collective>();
+  return bitcast || has_trait(node.op, Trait::FixedTypes);
 }
 
-bool is_matrix_work(const Node& node) { return node.as<MatMul>() || node.as<Conv>() || node.as<Attention>(); }
+bool is_matrix_work(const Node& node) { return has_trait(node.op, Trait::MatrixProduct); }
 
 /// Sums, and results that can leave a 16-bit float's range although their operands are inside it.
 bool needs_range(const Node& node) {
