@@ -18,6 +18,12 @@ struct Dimension {
   std::string symbol;  // such as "batch"; may be empty
 };
 
+/// A sequence, optional or map in a declared type.
+struct Container {
+  ValueKind kind = ValueKind::Sequence;
+  DType key = DType::Undefined;  // of a map
+};
+
 /// An input or output, as the model declares it.
 struct JUMAR_API ValueInfo {
   std::string name;
@@ -25,6 +31,8 @@ struct JUMAR_API ValueInfo {
   std::optional<std::vector<Dimension>> shape;  // none if even the rank is open
   ValueKind kind = ValueKind::Tensor;
   bool has_default = false;  // an input that an initialiser fills where a request leaves it out
+  /// What holds the tensors, outermost first. A sequence of maps has two entries, and a plain tensor has none.
+  std::vector<Container> containers;
 
   /// Such as "float32[batch,3,?]" or "sequence of int64".
   std::string describe() const;
@@ -40,6 +48,7 @@ struct ModelMetadata {
   int64_t ir_version = 0;
   std::map<std::string, int64_t> opsets;  // by domain; ai.onnx is ""
   std::map<std::string, std::string> properties;
+  std::string graph_description;
 };
 
 struct NodeInfo {
@@ -57,6 +66,13 @@ struct LoadOptions {
   std::string external_data_folder;
   /// Leaves weights in their files until a compilation needs them. Set it where a cache will supply the plans.
   bool defer_weights = false;
+  /// Fixes open dimensions of the inputs and outputs, by their symbol or by their denotation, such as "DATA_BATCH".
+  /// A name that the model does not use is ignored.
+  std::map<std::string, int64_t> dimensions;
+  std::map<std::string, int64_t> denoted_dimensions;
+  /// Replaces initialisers of the main graph, each by a tensor of the same type and shape. They are copied. A name that
+  /// the model does not use is ignored, so several models can take one set.
+  std::map<std::string, Tensor> initializers;
 };
 
 /// A checked ONNX model. It never changes, and copies share it. Loading throws an Error for a model that is damaged or

@@ -107,7 +107,8 @@ void GraphBuilder::output(const std::string& value, const ValueInfo& declared) {
 }
 
 Model GraphBuilder::build(const LoadOptions& options) const {
-  return frontend::load_model(state_->finished(), {}, options);
+  onnx::ModelProto proto = state_->finished();
+  return frontend::load_model(proto, {}, options);
 }
 
 std::string GraphBuilder::serialize() const { return frontend::serialize(state_->finished()); }

@@ -8,6 +8,6 @@ namespace jumar::frontend {
 ValueInfo info_of(const SourceValue& value);
 
 /// `sources` says where the model itself lies; `options` adds to it.
-Model load_model(const onnx::ModelProto& proto, DataSources sources, const LoadOptions& options);
+Model load_model(onnx::ModelProto& proto, DataSources sources, const LoadOptions& options);
 
 }  // namespace jumar::frontend

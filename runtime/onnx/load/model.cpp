@@ -5,6 +5,7 @@
 #include "runtime/onnx/custom.hpp"
 #include "runtime/onnx/export/export.hpp"
 #include "runtime/onnx/load/import.hpp"
+#include "runtime/onnx/load/interface.hpp"
 #include "runtime/onnx/load/load.hpp"
 #include "runtime/onnx/load/model_state.hpp"
 #include "runtime/onnx/load/parse.hpp"
@@ -21,7 +22,8 @@ ModelMetadata metadata_of(const onnx::ModelProto& proto) {
                          .description = proto.doc_string(),
                          .model_version = proto.model_version(),
                          .ir_version = proto.ir_version(),
-                         .opsets = opsets_of(proto.opset_import())};
+                         .opsets = opsets_of(proto.opset_import()),
+                         .graph_description = proto.graph().doc_string()};
   if (proto.opset_import().empty()) {
     require(proto.ir_version() == 1 || proto.ir_version() == 2, "the model imports no opset; it may be truncated");
     metadata.opsets[""] = 1;
@@ -74,7 +76,8 @@ ValueInfo info_of(const SourceValue& value) {
   return info;
 }
 
-Model load_model(const onnx::ModelProto& proto, DataSources sources, const LoadOptions& options) {
+Model load_model(onnx::ModelProto& proto, DataSources sources, const LoadOptions& options) {
+  apply_overrides(options, *proto.mutable_graph());
   PagePool pages(hal::cpu::LentWorkers::spread);
   const PagePool::Use use(pages);
   sources.memory.insert(options.external_data.begin(), options.external_data.end());
@@ -99,6 +102,8 @@ Model load_model(const onnx::ModelProto& proto, DataSources sources, const LoadO
   state->graph = Importer(environment).import_model(proto.graph(), state->metadata.opsets);
   environment->tensors.seal();
   describe_interface(*state);
+  describe_containers(proto.graph().input(), state->inputs);
+  describe_containers(proto.graph().output(), state->outputs);
   return Model(std::move(state));
 }
 
@@ -173,7 +178,8 @@ Model Model::with_outputs(const std::vector<std::string>& values) const {
     const auto found = by_name.find(name);
     if (found == by_name.end()) fail(ErrorCode::NotFound, "the model has no value '{}'", name);
     graph->outputs.push_back(found->second);
-    state->outputs.push_back(frontend::info_of(graph->values[found->second]));
+    const auto declared = std::ranges::find(outputs(), name, &ValueInfo::name);
+    state->outputs.push_back(declared != outputs().end() ? *declared : frontend::info_of(graph->values[found->second]));
   }
   state->graph = std::move(graph);
   return Model(std::move(state));
