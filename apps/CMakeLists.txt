@@ -8,6 +8,7 @@ target_link_libraries(jumar_caf_host INTERFACE jumar CAF::core flatbuffers::flat
 target_include_directories(jumar_caf_host SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/generated)
 
 add_subdirectory(cli)
+add_subdirectory(bindings)
 if(JUMAR_PYTHON)
   add_subdirectory(python)
 endif()

@@ -62,17 +62,43 @@ nb::object tensor_to_python(const Tensor& tensor) {
                               tensor.shape());
 }
 
+/// NumPy takes any byte but 0 for true, and Pillow writes 255. Kernels expect 0 or 1.
+Tensor with_plain_bools(Tensor tensor) {
+  if (tensor.dtype() != DType::Bool) return tensor;
+  const std::span bytes(reinterpret_cast<const uint8_t*>(tensor.data()), tensor.byte_size());
+  uint8_t bits_in_use = 0;
+  for (const uint8_t byte : bytes) bits_in_use |= byte;
+  if (bits_in_use <= 1) return tensor;
+  Tensor plain(DType::Bool, tensor.shape());
+  std::ranges::transform(bytes, plain.values<bool>().begin(), [](uint8_t byte) { return byte != 0; });
+  return plain;
+}
+
 }  // namespace
 
+std::optional<Tensor> Loans::borrow_in_place(nb::handle object) {
+  Array array;
+  if (!nb::try_cast(object, array, /*convert=*/false)) return std::nullopt;
+  const auto* type = std::ranges::find(kSharedTypes, array.dtype(), &SharedType::dlpack);
+  const bool aligned = reinterpret_cast<uintptr_t>(array.data()) % std::max<size_t>(array.itemsize(), 1) == 0;
+  if (type == kSharedTypes.end() || !aligned) return std::nullopt;
+  const Array& kept = arrays_.emplace_back(std::move(array));
+  return Tensor::borrow(type->dtype, {kept.shape_ptr(), kept.shape_ptr() + kept.ndim()}, kept.data());
+}
+
 Tensor Loans::borrow_tensor(nb::handle object, DType declared) {
-  if (Array array; nb::try_cast(object, array, /*convert=*/false)) {
-    const auto* type = std::ranges::find(kSharedTypes, array.dtype(), &SharedType::dlpack);
-    const bool aligned = reinterpret_cast<uintptr_t>(array.data()) % std::max<size_t>(array.itemsize(), 1) == 0;
-    if (type != kSharedTypes.end() && aligned) {
-      const Array& kept = arrays_.emplace_back(std::move(array));
-      return Tensor::borrow(type->dtype, {kept.shape_ptr(), kept.shape_ptr() + kept.ndim()}, kept.data());
-    }
-  }
+  std::optional<Tensor> tensor = borrow_in_place(object);
+  return with_plain_bools(tensor ? std::move(*tensor) : convert(object, declared));
+}
+
+Tensor Loans::borrow_buffer(nb::handle array) {
+  // What passes this check is not copied by either way of borrowing.
+  const nb::object checked = helper("check_buffer")(array);
+  std::optional<Tensor> tensor = borrow_in_place(checked);
+  return tensor ? std::move(*tensor) : convert(checked, DType::Undefined);
+}
+
+Tensor Loans::convert(nb::handle object, DType declared) {
   const nb::object encoded = helper("encode")(object, declared == DType::Undefined ? "" : name_of(declared));
   const auto shape = nb::cast<Dims>(encoded[1]);
   if (nb::isinstance<nb::list>(encoded[2])) {
@@ -92,14 +118,16 @@ Tensor Loans::borrow_tensor(nb::handle object, DType declared) {
 Value Loans::borrow(nb::handle object, const ValueInfo& declared) {
   if (declared.kind == ValueKind::Tensor) return borrow_tensor(object, declared.dtype);
   if (declared.kind == ValueKind::Map) {
-    const auto map = nb::cast<nb::dict>(object);
+    if (!nb::isinstance<nb::dict>(object)) throw Error(ErrorCode::InvalidArgument, "a map must be given as a dict");
+    const auto map = nb::borrow<nb::dict>(object);
     return {ValueKind::Map, {borrow_tensor(map.keys(), DType::Undefined), borrow_tensor(map.values(), declared.dtype)}};
   }
-  // A declaration shows only the outermost kind, so Python's types tell what lies within.
+  // In containers of containers, Python's own types tell what an item is.
   const auto borrow_item = [&](nb::handle item) {
-    const ValueKind kind = nb::isinstance<nb::dict>(item)   ? ValueKind::Map
-                           : nb::isinstance<nb::list>(item) ? ValueKind::Sequence
-                                                            : ValueKind::Tensor;
+    if (declared.containers.size() == 1) return Value(borrow_tensor(item, declared.dtype));
+    ValueKind kind = ValueKind::Tensor;
+    if (nb::isinstance<nb::dict>(item)) kind = ValueKind::Map;
+    if (nb::isinstance<nb::list>(item)) kind = ValueKind::Sequence;
     return borrow(item, {.dtype = declared.dtype, .kind = kind});
   };
   Value value(declared.kind, {});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include <nanobind/nanobind.h>
@@ -16,12 +17,17 @@ class Loans {
  public:
   /// `declared` tells a list of numbers from a sequence, and gives the list its type.
   Value borrow(nb::handle object, const ValueInfo& declared);
+  /// For an array that an output is written to. It is never converted, so it must be dense and writable.
+  Tensor borrow_buffer(nb::handle array);
   /// Shares a tensor's bytes with NumPy, unless they are borrowed: an output that is also an input gets its own.
   nb::object to_python(const Value& value) const;
 
  private:
   using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 
+  /// Gives nothing for a value that needs converting.
+  std::optional<Tensor> borrow_in_place(nb::handle object);
+  Tensor convert(nb::handle object, DType declared);
   Tensor borrow_tensor(nb::handle object, DType declared);
   bool is_borrowed(const Tensor& tensor) const;
 

@@ -1,17 +1,18 @@
-import asyncio
 import gc
+import os
 import signal
 import sys
 import threading
 import tracemalloc
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from helpers import AFFINE, BUILD, ENDLESS, execute, parse
-from sessions import session
+from helpers import AFFINE, ENDLESS, parse
+from sessions import in_new_process, session
 
 import jumar
 import jumar.backend
@@ -19,14 +20,6 @@ import jumar.backend
 X = np.arange(-3, 3, dtype=np.float32).reshape(2, 3)
 B = np.float32([1, 0, -1])
 PAIR = {"x": np.zeros(2, np.float32)}
-
-
-def in_new_process(graph, script):
-    start = f"""if True:
-        import os, re, sys, threading, time, numpy as np, jumar
-        model = {parse(graph).SerializeToString()!r}
-        session = jumar.InferenceSession(model)"""
-    return execute(sys.executable, "-c", start + script, env={"PYTHONPATH": BUILD / "python"}).stdout
 
 
 def test_it_reads_like_onnx_runtime(save):
@@ -153,19 +146,6 @@ def test_python_exits_cleanly_while_a_daemon_thread_runs(graph):
     in_new_process(graph, script)
 
 
-def test_a_forked_child_is_refused_and_can_make_its_own_session():
-    script = """
-        feeds = {"x": np.ones((1, 3), np.float32), "b": np.ones(3, np.float32)}
-        session.run(None, feeds)
-        if os.fork() == 0:
-            try: session.run(None, feeds)
-            except jumar.Error as error: print(error.code)
-            print(jumar.InferenceSession(model).run(["y"], feeds)[0])
-        else:
-            sys.exit(os.wait()[1])"""
-    assert in_new_process(AFFINE, script) == "unavailable\n[[2. 2. 2.]]\n"
-
-
 def test_calls_leak_no_python_objects():
     affine, feeds = session(AFFINE), {"x": X, "b": [1, 0, -1]}
     affine.run(None, feeds)
@@ -197,22 +177,6 @@ def test_ctrl_c_cancels_while_other_threads_run():
     with pytest.raises(jumar.Error) as caught:
         endless.run(None, PAIR, timeout=0.02)
     assert caught.value.code == "deadline_exceeded"
-
-
-def test_await_and_cancel():
-    async def main():
-        affine, endless = session(AFFINE), session(ENDLESS)
-        stuck = asyncio.create_task(endless.run_async(None, PAIR))
-        results = await asyncio.gather(*(affine.run_async(["y"], {"x": X * n, "b": B}) for n in range(50)))
-        np.testing.assert_array_equal(results, [[X * n + B] for n in range(50)])
-        with pytest.raises(jumar.Error, match="'b'"):
-            await affine.run_async(None, {"x": X})
-        assert not stuck.done()
-        stuck.cancel()
-        with pytest.raises(asyncio.CancelledError):
-            await stuck
-
-    asyncio.run(main())
 
 
 def test_a_closed_session_refuses_requests():
@@ -263,3 +227,106 @@ def test_weights_that_are_read_in_parts_arrive_whole(threads, tmp_path):
     onnx.save(model, tmp_path / "model.onnx")
     [y] = jumar.InferenceSession(tmp_path / "model.onnx", threads=threads).run(None, {"i": np.arange(1301)})
     np.testing.assert_array_equal(y, weights)
+
+
+@pytest.mark.parametrize("layout", [lambda mask: mask, lambda mask: mask.repeat(2)[::2]], ids=["dense", "strided"])
+def test_any_byte_but_zero_is_true(layout):
+    mask = layout(np.uint8([255, 0, 2, 1]).view(bool))
+    logic = session("""g (bool[4] a, bool[4] b) => (f, n, x, e) {
+        f = Cast<to=1>(a) n = Not(a) x = Xor(a, b) e = Equal(a, b) }""")
+    results = logic.run(None, {"a": mask, "b": np.ones(4, bool)})
+    assert [result.astype(int).tolist() for result in results] == [
+        [1, 0, 1, 1],
+        [0, 1, 0, 0],
+        [0, 1, 0, 0],
+        [1, 0, 1, 1],
+    ]
+    assert mask.view(np.uint8).tolist() == [255, 0, 2, 1]
+
+
+@pytest.mark.parametrize(("element", "imported"), [("float", False), ("string", False), ("bfloat16", True)])
+def test_no_request_waits_for_ml_dtypes(element, imported):
+    script = f"""
+        before = "ml_dtypes" in sys.modules
+        session.run(None, {{"x": {["a"] if element == "string" else [1]}}})
+        print(before, "ml_dtypes" in sys.modules)"""
+    printed = in_new_process(f"g ({element}[N] x) => ({element}[N] y) {{ y = Identity(x) }}", script)
+    assert printed == f"{imported} {imported}\n"
+
+
+def test_file_names_need_not_be_utf8(tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    folder.mkdir()
+    (folder / "model.onnx").write_bytes(parse(AFFINE).SerializeToString())
+    with jumar.InferenceSession(folder / "model.onnx", cache_dir=folder / "cache", trace=str(folder / "t")) as affine:
+        np.testing.assert_array_equal(affine.run(["y"], {"x": X, "b": B})[0], X + B)
+    assert sorted(os.listdir(folder)) == ["cache", "model.onnx", "t"] and len(os.listdir(tmp_path)) == 1
+    with pytest.raises(jumar.Error, match=r"caf\\xe9/missing"):
+        jumar.InferenceSession(folder / "missing.onnx")
+
+
+@pytest.mark.parametrize("everything", [None, [], (), ""])
+def test_the_call_forms_of_onnx_runtime(everything):
+    affine = jumar.InferenceSession(parse(AFFINE).SerializeToString(), None, None, threads=None, plugins=None)
+    y, z = affine.run(everything, types.MappingProxyType({"x": X, "b": B}), None)
+    np.testing.assert_array_equal([y, z], [X + B, np.maximum(X + B, 0)])
+
+
+def test_containers_are_described_in_full():
+    nested = session("""g (map(string, float) m, optional(seq(int64[2])) o, float[1, 2] x)
+        => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap<classlabels_int64s=[7, 9]>(x) }""")
+    assert [argument.type for argument in nested.get_inputs() + nested.get_outputs()] == [
+        "map(string,tensor(float))",
+        "optional(seq(tensor(int64)))",
+        "tensor(float)",
+        "seq(map(int64,tensor(float)))",
+    ]
+
+
+def test_a_model_from_bytes_takes_external_data(tmp_path):
+    model = parse("g (float[N, 3] x) => (y) { y = Add(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(B, "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    content, weights = (tmp_path / "m.onnx").read_bytes(), bytearray((tmp_path / "w.bin").read_bytes())
+    for options in [{"external_data": {"w.bin": weights}}, {"external_data_folder": tmp_path}]:
+        np.testing.assert_array_equal(jumar.InferenceSession(content, **options).run(None, {"x": X})[0], X + B)
+    with pytest.raises(jumar.Error, match=r"w\.bin"):
+        jumar.InferenceSession(content)
+
+
+def test_dimensions_and_initializers_are_overridden():
+    model = parse("g (float[N, C] x) => (float[N, C] y) <float[3] w = {5, 5, 5}> { y = Add(x, w) }")
+    model.graph.input[0].type.tensor_type.shape.dim[1].denotation = "DATA_CHANNEL"
+    content = model.SerializeToString()
+    fixed = jumar.InferenceSession(
+        content, dimensions={"N": 2}, denoted_dimensions={"DATA_CHANNEL": 3}, initializers={"w": B}
+    )
+    assert (fixed.get_inputs()[0].shape, fixed.get_outputs()[0].shape) == ([2, 3], [2, "C"])
+    np.testing.assert_array_equal(fixed.run(None, {"x": X})[0], X + B)
+    with pytest.raises(jumar.Error, match=r"should be float32\[2,3\]"):
+        fixed.run(None, {"x": X[:1]})
+    with pytest.raises(jumar.Error, match=r"'w' is float32\[3\], so float32\[2,3\] cannot"):
+        jumar.InferenceSession(content, initializers={"w": X})
+    with pytest.raises(jumar.Error, match="cannot be -2"):
+        jumar.InferenceSession(content, dimensions={"N": -2})
+
+
+def test_outputs_are_written_to_the_callers_arrays():
+    affine, buffer = session(AFFINE), np.empty((2, 3), np.float32)
+    y, z = affine.run(None, {"x": X, "b": B}, into={"z": buffer})
+    assert z is buffer
+    np.testing.assert_array_equal([y, buffer], [X + B, np.maximum(X + B, 0)])
+    narrow = np.empty(3, ml_dtypes.bfloat16)
+    session("g (float[3] x) => (y) { y = Cast<to=16>(x) }").run(None, {"x": B}, into={"y": narrow})
+    assert narrow.tolist() == B.tolist()
+
+
+@pytest.mark.parametrize(
+    "buffer",
+    [np.empty((3, 2), np.float32).T, np.broadcast_to(X, (2, 3)), np.empty((2, 3)), np.empty(6, np.float32), X, [0]],
+    ids=["strided", "read-only", "type", "shape", "input", "list"],
+)
+def test_a_wrong_buffer_is_refused(buffer):
+    with pytest.raises(jumar.Error) as caught:
+        session(AFFINE).run(None, {"x": X, "b": B}, into={"y": buffer})
+    assert caught.value.code == "invalid_argument"

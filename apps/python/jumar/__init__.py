@@ -1,7 +1,18 @@
 """Runs ONNX models on Ascend NPUs, or on a simulated NPU that computes on the CPU."""
 
-from jumar._core import ModelMetadata, __version__
+from jumar._core import ModelMetadata, __version__, list_devices
+from jumar._declarations import NodeArg
 from jumar._errors import Error
-from jumar._session import InferenceSession, NodeArg
+from jumar._graph import Graph
+from jumar._session import InferenceSession, Session
 
-__all__ = ["Error", "InferenceSession", "ModelMetadata", "NodeArg", "__version__"]
+__all__ = [
+    "Error",
+    "Graph",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "Session",
+    "__version__",
+    "list_devices",
+]

@@ -1,9 +1,9 @@
 """Conversions for the values that cannot be shared through DLPack: lists, text, strided arrays and narrow types."""
 
+import functools
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,8 +13,17 @@ from jumar._errors import Error
 PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
 
 
-def _dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(object if name == "string" else getattr(ml_dtypes, name, name))
+@functools.cache
+def dtype_named(name: str) -> np.dtype[Any]:
+    """The NumPy type for one of Jumar's names. ml_dtypes is slow to import, so only its own types import it."""
+    if name == "string":
+        return np.dtype(object)
+    if name in PACKED_BITS or name.startswith(("bfloat", "float8_")):
+        import ml_dtypes
+
+        narrow: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+        return narrow
+    return np.dtype(name)
 
 
 def _as_array(value: Any, declared: str) -> NDArray[Any]:
@@ -25,8 +34,10 @@ def _as_array(value: Any, declared: str) -> NDArray[Any]:
     if not declared:
         return np.asarray(value)
     # Plain Python numbers take the declared type, unless that would cut off a fraction.
-    array = np.asarray(value, _dtype(declared))
-    return np.asarray(value) if array.dtype.kind in "iub" and not np.array_equal(array, value) else array
+    array = np.asarray(value, dtype_named(declared))
+    if array.dtype.kind in "iub" and not np.array_equal(array, value):
+        return np.asarray(value)
+    return array
 
 
 def _utf8(text: object) -> bytes:
@@ -49,11 +60,23 @@ def encode(value: Any, declared: str) -> tuple[str, tuple[int, ...], NDArray[np.
     return native.name, array.shape, content
 
 
+def check_buffer(value: Any) -> NDArray[Any]:
+    """Gives `value` as an array that shares its memory, or refuses it if an output cannot be written there."""
+    if not isinstance(value, np.ndarray) and not hasattr(value, "__dlpack__"):
+        raise Error(f"an output's buffer must be an array, not {type(value).__name__}", "invalid_argument")
+    array: NDArray[Any] = value if isinstance(value, np.ndarray) else np.from_dlpack(value)
+    if not (array.flags.writeable and array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative):
+        raise Error("an output's buffer must be writable, C-contiguous, aligned and native-endian", "invalid_argument")
+    if array.dtype.kind in "OSUT" or (array.itemsize == 1 and array.dtype.name in PACKED_BITS):
+        raise Error(f"an output of {array.dtype} is converted, so it cannot be written to a buffer", "invalid_argument")
+    return array
+
+
 def from_bytes(content: NDArray[np.uint8], name: str, shape: list[int]) -> NDArray[Any]:
     if bits := PACKED_BITS.get(name):
         fields = np.unpackbits(content, count=math.prod(shape) * bits, bitorder="little").reshape(-1, bits)
         content = np.packbits(fields, 1, "little")
-    return content.view(_dtype(name)).reshape(shape)
+    return content.view(dtype_named(name)).reshape(shape)
 
 
 def from_texts(texts: list[bytes], shape: list[int]) -> NDArray[Any]:

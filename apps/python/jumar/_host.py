@@ -1,0 +1,145 @@
+"""Keeps a session usable across fork and pickle. Threads survive neither, so the session is opened again."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from jumar import _core
+from jumar._errors import Error
+from jumar._source import ModelSource
+
+LogSink = Callable[[int, str], None]
+
+_reopening = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """Another thread may have held the lock at the moment of the fork, and that thread is gone."""
+    global _reopening
+    _reopening = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+def log_to_logging(level: int, line: str) -> None:
+    logging.getLogger("jumar").log(level, "%s", line)
+
+
+@dataclass
+class _Recipe:
+    """How to add a graph again."""
+
+    source: ModelSource
+    options: bytes
+    instances: int = 1
+
+
+class _Opened(NamedTuple):
+    """The library's objects, which serve only the process that made them."""
+
+    process: int
+    session: _core.Session
+    graphs: dict[str, _core.Graph]
+
+
+class SessionHost:
+    """Owns the library's session, and remembers what was added to it.
+
+    `make_options` and `log_sink` must be picklable.
+    """
+
+    def __init__(self, make_options: Callable[[], _core.SessionOptions], log_sink: LogSink = log_to_logging) -> None:
+        self._make_options = make_options
+        self._log_sink = log_sink
+        self._options = make_options()
+        self._recipes: dict[str, _Recipe] = {}
+        self._closed = False
+        self._opened = _Opened(os.getpid(), _core.Session(self._options, log_sink), {})
+
+    def session(self) -> _core.Session:
+        return self._current().session
+
+    def graph(self, id: str) -> _core.Graph:
+        # Every request comes through here, so the usual case makes no further call.
+        process, _, graphs = self._opened
+        if process != os.getpid():
+            graphs = self._current().graphs
+        try:
+            return graphs[id]
+        except KeyError:
+            raise Error(f"the session has no graph '{id}'", "not_found") from None
+
+    def ids(self) -> list[str]:
+        return list(self._recipes)
+
+    def add(self, id: str, source: ModelSource, options: bytes) -> None:
+        _, session, graphs = self._current()
+        model = source.load(session)
+        if id in graphs:
+            graphs[id].add_instance(model)
+            self._recipes[id].instances += 1
+        else:
+            graphs[id] = _core.Graph(session, id, model, options)
+            self._recipes[id] = _Recipe(source, options)
+
+    def replace(self, id: str, source: ModelSource, options: bytes | None) -> None:
+        self.graph(id).replace(source.load(self.session()), options)
+        self._recipes[id] = _Recipe(source, options or self._recipes[id].options)
+
+    def remove(self, id: str) -> None:
+        _, session, graphs = self._current()
+        session.remove(id)
+        del graphs[id], self._recipes[id]
+
+    def close(self) -> None:
+        self._closed = True
+        self._opened.session.close()
+
+    def _current(self) -> _Opened:
+        if self._opened.process != os.getpid():
+            with _reopening:
+                if self._opened.process != os.getpid():
+                    self._opened = self._open_after_fork()
+        return self._opened
+
+    def _open_after_fork(self) -> _Opened:
+        self._check_copyable("used in a forked process")
+        if any(device.startswith("ascend") for device in self._options.devices):
+            raise Error("CANN does not survive a fork; start processes with spawn, or fork first", "unavailable")
+        session = _core.Session(self._options.for_forked_child(), self._log_sink)
+        graphs = {}
+        for id, recipe in self._recipes.items():
+            # A thread of the parent may have held a lock on the inherited weights, so they serve only as a last resort.
+            inherited = self._opened.graphs[id].model
+            model = inherited if recipe.source.has_changed() else recipe.source.load(session)
+            graphs[id] = _core.Graph(session, id, model, recipe.options)
+            for _ in range(1, recipe.instances):
+                graphs[id].add_instance(model)
+        return _Opened(os.getpid(), session, graphs)
+
+    def _check_copyable(self, action: str) -> None:
+        if self._closed:
+            raise Error(f"the session is closed, so it cannot be {action}", "not_found")
+        for id, graph in self._opened.graphs.items():
+            if graph.has_variables:
+                reason = f"the graph '{id}' keeps state in variables, which only the process that made them can reach"
+                raise Error(f"the session cannot be {action}: {reason}; make a session in each process", "unavailable")
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        self._check_copyable("pickled")
+        for recipe in self._recipes.values():
+            if recipe.source.has_changed():
+                path = os.fsdecode(recipe.source.path_or_bytes)
+                raise Error(f"the session cannot be pickled: '{path}' was changed or deleted", "unavailable")
+        return self._make_options, self._log_sink, self._recipes
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        make_options, log_sink, recipes = state
+        SessionHost.__init__(self, make_options, log_sink)
+        for id, recipe in recipes.items():
+            for _ in range(recipe.instances):
+                self.add(id, recipe.source, recipe.options)

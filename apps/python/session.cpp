@@ -1,0 +1,115 @@
+#include "session.hpp"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "reports.hpp"
+#include "values.hpp"
+
+namespace jumar::python {
+namespace {
+
+using namespace nb::literals;
+
+/// A forked child must not write its trace over its parent's.
+SessionOptions for_forked_child(SessionOptions options) {
+  if (!options.trace.empty()) options.trace += "." + std::to_string(getpid());
+  return options;
+}
+
+Model load_file(const OwnedSession& owner, const nb::bytes& path, const LoadOptions& options) {
+  const std::string file = string_of(path);
+  return owner.without_gil([&] { return owner.session().load(file, options); });
+}
+
+Model load_bytes(const OwnedSession& owner, const nb::bytes& content, const LoadOptions& options) {
+  const auto bytes = std::as_bytes(std::span(content.c_str(), content.size()));
+  return owner.without_gil([&] { return Model::from_bytes(bytes, options); });
+}
+
+/// The input that reads the variable. Its type is given to a value that comes as a list of plain numbers.
+ValueInfo declaration_of(Session& session, const std::string& variable) {
+  for (const std::string& id : session.graphs()) {
+    const GraphHandle graph = session.graph(id);
+    const Model model = graph.model();
+    for (const VariableBinding& binding : graph.options().variables) {
+      if (binding.name != variable) continue;
+      const auto input = std::ranges::find(model.inputs(), binding.input, &ValueInfo::name);
+      return input == model.inputs().end() ? ValueInfo() : *input;
+    }
+  }
+  throw Error(ErrorCode::NotFound, "the option `variables` names no '" + variable + "'");
+}
+
+void set_variable(const OwnedSession& owner, const std::string& name, nb::handle object) {
+  Loans loans;
+  const Value value = loans.borrow(object, owner.without_gil([&] { return declaration_of(owner.session(), name); }));
+  owner.without_gil([&] { owner.session().set_variable(name, value); });
+}
+
+nb::object variable(const OwnedSession& owner, const std::string& name) {
+  return Loans().to_python(owner.without_gil([&] { return owner.session().variable(name); }));
+}
+
+void remove_graph(const OwnedSession& owner, const std::string& id) {
+  owner.without_gil([&] { owner.session().remove(id); });
+}
+
+void trim(const OwnedSession& owner) {
+  owner.without_gil([&] { owner.session().trim(); });
+}
+
+nb::list devices(const OwnedSession& owner) {
+  return to_python(owner.without_gil([&] { return owner.session().devices(); }));
+}
+
+}  // namespace
+
+OwnedSession::OwnedSession(SessionOptions options, nb::object log_sink)
+    : log_sink_(std::move(log_sink)), default_graph_options_(options.graph) {
+  options.log = [log = log_](LogLevel level, std::string_view text) { log->add(level, text); };
+  const GilReleased gil;
+  session_ = std::make_unique<Session>(std::move(options));
+}
+
+OwnedSession::~OwnedSession() {
+  if (getpid() != process_) {
+    // Ending the session would wait for threads that only the parent process has.
+    std::ignore = session_.release();
+    return;
+  }
+  // The session waits for its callbacks, and they need the GIL.
+  const GilReleased gil;
+  session_.reset();
+}
+
+void OwnedSession::close() const {
+  if (getpid() == process_) without_gil([&] { session_->finalize(); });
+}
+
+void define_session(nb::module_& module) {
+  nb::class_<SessionOptions>(module, "SessionOptions")
+      .def(
+          "__init__",
+          [](SessionOptions* place, const nb::bytes& text) {
+            SessionOptions options;
+            read_options(string_of(text), options);
+            new (place) SessionOptions(std::move(options));
+          },
+          "text"_a)
+      .def_ro("devices", &SessionOptions::devices)
+      .def("for_forked_child", for_forked_child);
+  nb::class_<OwnedSession>(module, "Session")
+      .def(nb::init<SessionOptions, nb::object>(), "options"_a, "log_sink"_a)
+      .def("load_file", load_file, "path"_a, "options"_a)
+      .def("load_bytes", load_bytes, "content"_a, "options"_a)
+      .def("remove", remove_graph, "id"_a)
+      .def("set_variable", set_variable, "name"_a, "value"_a.none())
+      .def("variable", variable, "name"_a)
+      .def("trim", trim)
+      .def("devices", devices)
+      .def("close", &OwnedSession::close);
+  module.def("list_devices", [] { return to_python(list_devices()); });
+}
+
+}  // namespace jumar::python

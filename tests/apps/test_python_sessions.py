@@ -1,0 +1,144 @@
+"""Several graphs in a session, its reports and its log, and sessions in other processes."""
+
+import logging
+import pickle
+
+import numpy as np
+import pytest
+from helpers import AFFINE, parse
+from sessions import in_new_process, session
+
+import jumar
+
+FEED = {"x": np.float32([[1, -2, 3]]), "b": np.float32([1, 0, -1])}
+NEGATE = "g (float[N] x) => (float[N] y) { y = Neg(x) }"
+COUNTER = "g (float[1] x, float[1] before) => (float[1] after) { after = Add(before, x) }"
+TOTAL = [{"name": "total", "input": "before", "output": "after"}]
+
+
+def content(graph):
+    return parse(graph).SerializeToString()
+
+
+def test_graphs_share_a_session_and_its_variables():
+    with jumar.Session(threads=1) as shared:
+        add = shared.add("add", content(COUNTER), variables=TOTAL)
+        shared.add("read", content(NEGATE), variables=[{"name": "total", "input": "x"}])
+        shared.set_variable("total", [1])
+        add.run(None, {"x": [2]})
+        assert shared.graph("read").run(None, {}) == [-3]
+        shared.remove("add")
+        assert shared.graphs() == ["read"]
+        for call, code in [
+            (lambda: add.run(None, {"x": [2]}), "not_found"),
+            (lambda: shared.graph("add"), "not_found"),
+            (lambda: shared.add("read", content(AFFINE)), "already_exists"),
+        ]:
+            with pytest.raises(jumar.Error) as caught:
+                call()
+            assert caught.value.code == code
+
+
+def test_replace_switches_the_model_and_its_interface():
+    model = session(NEGATE)
+    assert model.run(["y"], {"x": [2]}) == [-2]
+    model.replace(content("g (float[N] x) => (float[N] twice, float[N] y) { twice = Add(x, x) y = Abs(x) }"))
+    assert [output.name for output in model.get_outputs()] == ["twice", "y"]
+    assert model.run(["y"], {"x": [-5]}) == [5]
+    with pytest.raises(jumar.Error):
+        model.replace(content("g (float[N, N] x) => (y) { y = Neg(x) }"))
+    assert model.run(["twice"], {"x": [1]}) == [2]
+    assert pickle.loads(pickle.dumps(model)).run(["twice"], {"x": [1]}) == [2]
+
+
+def test_load_compiles_and_the_counters_tell():
+    affine = session(AFFINE, profile=True)
+    assert affine.counters()["compiles"] == 0
+    affine.load(FEED)
+    assert (affine.counters()["compiles"], affine.counters()["succeeded"]) == (1, 0)
+    affine.run(None, FEED)
+    counters = affine.counters()
+    assert (counters["compiles"], counters["succeeded"]) == (1, 1) and counters["latency_p50_ns"] > 0
+    assert {node for task in affine.profile() for node in task["nodes"]} == {"add", "relu"}
+    assert affine.explain()["slices"]
+
+
+def test_a_model_with_fixed_shapes_compiles_at_once():
+    fixed = session(AFFINE, dimensions={"N": 1})
+    assert fixed.counters()["compiles"] == 1
+    fixed.run(None, FEED)
+    assert fixed.counters()["compiles"] == 1
+
+
+def test_trim_returns_working_memory():
+    chain = session("g (float[N, N] x) => (y) { p = MatMul(x, x) y = MatMul(p, p) }", device="sim:910b2")
+    chain.run(None, {"x": np.zeros((256, 256), np.float32)})
+    before = chain.devices()[0]["used_bytes"]
+    chain.trim()
+    assert chain.devices()[0]["used_bytes"] < before
+    assert "sim:910b2" in [device["name"] for device in jumar.list_devices()]
+
+
+def test_the_log_goes_through_logging(caplog):
+    with caplog.at_level(logging.DEBUG, "jumar"):
+        session(AFFINE).run(None, FEED)
+    assert [(record.name, record.levelname) for record in caplog.records] == [("jumar", "DEBUG")]
+    assert "compiled slice 0" in caplog.text
+
+
+def test_a_pickled_session_keeps_its_model_and_options(save, tmp_path, monkeypatch):
+    save(AFFINE)
+    monkeypatch.chdir(tmp_path)
+    original = jumar.InferenceSession("model.onnx", device="sim:910b2")
+    monkeypatch.chdir("/")
+    copy = pickle.loads(pickle.dumps(original))
+    assert copy.devices()[0]["name"] == original.devices()[0]["name"] != session(AFFINE).devices()[0]["name"]
+    assert copy.run(["y"], FEED)[0].tolist() == [[2, -2, 2]]
+    (tmp_path / "model.onnx").unlink()
+    with pytest.raises(jumar.Error, match="changed or deleted"):
+        pickle.dumps(original)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_session_goes_to_a_pool_of_processes(method):
+    script = f"""
+        import functools, multiprocessing
+        session.run(None, {{"x": [0]}})
+        with multiprocessing.get_context("{method}").Pool(2) as pool:
+            print([y.item() for [y] in pool.map(functools.partial(session.run, None), [{{"x": [1]}}, {{"x": [2]}}])])"""
+    assert in_new_process(NEGATE, script) == "[-1.0, -2.0]\n"
+
+
+def test_a_forked_child_uses_the_sessions_that_it_inherits(save):
+    """The parent is busy on another thread, and one model's file is gone."""
+    path = str(save(NEGATE))
+    script = f"""
+        from_file = jumar.InferenceSession({path!r})
+        os.unlink({path!r})
+        def serve():
+            while True: session.run(None, {{"x": np.ones(1 << 16, np.float32)}})
+        threading.Thread(target=serve, daemon=True).start()
+        for n in range(1, 4):
+            if os.fork() == 0:
+                print(*asyncio.run(session.run_async(None, {{"x": [n]}})), *from_file.run(None, {{"x": [n]}}))
+                sys.exit()
+            assert os.wait()[1] == 0
+        print(*from_file.run(None, {{"x": [4]}}))"""
+    assert in_new_process(NEGATE, script) == "[-1.] [-1.]\n[-2.] [-2.]\n[-3.] [-3.]\n[-4.]\n"
+
+
+def test_a_session_with_state_says_why_it_cannot_be_copied():
+    with pytest.raises(jumar.Error, match=r"cannot be pickled.*state in variables"):
+        pickle.dumps(session(COUNTER, variables=TOTAL))
+    script = f"""
+        stateful = jumar.InferenceSession(model, variables={TOTAL})
+        if os.fork() == 0:
+            try: stateful.set_variable("total", [1])
+            except jumar.Error as error: print(error.code, error)
+        else:
+            sys.exit(os.wait()[1])"""
+    assert in_new_process(COUNTER, script).startswith("unavailable the session cannot be used in a forked process")
+
+
+def test_an_error_keeps_its_code_through_pickle():
+    assert pickle.loads(pickle.dumps(jumar.Error("text", "not_found"))).code == "not_found"
