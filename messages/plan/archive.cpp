@@ -11,11 +11,13 @@ namespace {
 
 using CustomPointer = std::shared_ptr<const HostFunction>;
 
+/// Writes what identifies a descriptor, for hashing.
 struct IdentityHooks {
-  bool symbolic = false;
+  bool symbolic = false;  // set once a size with a symbol has been written
 
   static void write(auto& writer, const ConstantPtr& constant) { writer(constant ? constant->key() : Digest()); }
-  // A kernel that was prepared for a function keeps it alive, so its address is not used again meanwhile.
+  // The address identifies a function: a kernel that was prepared for it keeps it alive, so no other can get that
+  // address.
   static void write(auto& writer, const CustomPointer& function) {
     writer(reinterpret_cast<uintptr_t>(function.get()));
   }
@@ -27,6 +29,7 @@ struct IdentityHooks {
   }
 };
 
+/// Collects the sizes in place of writing them.
 struct FormHooks : IdentityHooks {
   std::vector<Size> sizes;
 
@@ -36,12 +39,14 @@ struct FormHooks : IdentityHooks {
 
 template <class T>
 reflect::Writer<IdentityHooks> written(const T& value) {
+  constexpr size_t kTypicalBytes = 512;
   reflect::Writer<IdentityHooks> writer;
-  writer.bytes.reserve(512);
+  writer.bytes.reserve(kTypicalBytes);
   writer(value);
   return writer;
 }
 
+/// Replaces every size in a descriptor with its value.
 struct Binder {
   std::span<const int64_t> symbols;
 

@@ -12,7 +12,8 @@
 #include "messages/values/polynomial.hpp"
 
 // Writes and reads plain aggregates field by field, so that a new field is hashed, bound and stored with no more code.
-// The bytes suit one build only. It is slow to compile: include it in few sources, and in no header.
+// Only the build that wrote the bytes can read them. This file is slow to compile, so include it in few sources, and in
+// no header.
 
 namespace jumar::reflect {
 
@@ -61,7 +62,11 @@ struct Writer {
       raw(&value, sizeof(T));
     } else if constexpr (std::is_same_v<T, Size>) {
       (*this)(value.is_constant());
-      value.is_constant() ? (*this)(value.value()) : (*this)(value.polynomial());
+      if (value.is_constant()) {
+        (*this)(value.value());
+      } else {
+        (*this)(value.polynomial());
+      }
     } else if constexpr (std::is_same_v<T, Tensor>) {
       (*this)(value.dtype());
       (*this)(value.shape());
@@ -146,10 +151,15 @@ struct Reader {
   }
 
  private:
-  template <class... Alternatives>
-  void read_alternative(std::variant<Alternatives...>& value, int index) {
-    if (!((index-- == 0 && ((*this)(value.template emplace<Alternatives>()), true)) || ...)) {
+  /// Counts `kCandidate` up until it equals `index`, since the alternative's type must be known at compile time.
+  template <size_t kCandidate = 0, class Variant>
+  void read_alternative(Variant& value, size_t index) {
+    if constexpr (kCandidate == std::variant_size_v<Variant>) {
       fail(ErrorCode::InvalidArgument, "the stored data is damaged");
+    } else if (index == kCandidate) {
+      (*this)(value.template emplace<kCandidate>());
+    } else {
+      read_alternative<kCandidate + 1>(value, index);
     }
   }
 };

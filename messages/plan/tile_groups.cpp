@@ -12,7 +12,10 @@ std::vector<int> components_of(const LoopNest& nest) {
   std::vector<int> parent(nest.instructions.size());
   std::iota(parent.begin(), parent.end(), 0);
   auto find = [&](int member) {
-    while (parent[member] != member) member = parent[member] = parent[parent[member]];
+    while (parent[member] != member) {
+      parent[member] = parent[parent[member]];  // shortens the path for later searches
+      member = parent[member];
+    }
     return member;
   };
   for (int i = 0; i < parent.size(); ++i) {
@@ -38,7 +41,7 @@ void refresh_axes(LoopNest& group) {
   for (size_t index = 0; index < group.axes.size(); ++index) {
     LoopAxis& axis = group.axes[index];
     bool walked = false;
-    bool collapsed = false;
+    bool collapsed = false;  // some result does not vary along the axis
     for (const Instruction& instruction : group.instructions) {
       const Access& access = instruction.access;
       if (instruction.as<Instruction::Fold>()) {

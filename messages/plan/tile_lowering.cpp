@@ -7,7 +7,7 @@
 namespace jumar {
 namespace {
 
-/// Builds one primitive's nest. Its axes are the output's, or a reduction's input's.
+/// Builds one primitive's nest. It has the axes of the output, or for a reduction those of the input.
 class Lowering {
  public:
   explicit Lowering(const Kernel& kernel) : kernel_(kernel), output_(kernel.outputs[0]) {
@@ -44,7 +44,8 @@ class Lowering {
     }
     const int here = position(op.axes[0]);
     const DType counter = nest_.instructions[here].dtype;
-    const int never = nest_.literal(counter, last ? 0 : counter == DType::I32 ? kLargestI32 : 0x1p62);
+    const double past_the_end = counter == DType::I32 ? kLargestI32 : kPastAnySize;
+    const int never = nest_.literal(counter, last ? 0 : past_the_end);
     const int candidate = nest_.add(Select{}, counter, {hit, here, never});
     finish(converted(nest_.add(Instruction::Fold{last ? ReduceOp::Max : ReduceOp::Min}, counter, {candidate})));
   }
@@ -109,6 +110,7 @@ class Lowering {
 
  private:
   static constexpr int64_t kLargestI32 = std::numeric_limits<int32_t>::max();
+  static constexpr double kPastAnySize = 0x1p62;
 
   size_t rank() const { return nest_.axes.size(); }
 
@@ -129,6 +131,7 @@ class Lowering {
 
   int load(int input) { return nest_.load(kernel_.inputs[input].dtype, whole(input, kernel_.inputs[input].shape)); }
 
+  /// Adds an instruction that gives each element's index along `axis`.
   int position(int axis) {
     Access access{.strides = Shape(rank())};
     access.strides[axis] = 1;
@@ -142,6 +145,7 @@ class Lowering {
 
   void finish(int value) { nest_.store(value, whole(0, output_.shape)); }
 
+  /// Stores `value` in the part of the output that begins at `start`.
   void place(int value, const Shape& start, const Shape& extent) {
     const Shape strides = strides_of(output_.shape);
     nest_.store(value, {0, offset_of(start, strides), strides, extent});

@@ -16,6 +16,7 @@ void erase_axis(LoopNest& nest, size_t axis) {
   }
 }
 
+/// Whether every access walks the two axes as if they were one.
 bool continues(const LoopNest& nest, size_t outer, size_t inner) {
   if (outer == inner || nest.axes[outer].reduced != nest.axes[inner].reduced) return false;
   return std::ranges::all_of(nest.instructions, [&](const Instruction& instruction) {

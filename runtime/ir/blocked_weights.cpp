@@ -11,6 +11,9 @@
 namespace jumar {
 namespace {
 
+constexpr int64_t kHeaderRows = 2;  // a block's scale and shift
+constexpr int64_t kWordBytes = sizeof(uint32_t);
+
 /// Calls `visit(column, block, its numbers, scale, zero point)` for each block, from several threads.
 template <class Visit>
 void for_each_block(const BlockedWeights& weights, const Visit& visit) {
@@ -24,10 +27,7 @@ void for_each_block(const BlockedWeights& weights, const Visit& visit) {
     for (int64_t block = 0; block < blocks; ++block) {
       for (int64_t column = first; column < std::min(first + kBlockedColumns, weights.columns); ++column) {
         const int64_t entry = column * blocks + block;
-        const double zero = !weights.zero_points ? 1 << (bits - 1)
-                            : zeros.dtype() == DType::U8
-                                ? load_number(weights.packed, zeros.data() + column * weights.zero_point_bytes(), block)
-                                : zeros.number_at(entry);
+        const double zero = weights.zero_point(zeros, column, block);
         visit(column, block, numbers.data() + entry * weights.block_size * bits / 8, scales.number_at(entry), zero);
       }
     }
@@ -35,6 +35,12 @@ void for_each_block(const BlockedWeights& weights, const Visit& visit) {
 }
 
 }  // namespace
+
+double BlockedWeights::zero_point(const Tensor& table, int64_t column, int64_t block) const {
+  if (!zero_points) return 1 << (bits_of(packed) - 1);
+  if (table.dtype() == DType::U8) return load_number(packed, table.data() + column * zero_point_bytes(), block);
+  return table.number_at(column * blocks() + block);
+}
 
 Tensor BlockedWeights::operator()() const {
   Tensor matrix(DType::F32, {depth, columns});
@@ -49,7 +55,8 @@ Tensor BlockedWeights::operator()() const {
 }
 
 Dims BlockedWeights::strips_shape() const {
-  return {(columns - 1) / kBlockedColumns + 1, blocks(), block_size * bits_of(packed) / 32 + 2, kBlockedColumns};
+  const int64_t rows = kHeaderRows + block_size * bits_of(packed) / 8 / kWordBytes;
+  return {(columns - 1) / kBlockedColumns + 1, blocks(), rows, kBlockedColumns};
 }
 
 Tensor BlockedWeights::in_strips() const {
@@ -62,7 +69,9 @@ Tensor BlockedWeights::in_strips() const {
         out + (column / kBlockedColumns * shape[1] + block) * rows * kBlockedColumns + column % kBlockedColumns;
     to[0] = std::bit_cast<uint32_t>(static_cast<float>(scale));
     to[kBlockedColumns] = std::bit_cast<uint32_t>(static_cast<float>(-zero * scale));
-    for (int64_t row = 2; row < rows; ++row, levels += 4) std::memcpy(to + row * kBlockedColumns, levels, 4);
+    for (int64_t row = kHeaderRows; row < rows; ++row, levels += kWordBytes) {
+      std::memcpy(to + row * kBlockedColumns, levels, kWordBytes);
+    }
   });
   return strips;
 }

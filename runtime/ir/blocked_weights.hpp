@@ -20,6 +20,8 @@ struct BlockedWeights {
   int64_t blocks() const { return (depth - 1) / block_size + 1; }
   /// Each column's packed zero points start at a byte.
   int64_t zero_point_bytes() const { return (blocks() * bits_of(packed) + 7) / 8; }
+  /// `table` holds the contents of `zero_points`, if there are any.
+  double zero_point(const Tensor& table, int64_t column, int64_t block) const;
 
   /// Computes the weights as F32[depth, columns].
   Tensor operator()() const;

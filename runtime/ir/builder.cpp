@@ -130,6 +130,7 @@ std::vector<Var> Builder::add(Op op, std::span<const Var> inputs, std::vector<Ty
     kernel.inputs.clear();
   }
 
+  // An equal node with the same inputs is used again.
   std::vector<ValueId> ids;
   for (const Var input : inputs) ids.push_back(input.id);
   const Digest work = combine(digest_of(kernel), digest_bytes(std::as_bytes(std::span(ids))));

@@ -157,13 +157,13 @@ Var with_size(Var x, int axis, const Size& size, std::string_view what) {
 
 Var unary(UnaryOp op, Var x) {
   expect_number(x);
-  const bool tests = op == UnaryOp::IsNaN || op == UnaryOp::IsInf;
+  const bool gives_bool = op == UnaryOp::IsNaN || op == UnaryOp::IsInf;
   if (op == UnaryOp::Not && is_float(x.dtype())) fail(ErrorCode::InvalidModel, "Not is not defined on {}", describe(x));
   if (needs_float(op) && !is_float(x.dtype())) {
     const Var result = unary(op, cast(x, DType::F64));
-    return tests ? result : cast(result, x.dtype());
+    return gives_bool ? result : cast(result, x.dtype());
   }
-  return x.builder->add(Unary{op}, {x}, {tests ? DType::Bool : x.dtype(), x.shape()});
+  return x.builder->add(Unary{op}, {x}, {gives_bool ? DType::Bool : x.dtype(), x.shape()});
 }
 
 Var binary(BinaryOp op, Var a, Var b) {
@@ -176,7 +176,8 @@ Var binary(BinaryOp op, Var a, Var b) {
   }
   expect_number(a);
   const bool compares = op == BinaryOp::Equal || op == BinaryOp::Less || op == BinaryOp::LessOrEqual;
-  if (op >= BinaryOp::And && !compares && is_float(a.dtype())) {
+  const bool needs_integers = op >= BinaryOp::And && !compares;
+  if (needs_integers && is_float(a.dtype())) {
     fail(ErrorCode::InvalidModel, "{} is not defined on {}", name_of(Binary{op}), describe(a));
   }
   return builder.add(Binary{op}, {conform(a, shape), conform(b, shape)}, {compares ? DType::Bool : a.dtype(), shape});
@@ -231,7 +232,7 @@ Var reduce(ReduceOp op, Var x, const Dims& axes, bool keep_dims) {
     if (finds_index || shape[axis] != 1) reduce.axes.push_back(axis);
     shape[axis] = 1;
   }
-  for (const int64_t axis : axes) normalize_axis(axis, x.rank());
+  for (const int64_t axis : axes) normalize_axis(axis, x.rank());  // throws even if x has rank 0
   const Var result =
       reduce.axes.empty() ? x : x.builder->add(reduce, {x}, {finds_index ? DType::I64 : x.dtype(), shape});
   return keep_dims ? result : squeeze(result, reduced);
@@ -239,7 +240,8 @@ Var reduce(ReduceOp op, Var x, const Dims& axes, bool keep_dims) {
 
 Var mean(Var x, const Dims& axes, bool keep_dims) {
   expect_number(x);
-  const DType wide = bits_of(x.dtype()) >= 32 ? x.dtype() : is_float(x.dtype()) ? DType::F32 : DType::I64;
+  DType wide = x.dtype();
+  if (bits_of(wide) < 32) wide = is_float(wide) ? DType::F32 : DType::I64;
   Size count = 1;
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (std::ranges::any_of(axes, [&](int64_t given) { return normalize_axis(given, x.rank()) == axis; }))

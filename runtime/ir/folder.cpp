@@ -9,12 +9,12 @@
 namespace jumar {
 namespace {
 
-constexpr int64_t kSmallElements = 4096;
+constexpr int64_t kSmallElements = 4096;             // a result of this size is folded even if its inputs are smaller
 constexpr int64_t kMaxWork = int64_t{1} << 36;       // elements read and written, and multiplications
-constexpr int64_t kMaxProducts = int64_t{1} << 30;   // of one matmul or convolution
+constexpr int64_t kMaxProducts = int64_t{1} << 30;   // multiplications in one matmul or convolution
 constexpr int64_t kMaxGrowth = int64_t{1} << 28;     // elements that results have beyond their largest input
-constexpr int64_t kMaxHeldBytes = int64_t{1} << 30;  // computed early to end long chains
-constexpr int kMaxDepth = 8;
+constexpr int64_t kMaxHeldBytes = int64_t{1} << 30;  // bytes that are computed early to end long chains
+constexpr int kMaxDepth = 8;                         // the longest chain of lazy constants
 
 bool can_fold(const Kernel& kernel) {
   const auto* call = std::get_if<HostCall>(&kernel.op);
@@ -25,7 +25,7 @@ bool can_fold(const Kernel& kernel) {
   return std::ranges::all_of(kernel.outputs, is_fixed) && is_bound(kernel.op);
 }
 
-/// An upper estimate for the kernels whose work is not linear in their operands.
+/// An upper estimate of the multiplications, for kernels whose work grows faster than their operands. 0 for the rest.
 double products_of(const Kernel& kernel) {
   const auto outputs = static_cast<double>(kernel.outputs[0].elements().value());
   if (std::holds_alternative<MatMul>(kernel.op)) return outputs * kernel.inputs[0].shape.back().value();
@@ -42,6 +42,7 @@ bool transposes_matrix(const Kernel& kernel) {
   return kernel.inputs[0].shape == Shape{shape[1], shape[0]};
 }
 
+/// Whether each element of the result is exactly an element of the input.
 bool keeps_values(const Kernel& kernel) {
   return is_any<View>(kernel.op) || (is_any<Cast>(kernel.op) && kernel.outputs[0].dtype == DType::F32);
 }
@@ -97,12 +98,14 @@ std::vector<ConstantPtr> Folder::fold(const Kernel& kernel, const std::vector<Co
     };
     const Digest output_key = combine(key, {index});
     const Type& type = kernel.outputs[index];
-    // A long chain of recipes would recurse deeply, and redo the work that its branches share.
-    outputs.push_back(compute_now
-                          ? std::make_shared<Constant>(output_key, type.dtype, evaluate(type.shape), nullptr, recipe())
-                          : Constant::derived(output_key, type.dtype, evaluate(type.shape), recipe,
-                                              transposes_matrix(kernel) ? inputs[0] : nullptr,
-                                              keeps_values(kernel) ? inputs[0]->half_type() : DType::Undefined));
+    if (compute_now) {
+      // A long chain of recipes would recurse deeply, and redo the work that its branches share.
+      outputs.push_back(std::make_shared<Constant>(output_key, type.dtype, evaluate(type.shape), nullptr, recipe()));
+    } else {
+      const ConstantPtr transpose = transposes_matrix(kernel) ? inputs[0] : nullptr;
+      const DType half_type = keeps_values(kernel) ? inputs[0]->half_type() : DType::Undefined;
+      outputs.push_back(Constant::derived(output_key, type.dtype, evaluate(type.shape), recipe, transpose, half_type));
+    }
     depths_[output_key] = compute_now ? 0 : depth;
   }
   return outputs;

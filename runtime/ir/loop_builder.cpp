@@ -16,11 +16,13 @@ LoopBuilder::LoopBuilder(Builder& outer, std::vector<Var> carried, std::vector<V
     rows_.push_back(body_.input({value.dtype(), {value.shape().begin() + 1, value.shape().end()}}));
   }
   for (const Var value : captured) {
-    if (value && value.constant()) {
+    if (!value) {
+      captured_.emplace_back();
+    } else if (value.constant()) {
       captured_.push_back(ops::reshape(body_.constant(value.constant()), value.shape()));
     } else {
-      captured_.push_back(value ? body_.input(value.type()) : Var());
-      if (value) operands_.push_back(value);
+      captured_.push_back(body_.input(value.type()));
+      operands_.push_back(value);
     }
   }
 }
@@ -31,7 +33,7 @@ bool LoopBuilder::is_stable(std::span<const Var> next) {
     const Type& after = next[i].type();
     if (before.boxed() || after.boxed() || before.dtype != after.dtype || before.rank() != after.rank()) return false;
     for (int axis = 0; axis < before.rank(); ++axis) {
-      // The general path is right for any sizes, so a difference needs no guard.
+      // A loop that is not stable is run one trip at a time, which is right for any sizes. So only equality is guarded.
       if (body_.symbols().hint(before.shape[axis]) != body_.symbols().hint(after.shape[axis])) return false;
       body_.symbols().equal(before.shape[axis], after.shape[axis]);
     }

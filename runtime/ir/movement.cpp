@@ -33,7 +33,7 @@ bool keeps_order(const View& view, const Shape& from, const Shape& to) {
   return next == from.size();
 }
 
-/// `outer` applied to what `inner` gives, unless a step would overflow.
+/// One view that does what `inner` and then `outer` do. Nothing if a step would overflow.
 std::optional<View> compose(const View& outer, const View& inner) {
   View result{outer.source, outer.step, inner.start};
   for (size_t axis = 0; axis < outer.source.size(); ++axis) {
@@ -135,7 +135,7 @@ Var transpose(Var x, const Dims& permutation) {
   if (permutation.size() != x.rank()) {
     fail(ErrorCode::InvalidModel, "a permutation of {} axes does not fit rank {}", permutation.size(), x.rank());
   }
-  axis_set(permutation, x.rank());
+  axis_set(permutation, x.rank());  // throws if an axis is repeated or out of range
   View moved = identity_view(x.rank());
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -243,10 +243,11 @@ Var gather(Var data, Var indices, int64_t axis) {
   const int along = normalize_axis(axis, data.rank());
   Shape shape = data.shape();
   shape.insert(shape.erase(shape.begin() + along), indices.shape().begin(), indices.shape().end());
-  if (indices.constant() && indices.type().elements() == 1) {
+  if (indices.constant() && indices.type().elements() == 1) {  // one index that is in range is a slice
     const int64_t index = indices.constant()->tensor().integer_at(0);
     const Size& size = data.dim(along);
-    if (data.builder->symbols().less(index < 0 ? ~index : index, size)) {
+    const int64_t from_nearer_end = index < 0 ? -(index + 1) : index;
+    if (data.builder->symbols().less(from_nearer_end, size)) {
       return reshape(slice(data, along, index < 0 ? size + index : index, 1), std::move(shape));
     }
   }

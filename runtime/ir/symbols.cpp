@@ -6,7 +6,9 @@ namespace jumar {
 
 bool Guard::holds(std::span<const int64_t> symbols) const {
   const int64_t value = expression.evaluate(symbols);
-  return relation == Relation::Zero ? value == 0 : relation == Relation::NonZero ? value != 0 : value >= 0;
+  if (relation == Relation::Zero) return value == 0;
+  if (relation == Relation::NonZero) return value != 0;
+  return value >= 0;
 }
 
 std::string Guard::describe(std::span<const std::string> names) const {
@@ -15,7 +17,9 @@ std::string Guard::describe(std::span<const std::string> names) const {
   right.constant = std::max<int64_t>(right.constant, 0);
   std::erase_if(right.terms, [](const Term& term) { return term.coefficient < 0; });
   const Size right_side(std::move(right));
-  const char* sign = relation == Relation::Zero ? " == " : relation == Relation::NonZero ? " != " : " >= ";
+  const char* sign = " >= ";
+  if (relation == Relation::Zero) sign = " == ";
+  if (relation == Relation::NonZero) sign = " != ";
   return (expression + right_side).to_string(names) + sign + right_side.to_string(names);
 }
 
@@ -52,10 +56,10 @@ bool Symbols::GuardOrder::operator()(const Guard& a, const Guard& b) const {
 }
 
 void Symbols::record(Size expression, Guard::Relation relation) {
-  const bool always =
+  const bool always_holds =
       expression.is_constant() || (relation == Guard::Relation::NonNegative && expression.lower_bound() >= 0) ||
       (relation == Guard::Relation::NonZero && (expression.lower_bound() > 0 || expression.upper_bound() < 0));
-  if (always) return;
+  if (always_holds) return;
   const Guard guard{std::move(expression), relation};
   if (recorded_.insert(guard).second) guards_.push_back(guard);
 }

@@ -5,13 +5,13 @@
 namespace jumar::fusion {
 namespace {
 
-/// `size` over `factor`, where that splits it in two.
+/// `size` divided by `factor`, if the division is exact and neither part is trivial.
 std::optional<Size> cofactor(const Size& size, const Size& factor) {
   if (factor == size || factor.upper_bound() <= 1 || size == 0) return std::nullopt;
   return size.divided_exactly(factor);
 }
 
-/// Makes `axis` the outer part of itself, and the next axis its `inner` part.
+/// Splits `axis` in two, of which the second has the size `inner`. Returns false if it does not divide.
 bool split(LoopNest& nest, int axis, const Size inner) {
   const std::optional<Size> outer = cofactor(nest.axes[axis].size, inner);
   if (!outer || nest.axes.size() >= kMaxRank) return false;
@@ -29,8 +29,8 @@ std::optional<std::vector<int>> dense_order(const LoopNest& nest, const Access& 
   if (access.offset != 0) return std::nullopt;
   std::vector<int> order;
   Size covered = 1;
-  for (auto left = std::ranges::count_if(access.strides, [](const Size& stride) { return stride != 0; }); left > 0;
-       --left) {
+  const auto walked = std::ranges::count_if(access.strides, [](const Size& stride) { return stride != 0; });
+  while (std::ssize(order) < walked) {
     const auto next = std::ranges::find(access.strides, covered);
     if (next == access.strides.end()) return std::nullopt;
     order.push_back(static_cast<int>(next - access.strides.begin()));
@@ -57,6 +57,7 @@ class Aligner {
  private:
   enum class Progress : uint8_t { Matched, Split, Failed };
 
+  /// Splits an axis of the whole so that one of its parts has this stride.
   bool split_whole_at(const Size& stride) {
     return std::ranges::any_of(order_, [&](int axis) {
       const std::optional<Size> inner = stride.divided_exactly(walk_.strides[axis]);
@@ -64,6 +65,7 @@ class Aligner {
     });
   }
 
+  /// Pairs the axes that have equal strides. After it has split an axis, it must run again.
   Progress match() {
     std::optional<std::vector<int>> order = dense_order(whole_, walk_);
     if (!order) return Progress::Failed;
@@ -84,6 +86,7 @@ class Aligner {
     return Progress::Matched;
   }
 
+  /// Shrinks the whole's axes to the box, and moves its accesses to the box's first element.
   std::optional<Alignment> crop() {
     struct Cut {
       int axis;
@@ -122,9 +125,9 @@ class Aligner {
 
   LoopNest& whole_;
   LoopNest& box_;
-  const Access& walk_;
-  const Access& part_;
-  std::vector<int> order_;
+  const Access& walk_;      // the whole's access
+  const Access& part_;      // the box's access
+  std::vector<int> order_;  // the axes that the whole walks, innermost first
   AxisMap map_;
 };
 
@@ -152,7 +155,7 @@ std::optional<Alignment> align(LoopNest& whole, int whole_access, LoopNest& box,
 bool match_reduced_axes(LoopNest& producer, LoopNest& consumer, AxisMap& map) {
   auto last_free = [&] { return last_unmapped(consumer, inverse(map, consumer.axes.size())); };
   if (last_unmapped(producer, map) < 0) return true;
-  if (last_free() < 0) {
+  if (last_free() < 0) {  // the consumer does not broadcast the result, so it gains the reduced axes
     for (size_t axis = 0; axis < map.size(); ++axis) {
       if (map[axis] >= 0 || producer.axes[axis].size == 1) continue;
       if (!producer.axes[axis].reduced || consumer.axes.size() >= kMaxRank) return false;
@@ -174,7 +177,9 @@ bool match_reduced_axes(LoopNest& producer, LoopNest& consumer, AxisMap& map) {
     } else if (split(producer, axis, consumer.axes[free].size)) {
       map.insert(map.begin() + axis, -1);
     } else if (split(consumer, free, producer.axes[axis].size)) {
-      for (int& target : map) target += target > free ? 1 : 0;
+      for (int& target : map) {
+        if (target > free) ++target;
+      }
     } else {
       return false;
     }

@@ -17,18 +17,20 @@ using namespace fusion;
 constexpr size_t kMaxReaders = 32;
 constexpr size_t kSiblingsTried = 4;
 constexpr int kMaxSweeps = 8;
+constexpr double kNegligibleLossNs = 1;  // so that rounding does not decide between equal costs
 
 constexpr const char* kManyReaders = "the producer has too many readers";
 constexpr const char* kCycle = "another node may lie between them, which would make a cycle";
 constexpr const char* kNoGain = "it would add more work than the memory traffic that it saves";
 
-/// Whether computing it again costs no more than reading it back.
+/// Whether computing the result again costs no more than reading it back.
 bool only_moves_data(const Nests& nests) {
   return nests.size() == 1 && std::ranges::all_of(nests[0].instructions, [](const Instruction& instruction) {
            return instruction.has_access() || instruction.as<Cast>() || instruction.as<Instruction::Literal>();
          });
 }
 
+/// The functions that attempt a fusion return the obstacle, or null if they succeeded.
 class Fuser {
  public:
   Fuser(const Graph& graph, const Symbols& symbols)
@@ -69,7 +71,8 @@ class Fuser {
 
   bool is_fusible(int group) const { return group >= 0 && groups_[group].fusible(); }
 
-  /// The planner makes a contiguous slice an alias, and lets a matmul or the like write into a contiguous Concat.
+  /// Whether the node costs nothing if it is left alone. The planner makes a contiguous slice an alias, and lets a
+  /// kernel such as a matmul write straight into a contiguous Concat.
   bool needs_no_task(const Node& node) const {
     if (alias_offset(graph_, node, false)) return true;
     return concat_offsets(graph_, node, false) &&
@@ -115,7 +118,8 @@ class Fuser {
     return edges;
   }
 
-  /// One round. A group changes once in it, so groups double in size and a chain of n costs n log n.
+  /// Runs one round. A group changes at most once in a round, so groups double in size, and a chain of n nodes takes
+  /// n log n time.
   void fuse_edges() {
     ++round_;
     for (const Edge& edge : edges_of_changed_groups()) {
@@ -130,8 +134,10 @@ class Fuser {
     const std::optional<std::vector<int>> consumers = groups_.consumers(producer, kMaxReaders);
     if (!consumers) return kManyReaders;
     if (consumers->size() == 1) return copy_into(producer, *consumers);
-    if (only_moves_data(groups_[producer].nests) && all_fusible(*consumers) && !copy_into(producer, *consumers))
-      return nullptr;
+    if (only_moves_data(groups_[producer].nests) && all_fusible(*consumers)) {
+      const bool copied = copy_into(producer, *consumers) == nullptr;
+      if (copied) return nullptr;
+    }
     if (!groups_.can_merge(producer, consumer)) return kCycle;
     auto keeps = [&](ValueId value) { return read_by_others(value, consumer); };
     return merge(producer, consumer, inline_producer(groups_[producer].nests, groups_[consumer].nests, keeps));
@@ -150,7 +156,7 @@ class Fuser {
     return std::ranges::all_of(groups, [&](int group) { return is_fusible(group); });
   }
 
-  /// Has every consumer compute what it read from `producer`, or leaves all as they are.
+  /// Makes every consumer compute what it read from `producer`. If one cannot, none is changed.
   const char* copy_into(int producer, const std::vector<int>& consumers) {
     std::vector<Nests> results;
     std::vector<double> times;
@@ -162,7 +168,7 @@ class Fuser {
       gain += time_[consumer] - times.back();
       results.push_back(std::move(joined.nests));
     }
-    if (gain < -1) return kNoGain;
+    if (gain < -kNegligibleLossNs) return kNoGain;
     for (size_t i = 0; i < consumers.size(); ++i) {
       groups_.absorb(producer, consumers[i], std::move(results[i]));
       mark_changed(consumers[i], times[i]);
@@ -170,6 +176,7 @@ class Fuser {
     return nullptr;
   }
 
+  /// Tries to copy each producer with several readers into all of them, unless nothing has changed since the last try.
   void copy_producers() {
     const int since = std::exchange(copied_in_, ++round_);
     for (int producer = groups_.size() - 1; producer >= 0; --producer) {
@@ -181,11 +188,12 @@ class Fuser {
     }
   }
 
+  /// Returns whether the two groups, which both read `shared`, were joined.
   bool fuse_pair(int first, int second, ValueId shared) {
     if (groups_[first].nests.size() != 1 || groups_[second].nests.size() != 1) return false;
     if (groups_[first].position > groups_[second].position) return false;
     if (bytes_between(first, second) >= 0 || !groups_.can_merge(first, second)) return false;
-    return !merge(first, second, join_siblings(groups_[first].nests[0], groups_[second].nests[0], shared));
+    return merge(first, second, join_siblings(groups_[first].nests[0], groups_[second].nests[0], shared)) == nullptr;
   }
 
   /// Joins groups that read the same value, the largest values first.
@@ -214,11 +222,11 @@ class Fuser {
   const Graph& graph_;
   GroupGraph groups_;
   CostModel costs_;
-  std::vector<double> time_;
-  std::vector<int> changed_in_;  // the round
-  std::vector<int> changed_;     // since their edges were last tried
+  std::vector<double> time_;     // each group's estimated nanoseconds
+  std::vector<int> changed_in_;  // the round in which each group last changed
+  std::vector<int> changed_;     // the groups that have changed since their edges were last tried
   int round_ = 0;
-  int copied_in_ = 0;
+  int copied_in_ = 0;  // the round in which copy_producers last ran
   std::map<std::pair<int, int>, const char*> obstacles_;
 };
 

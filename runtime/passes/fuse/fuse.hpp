@@ -9,9 +9,9 @@
 namespace jumar {
 
 struct FusionReport {
-  /// Vector work that stays apart from the vector work that reads it.
+  /// A producer and a consumer that are both vector work, but were not fused.
   struct Declined {
-    std::vector<int> producer;  // origins
+    std::vector<int> producer;  // both lists hold indices into Graph::origins
     std::vector<int> consumer;
     std::string reason;
   };
@@ -24,7 +24,8 @@ struct Fusion {
 };
 
 /// Replaces groups of vector primitives by Fused nodes. A primitive that joins no other stays as it is, and so do
-/// composites and Loop bodies. It adds no guard. Stream labels and control edges bound the partitions that it is given.
+/// composites and Loop bodies. It adds no guard. It is given one partition at a time, so it never fuses across a stream
+/// label or a control edge.
 Fusion fuse(const Graph& graph, const PassContext& context);
 
 }  // namespace jumar

@@ -4,14 +4,13 @@
 #include <cstring>
 #include <numeric>
 
-#include "runtime/plan/streams/clusters.hpp"
-
 #include "runtime/plan/memory/alias.hpp"
+#include "runtime/plan/streams/clusters.hpp"
 
 namespace jumar::fusion {
 namespace {
 
-constexpr int kSearchLimit = 512;  // edges; it keeps the whole pass linear
+constexpr int kSearchLimit = 512;  // the edges that one search may follow, which keeps the whole pass linear
 
 bool only_renames(const Graph& graph, const Node& node) {
   if (!node.as<Reshape>()) return false;
@@ -93,7 +92,7 @@ GroupGraph::GroupGraph(const Graph& graph)
              .writes = node.outputs,
              .origins = node.origins};
     for (const ValueId input : node.inputs) group.reads.push_back(owner[input]);
-    if (node.as<Collective>()) {  // their peers expect the model's order
+    if (node.as<Collective>()) {  // other devices expect collectives in the model's order
       if (last_collective >= 0) group.reads.push_back(last_collective);
       last_collective = node.outputs[0];
     }
@@ -103,7 +102,7 @@ GroupGraph::GroupGraph(const Graph& graph)
   for (const ValueId output : graph.outputs) {
     readers_[owner[output]].insert(kGraphOutput);
     const Node* node = graph.producer(owner[output]);
-    // Unfused, a Concat onto an input can be done in place, where both are one variable.
+    // A Concat from an input to an output is left unfused. If both are one variable, it can then append in place.
     if (!node || !concat_offsets(graph, *node, false)) continue;
     const GraphValue& first = graph.values[owner[node->inputs[0]]];
     if (first.producer < 0 && !first.constant) groups_[writer_[owner[output]]].nests.clear();
@@ -159,6 +158,7 @@ std::optional<std::vector<int>> GroupGraph::between(int start, int end) const {
   const bool forward = low == groups_[start].position;
   std::vector<int> found{start};
   int budget = kSearchLimit;
+  // Returns false if the search must give up.
   auto visit = [&](int from, int next) {
     if (next >= 0 && groups_[next].position > low && groups_[next].position < high &&
         std::ranges::count(found, next) == 0) {
@@ -185,8 +185,8 @@ bool GroupGraph::can_merge(int first, int second) const {
 }
 
 void GroupGraph::merge(int first, int second, Nests nests) {
-  // Pearce and Kelly's reordering: what leads to the pair, then the pair, then what follows, in the places that they
-  // had.
+  // This is Pearce and Kelly's reordering. The groups that lead to the pair come first, then the pair, then the groups
+  // that follow from it. Together they take the same positions as before.
   if (const std::vector<int> later = *between(first, second); !later.empty()) {
     std::vector<int> order = *between(second, first);
     order.push_back(first);

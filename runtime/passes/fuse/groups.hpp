@@ -7,12 +7,13 @@
 
 namespace jumar::fusion {
 
-/// Nodes that will be one kernel. Its operands are the values that own bytes: a Reshape's output is its input's.
+/// Nodes that will become one kernel. It reads and writes only values that own their bytes, so a Reshape's input stands
+/// for its output.
 struct Group {
   bool alive = true;
-  int node = -1;     // the one node that it still is, or -1 once fused
+  int node = -1;     // its only node, or -1 once it has been fused with others
   int position = 0;  // in a topological order
-  Nests nests;       // none unless it is vector work
+  Nests nests;       // empty unless it is vector work
   std::vector<ValueId> reads;
   std::vector<ValueId> writes;
   std::vector<int> origins;
@@ -20,25 +21,26 @@ struct Group {
   bool fusible() const { return alive && !nests.empty(); }
 };
 
-/// A graph's groups, kept acyclic as they merge. A group starts with its node's index.
+/// A graph's groups, kept acyclic as they merge. Each node starts as a group of its own, with the node's index.
 class GroupGraph {
  public:
   explicit GroupGraph(const Graph& graph);
 
   int size() const { return static_cast<int>(groups_.size()); }
   const Group& operator[](int group) const { return groups_[group]; }
-  /// -1 for an input or a constant.
+  /// The group that computes `value`, or -1 for an input or a constant.
   int writer(ValueId value) const { return writer_[value]; }
-  /// With kGraphOutput, where it is one.
+  /// The groups that read `value`, and kGraphOutput if it is an output of the graph.
   const std::set<int>& readers(ValueId value) const { return readers_[value]; }
   /// The readers of all that `group` writes, or nothing if they are more than `limit`.
   std::optional<std::vector<int>> consumers(int group, size_t limit) const;
 
-  /// Whether `first` and the later `second` can become one without a cycle. A search that grows long answers no.
+  /// Whether `first` and the later `second` can become one without a cycle. It answers no if the search is long.
   bool can_merge(int first, int second) const;
   /// `second` becomes `nests`, which do the work of both.
   void merge(int first, int second, Nests nests);
-  /// `consumer` becomes `nests`, which compute what it read from `producer`. The producer ends with its last reader.
+  /// `consumer` becomes `nests`, which compute what it read from `producer`. The producer is removed once it has
+  /// no readers.
   void absorb(int producer, int consumer, Nests nests);
 
   Graph to_graph() const;
@@ -48,7 +50,8 @@ class GroupGraph {
   void unlink(int group);
   void retire(int group);
   void replace(int group, int source, Nests nests);
-  /// The groups between two positions that `start` reaches, or that reach it; nothing if one of them touches `end`.
+  /// The groups that lie between `start` and `end` in the order and are connected to `start`. Returns nothing if one of
+  /// them is also connected to `end`, or if the search is too long.
   std::optional<std::vector<int>> between(int start, int end) const;
 
   const Graph& graph_;

@@ -22,7 +22,7 @@ constexpr const char* kCutReduction = "the pieces do not map onto the consumer's
 constexpr const char* kGathered = "the consumer gathers from it, so all of it must exist first";
 constexpr const char* kRepeatedStore = "a result would be written many times";
 
-/// What tells apart two actions of one kind, but for a Load's row stride.
+/// A number that tells two actions of the same kind apart. It leaves out a Load's row stride.
 uint64_t detail_of(const Instruction& instruction) {
   if (const auto* literal = instruction.as<Instruction::Literal>()) return literal->bits;
   if (const auto* unary = instruction.as<Unary>()) return static_cast<uint64_t>(unary->op);
@@ -46,18 +46,20 @@ int find_access(const LoopNest& nest, const std::function<bool(const Instruction
   return found == nest.instructions.end() ? -1 : static_cast<int>(found - nest.instructions.begin());
 }
 
-/// What the Stores that `wanted` accepts need.
+/// Keeps only the Stores that `wanted` accepts, and the instructions that they need.
 LoopNest pruned(LoopNest nest, const std::function<bool(int index)>& wanted) {
   std::vector<Instruction>& code = nest.instructions;
-  std::vector<int> renumbered(code.size(), -1);
+  constexpr int kUnneeded = -1;
+  constexpr int kNeeded = 0;  // until the second loop gives the instruction its new index
+  std::vector<int> renumbered(code.size(), kUnneeded);
   for (int i = static_cast<int>(code.size()) - 1; i >= 0; --i) {
-    if (code[i].as<Store>() && wanted(i)) renumbered[i] = 0;
-    if (renumbered[i] < 0) continue;
-    for (const int argument : code[i].arguments) renumbered[argument] = 0;
+    if (code[i].as<Store>() && wanted(i)) renumbered[i] = kNeeded;
+    if (renumbered[i] == kUnneeded) continue;
+    for (const int argument : code[i].arguments) renumbered[argument] = kNeeded;
   }
   int count = 0;
   for (int i = 0; i < code.size(); ++i) {
-    if (renumbered[i] < 0) continue;
+    if (renumbered[i] == kUnneeded) continue;
     for (int& argument : code[i].arguments) argument = renumbered[argument];
     if (i != count) code[count] = std::move(code[i]);
     renumbered[i] = count++;
@@ -75,14 +77,19 @@ bool stores_once(const LoopNest& nest) {
     for (size_t axis = 0; axis < nest.axes.size(); ++axis) {
       if (nest.axes[axis].size == 1) continue;
       const bool walks = instruction.access.strides[axis] != 0;
-      if (!walks && !nest.axes[axis].reduced) return false;
-      if (nest.axes[axis].reduced) (walks ? walks_reduced : skips_reduced) = true;
+      if (!nest.axes[axis].reduced) {
+        if (!walks) return false;
+      } else if (walks) {
+        walks_reduced = true;
+      } else {
+        skips_reduced = true;
+      }
     }
     return !walks_reduced || !skips_reduced;
   });
 }
 
-bool fits(const LoopNest& nest) {
+bool is_within_limits(const LoopNest& nest) {
   return nest.instructions.size() <= kMaxInstructions &&
          std::ranges::count_if(nest.instructions, &Instruction::has_access) <= kMaxAccesses;
 }
@@ -94,7 +101,8 @@ struct Handover {
   bool stays = false;  // the Store is still needed
 };
 
-/// One nest on `second`'s axes, with the instructions of both.
+/// Makes one nest on `second`'s axes, with the instructions of both. `map` takes the axes of `first` to those of
+/// `second`.
 Joined join(LoopNest first, LoopNest second, AxisMap map, Handover handover = {}) {
   const bool second_reduces = reduces(second);
   if (!match_reduced_axes(first, second, map)) return {.obstacle = kOtherReduction};
@@ -123,12 +131,12 @@ Joined join(LoopNest first, LoopNest second, AxisMap map, Handover handover = {}
   both = pruned(std::move(both), [&](int store) { return store != handover.store || handover.stays; });
   if (!stores_once(both)) return {.obstacle = kRepeatedStore};
   Nests nests = tidy(std::move(both));
-  if (!std::ranges::all_of(nests, fits)) return {.obstacle = kTooLarge};
+  if (!std::ranges::all_of(nests, is_within_limits)) return {.obstacle = kTooLarge};
   return {std::move(nests)};
 }
 
-/// Replaces a consumer's Loads, one at a time, by copies of the instructions that computed them. Copies of one
-/// instruction become one again. A producer's nest hands the Stores that must stay to the first copy that has room.
+/// Replaces a consumer's Loads, one at a time, with copies of the producer's instructions that computed them. `tidy`
+/// merges the copies of one instruction again. The producer's Stores that must stay go to the first copy with room.
 class Inliner {
  public:
   Inliner(const Nests& producer, const std::function<bool(int)>& keeps)
@@ -171,6 +179,7 @@ class Inliner {
   }
 
  private:
+  /// One of the producer's Stores. A Concat or a Pad writes its operand in several pieces.
   struct Piece {
     int nest;
     const Access* access;
@@ -185,6 +194,7 @@ class Inliner {
                                [&](const Piece& piece) { return piece.nest == nest && keeps_(piece.access->operand); });
   }
 
+  /// The instructions of one of the producer's nests that `store` needs, and perhaps those that its kept Stores need.
   Nests part_of(int index, const Access* store, bool with_kept) const {
     const LoopNest& nest = producer_[index];
     LoopNest part = pruned(nest, [&](int i) {
@@ -231,7 +241,7 @@ class Inliner {
   const Nests& producer_;
   const std::function<bool(int)>& keeps_;
   std::vector<Piece> pieces_;
-  std::vector<bool> handed_over_;
+  std::vector<bool> handed_over_;  // for each of the producer's nests, whether a copy has its kept Stores
 };
 
 bool are_alike(const LoopNest& a, const LoopNest& b) {
@@ -251,10 +261,11 @@ Nests tidy(LoopNest nest) {
   std::vector<int> first_equal(code.size());
   for (int i = 0; i < code.size(); ++i) {
     for (int& argument : code[i].arguments) argument = first_equal[argument];
-    if (code[i].as<Instruction::Fold>() && !reduces(nest)) {
+    if (code[i].as<Instruction::Fold>() && !reduces(nest)) {  // a reduction over no axis changes nothing
       first_equal[i] = code[i].arguments[0];
       continue;
     }
+    // An equal instruction has the same arguments, so it comes after them.
     int equal = code[i].arguments.empty() ? 0 : std::ranges::max(code[i].arguments) + 1;
     while (equal < i && !same(code[equal], code[i])) ++equal;
     first_equal[i] = equal;

@@ -10,7 +10,7 @@ namespace jumar::fusion {
 
 using Nests = std::vector<LoopNest>;
 
-/// Nests, or why there are none.
+/// The nests that a join made, or the reason why it was not possible.
 struct Joined {
   Nests nests;
   const char* obstacle = nullptr;
@@ -19,16 +19,17 @@ struct Joined {
 /// The most schedule groups in one kernel.
 constexpr size_t kMaxNests = 128;
 
-/// `consumer`, computing what it loaded from `producer`. It also stores those of the producer's operands that `keeps`.
+/// Makes `consumer` compute the values that it loaded from `producer`. The result still stores those of the producer's
+/// operands for which `keeps` returns true.
 Joined inline_producer(const Nests& producer, const Nests& consumer, const std::function<bool(int operand)>& keeps);
 
-/// Two nests that each load all of `operand`, as one.
+/// Joins two nests that each load all of `operand`.
 Joined join_siblings(const LoopNest& first, const LoopNest& second, int operand);
 
 /// Joins the nests that have equal axes and a Load in common.
 Nests join_alike(Nests nests);
 
-/// Without repeated or unused instructions, as schedule groups.
+/// Removes repeated and unused instructions, and splits what remains into schedule groups.
 Nests tidy(LoopNest nest);
 
 }  // namespace jumar::fusion

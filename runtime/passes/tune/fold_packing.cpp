@@ -30,7 +30,7 @@ bool suits_pieces(const Kernel& kernel) {
 
 /// The source shrinks while the result grows, so that the weight is never in memory twice.
 Tensor pack_in_pieces(Kernel kernel, const Constant& weight, const auto& run) {
-  PagePool pages;  // another pool would take the emptied source for memory that costs nothing to use again
+  PagePool pages;  // a shared pool would keep the source's discarded pages as if they were still resident
   const PagePool::Use use(pages);
   const auto [source, alone] = weight.seize();
   const Type packed = kernel.outputs[0];

@@ -7,10 +7,10 @@
 namespace jumar::tuning {
 namespace {
 
-/// Fewer stay in cache, from where F32 is quicker.
+/// Fewer weights than this stay in cache, where F32 is quicker to read.
 constexpr int64_t kLeastWeights = 4 << 20;
 
-/// The 16-bit type that holds all that `node` packs for F32 matmuls, or Undefined.
+/// If `node` packs weights for F32 matmuls, the 16-bit type that holds them all exactly. Otherwise Undefined.
 DType half_type_of(const Graph& graph, const Node* node) {
   const auto* work = work_of<PackWeights>(node);
   if (!work || work->arithmetic != Arithmetic::F32 || !work->depth_first) return DType::Undefined;

@@ -4,8 +4,8 @@
 #include "messages/plan/op_traits.hpp"
 #include "runtime/passes/tune/passes.hpp"
 
-// Each Tuned window is wrapped in transposes. Work that follows one is done channels-last too, which pushes the
-// transpose on until it meets its inverse.
+// The host's convolutions and pools work channels-last, so each is wrapped in two transposes. The work that follows one
+// is done channels-last too. That pushes the transpose on until it meets its inverse, and the two cancel.
 
 namespace jumar::tuning {
 namespace {
@@ -16,7 +16,11 @@ std::vector<T> channels_last(std::vector<T> by_axis) {
   return by_axis;
 }
 
-int moved_axis(int axis, int rank) { return axis == 0 ? 0 : axis == 1 ? rank - 1 : axis - 1; }
+/// Where an axis of [N, C, spatial...] lies in [N, spatial..., C].
+int moved_axis(int axis, int rank) {
+  if (axis == 0) return 0;
+  return axis == 1 ? rank - 1 : axis - 1;
+}
 
 /// Whether `view` only slices or repeats.
 bool keeps_axes(const View& view) {
@@ -46,27 +50,27 @@ class Lowering {
         options_(options),
         before_window_(values_before_windows(graph)),
         has_windows_(std::ranges::count(before_window_, true) > 0),
-        twins_(graph.values.size()) {}
+        channels_last_(graph.values.size()) {}
 
   Replacement operator()(Builder& builder, const Node& node, std::span<const Var> inputs) {
     const Type& result = graph_.type(node.outputs[0]);
     if (node.as<MatMul>()) return replace_with(lower_matmul_by_constant(inputs, result, options_));
-    if (const auto* pool = node.as<Pool>(); pool && !twins_[node.inputs[0]] && !is_byte(result.dtype)) {
+    if (const auto* pool = node.as<Pool>(); pool && !channels_last_[node.inputs[0]] && !is_byte(result.dtype)) {
       return replace_with(lower_pool(*pool, inputs[0], result.shape, false));  // quicker than two transposes
     }
     if (!has_windows_ || inputs.empty() || result.boxed() || result.rank() < 3) return {};
-    const Var twin = in_channels_last(builder, node, inputs, {result.dtype, channels_last(result.shape)});
-    if (!twin) return {};
-    twins_[node.outputs[0]] = twin;
-    return replace_with(ops::move_axis(twin, -1, 1));
+    const Var moved = in_channels_last(builder, node, inputs, {result.dtype, channels_last(result.shape)});
+    if (!moved) return {};
+    channels_last_[node.outputs[0]] = moved;
+    return replace_with(ops::move_axis(moved, -1, 1));
   }
 
  private:
   Var in_channels_last(Builder& builder, const Node& node, std::span<const Var> inputs, const Type& result) const {
     const int rank = result.rank();
-    auto has_twin = [&](ValueId value) { return static_cast<bool>(twins_[value]); };
+    auto is_moved = [&](ValueId value) { return static_cast<bool>(channels_last_[value]); };
     auto moved = [&](size_t index) {
-      return has_twin(node.inputs[index]) ? twins_[node.inputs[index]] : ops::move_axis(inputs[index], 1, -1);
+      return is_moved(node.inputs[index]) ? channels_last_[node.inputs[index]] : ops::move_axis(inputs[index], 1, -1);
     };
     auto on_all_moved = [&](Op op) {
       std::vector<Var> operands;
@@ -77,23 +81,23 @@ class Lowering {
     if (const auto* conv = node.as<Conv>()) return lower_conv(*conv, moved(0), inputs, result.shape, options_);
     if (const auto* pool = node.as<Pool>()) return lower_pool(*pool, moved(0), result.shape, true);
     if (has_trait(node.op, Trait::Elementwise)) {
-      auto decides = [&](ValueId value) { return has_twin(value) && twins_[value].shape() == result.shape; };
+      auto decides = [&](ValueId value) { return is_moved(value) && channels_last_[value].shape() == result.shape; };
       return std::ranges::any_of(node.inputs, decides) ? on_all_moved(node.op) : Var();
     }
     if (const auto* concat = node.as<Concat>()) {
-      return std::ranges::any_of(node.inputs, has_twin) ? on_all_moved(Concat{moved_axis(concat->axis, rank)}) : Var();
+      return std::ranges::any_of(node.inputs, is_moved) ? on_all_moved(Concat{moved_axis(concat->axis, rank)}) : Var();
     }
     if (const auto* view = node.as<View>(); view && !keeps_axes(*view)) {
-      // The model's own transpose to channels-first has a twin for free.
+      // If this is the model's own transpose to channels-first, its input already is the channels-last form.
       const Var back = ops::move_axis(ops::view(inputs[0], *view, graph_.type(node.outputs[0]).shape), 1, -1);
       return back.made_by<View>() ? Var() : back;
     }
-    // A last upsampling is best transposed while it is small.
+    // An upsampling with no window after it is best done after the transpose back, which is then small.
     if (node.as<Gather>() && !before_window_[node.outputs[0]]) return {};
-    return has_twin(node.inputs[0]) ? follow(builder, node, twins_[node.inputs[0]], inputs, result) : Var();
+    return is_moved(node.inputs[0]) ? follow(builder, node, channels_last_[node.inputs[0]], inputs, result) : Var();
   }
 
-  /// For a node whose first input has the twin `x`.
+  /// Repeats `node` in channels-last, where `x` is the channels-last form of its first input. Null if it cannot.
   static Var follow(Builder& builder, const Node& node, Var x, std::span<const Var> inputs, const Type& result) {
     const int rank = result.rank();
     if (const auto* reduce = node.as<Reduce>()) {
@@ -104,7 +108,9 @@ class Lowering {
     }
     if (const auto* view = node.as<View>()) {
       View moved{channels_last(view->source), channels_last(view->step), channels_last(view->start)};
-      for (int& source : moved.source) source = source < 0 ? source : moved_axis(source, rank);
+      for (int& source : moved.source) {
+        if (source >= 0) source = moved_axis(source, rank);
+      }
       return ops::view(x, std::move(moved), result.shape);
     }
     if (const auto* pad = node.as<Pad>()) return builder.add(Pad{channels_last(pad->before)}, {x, inputs[1]}, result);
@@ -122,7 +128,7 @@ class Lowering {
   const TuneOptions& options_;
   std::vector<bool> before_window_;
   bool has_windows_;
-  std::vector<Var> twins_;  // for values of `graph_`: the same in the new graph, channels-last
+  std::vector<Var> channels_last_;  // for each value of `graph_`, its channels-last form in the new graph, or null
 };
 
 }  // namespace

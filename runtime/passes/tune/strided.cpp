@@ -6,7 +6,7 @@
 namespace jumar::tuning {
 namespace {
 
-/// A value as elements of another.
+/// A value described as a strided selection of the elements of `base`.
 struct Placed {
   Var base;
   Strided strided;
@@ -35,7 +35,7 @@ Strided through_view(const Strided& from, const View& view, const Shape& shape) 
 std::optional<Strided> through_reshape(const Strided& from, const Shape& before, const Shape& after) {
   Strided to{from.offset, Shape(after.size())};
   size_t next = before.size();
-  Size left = 1;  // of the run of elements that the new axes are being cut from
+  Size left = 1;  // what remains of the contiguous run that the new axes are being cut from
   Size stride;
   for (size_t axis = after.size(); axis-- > 0;) {
     if (after[axis] == 1) continue;
@@ -60,10 +60,10 @@ Placed place(Var x) {
   constexpr size_t kMaxViews = 8;
   std::vector<Var> views;
   Var base = x;
-  for (; views.size() < kMaxViews && (base.made_by<View>() || base.made_by<Reshape>()) &&
-         base.operand(0).dtype() == x.dtype();
-       base = base.operand(0)) {
+  while (views.size() < kMaxViews && (base.made_by<View>() || base.made_by<Reshape>())) {
+    if (base.operand(0).dtype() != x.dtype()) break;
     views.push_back(base);
+    base = base.operand(0);
   }
   Placed placed{base, dense(base.shape())};
   for (auto next = views.rbegin(); next != views.rend(); ++next) {
@@ -76,7 +76,7 @@ Placed place(Var x) {
   return placed;
 }
 
-/// As `place`, but with neighbours along the last axis side by side.
+/// As `place`, but the last axis is always contiguous.
 Placed place_rows(Var x) {
   Placed placed = place(x);
   return placed.strided.strides.back() == 1 || x.dim(-1) == 1 ? placed : Placed{x, dense(x.shape())};

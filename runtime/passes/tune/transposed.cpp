@@ -26,7 +26,7 @@ class Phases {
     return work.groups == 1 && work.arithmetic != Arithmetic::Int8;
   }
 
-  /// Along one axis the shuffle moves nothing.
+  /// Convolves, interleaves the phases and crops. With one spatial axis, the interleaving moves no element.
   Var lower(Var w) const {
     Shape fine = result_;
     Dims shuffle = {0};
@@ -48,12 +48,13 @@ class Phases {
   Var split(PackedConv plain, Var w, int64_t axis) const {
     if (axis == axes()) return convolve(std::move(plain), w);
     const int64_t stride = std::exchange(plain.window.strides[axis], 1);
-    const int64_t longer = work_.kernel[axis] % stride;
+    const int64_t longer = work_.kernel[axis] % stride;  // this many phases have one more tap
     const int64_t place = 2 * axis + 2;
     std::vector<Var> parts;
     for (const auto& [first, count] : {std::pair<int64_t, int64_t>(0, longer), {longer, stride - longer}}) {
       if (count == 0) continue;
-      const int64_t taps = plain.kernel[axis] = work_.kernel[axis] / stride + (first < longer);
+      const int64_t taps = work_.kernel[axis] / stride + (first < longer ? 1 : 0);
+      plain.kernel[axis] = taps;
       plain.window.pads_before[axis] = taps - 1 - floor_div(work_.window.pads_before[axis], stride);
       Dims sources;
       for (int64_t i = 0; i < count * taps; ++i) sources.push_back(first + i / taps + (taps - 1 - i % taps) * stride);
@@ -77,7 +78,7 @@ class Phases {
   const PackedConv& work_;
   Var x_;
   const Shape& result_;
-  Shape coarse_;  // of the plain results, without their channels
+  Shape coarse_;  // the shape of the plain convolutions' results, without their channels
 };
 
 }  // namespace
