@@ -2,13 +2,12 @@
 
 #include "messages/values/fail.hpp"
 #include "runtime/ir/operands.hpp"
+#include "runtime/ir/quantization.hpp"
 
 // Matrix products, sliding windows and composites.
 
 namespace jumar::ops {
 namespace {
-
-bool is_byte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
 
 void expect_float(Var x) {
   expect_tensor(x);
@@ -112,7 +111,7 @@ Var pool(Var x, Pool pool, bool ceil_mode) {
     const Var largest = ops::pool(cast(x, DType::F32), std::move(pool), ceil_mode);
     return cast(binary(BinaryOp::Max, largest, is_signed(x.dtype()) ? INT8_MIN : 0), x.dtype());
   }
-  product_type(x, x);
+  product_type(x, x);  // throws unless x holds numbers
   const Window& window = pool.window;
   check_window(x, window, shape_of(pool.kernel), pool.pads_after);
   Shape shape = {x.dim(0), x.dim(1)};

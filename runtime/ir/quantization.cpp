@@ -6,7 +6,49 @@
 #include "runtime/ir/composites.hpp"
 #include "runtime/ir/operands.hpp"
 
-namespace jumar::ops {
+namespace jumar {
+
+Var zero_point_of(Var y) { return y.producer()->inputs.size() > 2 ? y.operand(2) : Var(); }
+
+std::optional<ChannelQuantized> quantized_by_channel(Var weights, int channel_axis) {
+  if (!weights.constant()) return std::nullopt;
+  const Dims shape = evaluate(weights.shape());
+  // Gemm's weights are often transposed after they are dequantised.
+  const bool transposed = weights.constant()->transpose() && weights.constant()->shape() == shape;
+  const Constant& source = transposed ? *weights.constant()->transpose() : *weights.constant();
+  const auto* recipe = source.recipe_as<DequantizedWeights>();
+  if (!recipe) return std::nullopt;
+
+  const Dims source_shape = transposed ? Dims{shape[1], shape[0]} : shape;
+  const int source_axis = transposed ? 1 - channel_axis : channel_axis;
+  const int64_t scales = element_count(recipe->scale_shape);
+  const bool by_channel = source.shape() == source_shape && recipe->scale_shape[source_axis] == scales;
+  if (scales != 1 && !by_channel) return std::nullopt;
+
+  Builder& builder = *weights.builder;
+  const auto as_list = [&](const ConstantPtr& table) {
+    const int64_t count = element_count(table->shape());
+    return ops::reshape(builder.constant(table), count == 1 ? Shape() : Shape{count});
+  };
+  const Var levels = ops::reshape(builder.constant(recipe->levels), shape_of(source_shape));
+  return ChannelQuantized{transposed ? ops::swap_axes(levels, 0, 1) : levels, as_list(recipe->scale),
+                          recipe->zero_point ? as_list(recipe->zero_point) : Var()};
+}
+
+Var in_whole_units(Var bias, Var unit) {
+  constexpr float kLargestCount = 0x1p30F;
+  constexpr float kRelativeRounding = 0x1p-22F;  // of the product and the quotient that lead here
+  const Var ratio = bias / unit;
+  if (!ratio.constant()) return {};
+  const Tensor counts = ratio.constant()->tensor();
+  const bool whole = std::ranges::all_of(counts.values<const float>(), [](float count) {
+    return std::abs(count) < kLargestCount &&
+           std::abs(count - std::round(count)) <= std::abs(count) * kRelativeRounding;
+  });
+  return whole ? ops::cast(ops::unary(UnaryOp::Round, ratio), DType::I32) : Var();
+}
+
+namespace ops {
 namespace {
 
 /// The operands of a Quantize or Dequantize, broadcast to one rank.
@@ -64,4 +106,5 @@ Var dequantize(Var x, Var scale, Var zero_point, DType dtype) {
   return x.builder->with_recipe(floats, recipe);
 }
 
-}  // namespace jumar::ops
+}  // namespace ops
+}  // namespace jumar

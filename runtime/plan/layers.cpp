@@ -4,22 +4,20 @@
 
 #include "messages/plan/archive.hpp"
 #include "messages/values/fail.hpp"
-#include "runtime/ir/ops.hpp"
-#include "runtime/plan/adjacency.hpp"
+#include "runtime/passes/epilogue/epilogue.hpp"
 #include "runtime/plan/place/support.hpp"
 
 namespace jumar {
 namespace {
 
-constexpr int kUnread = -1;
-constexpr int kShared = -2;
-
-/// A layer, and the nodes that it would replace, in order.
+/// A layer, its inputs, and the nodes that it would replace.
 struct Candidate {
   Layer layer;
   std::vector<ValueId> inputs;
-  std::vector<int> nodes;
+  Epilogue epilogue;
 };
+
+int channel_axis_of(const Layer& layer) { return std::holds_alternative<Conv>(layer.product) ? 1 : -1; }
 
 class LayerFormer {
  public:
@@ -27,145 +25,125 @@ class LayerFormer {
       : graph_(placed.graph),
         engine_of_(placed.engine_of),
         planning_(planning),
-        cube_(planning.engines.with_role(hal::EngineRole::Matrix)),
+        matrix_(planning.engines.with_role(hal::EngineRole::Matrix)),
         vector_(planning.engines.with_role(hal::EngineRole::Vector)),
-        reader_(graph_.values.size(), kUnread),
-        absorbed_(graph_.nodes.size()) {
-    for (int node = 0; node < std::ssize(graph_.nodes); ++node) {
-      for (const ValueId input : graph_.nodes[node].inputs) reader_[input] = reader_[input] == kUnread ? node : kShared;
-    }
-    for (const ValueId output : graph_.outputs) reader_[output] = kShared;
-  }
+        finder_(graph_, {.may_join = [this](int product, int node) { return may_join(product, node); }}) {}
 
   void form() {
-    // Backwards, so that the later of two products gets their sum.
+    std::vector<Candidate> chosen;
+    // Going backwards gives the sum of two products to the later one.
     for (int node = static_cast<int>(graph_.nodes.size()) - 1; node >= 0; --node) {
-      std::optional<Candidate> plain = product_at(node);
-      if (!plain) continue;
-      add_bias(*plain);
-      const std::optional<Candidate> banded = with_tail(*plain);
-      if (banded && is_taken(*banded) && is_faster(*banded, *plain)) {
-        replace(*banded);
-      } else if (plain->layer.bias && fusable_part(*plain).bias && is_taken(*plain)) {
-        replace(*plain);
+      if (std::optional<Candidate> best = best_layer_at(node)) {
+        finder_.claim(best->epilogue);
+        chosen.push_back(std::move(*best));
       }
     }
-    if (std::ranges::count(absorbed_, true) == 0) return;
+    if (!chosen.empty()) replace(chosen);
+  }
+
+ private:
+  /// A node may join a product if it is vector work, and the user's options treat the two alike.
+  bool may_join(int product, int node) const {
+    const std::vector<int>& ours = graph_.nodes[product].origins;
+    const std::vector<int>& theirs = graph_.nodes[node].origins;
+    const NodeRules& rules = planning_.rules;
+    return engine_of_[node] == vector_ && &rules.of(theirs) == &rules.of(ours) &&
+           rules.control_endpoint(theirs) == rules.control_endpoint(ours);
+  }
+
+  std::optional<Candidate> best_layer_at(int node) const {
+    std::optional<Candidate> plain = product_with_bias(node);
+    if (!plain) return std::nullopt;
+    std::optional<Candidate> banded = with_tail(*plain);
+    if (banded && is_taken(*banded) && is_faster(*banded, *plain)) return banded;
+    if (plain->layer.bias && fusable_part(*plain).bias && is_taken(*plain)) return plain;
+    return std::nullopt;
+  }
+
+  std::optional<Candidate> product_with_bias(int index) const {
+    const Node& node = graph_.nodes[index];
+    if (engine_of_[index] != matrix_ || node.inputs.size() != 2) return std::nullopt;
+    if (!node.as<MatMul>() && !node.as<Conv>()) return std::nullopt;
+    Layer layer;
+    if (const Conv* conv = node.as<Conv>()) layer.product = *conv;
+    Candidate candidate{layer, node.inputs, finder_.after(index, channel_axis_of(layer))};
+
+    // Only a constant counts as a bias, since another branch's result would hold the product up.
+    const Size channels = candidate.epilogue.end().dim(channel_axis_of(layer));
+    const auto is_bias = [&](Var addend) { return addend.constant() && addend.type().elements() == channels; };
+    if (const Var bias = candidate.epilogue.take_per_channel(BinaryOp::Add, is_bias)) {
+      candidate.layer.bias = true;
+      candidate.inputs.push_back(bias.id);
+    }
+    return candidate;
+  }
+
+  /// `candidate` with a residual, an activation or both. Nothing if it has neither, or the device does not want them.
+  std::optional<Candidate> with_tail(Candidate candidate) const {
+    Layer& layer = candidate.layer;
+    if (const Var residual = candidate.epilogue.take_residual()) {
+      layer.residual = true;
+      candidate.inputs.push_back(residual.id);
+    }
+    layer.activation = candidate.epilogue.take_unary();
+    if (!layer.residual && !layer.activation) return std::nullopt;
+    const Layer taken = fusable_part(candidate);
+    if (taken.residual != layer.residual || taken.activation != layer.activation) return std::nullopt;
+    layer = taken;
+    return candidate;
+  }
+
+  static Node node_of(const Candidate& candidate) {
+    return {candidate.layer, candidate.inputs, {candidate.epilogue.end().id}, candidate.epilogue.origins()};
+  }
+
+  Kernel bound_kernel(const Node& node) const { return jumar::bind(kernel_of(graph_, node), planning_.hints()); }
+
+  Layer fusable_part(const Candidate& candidate) const {
+    return planning_.engines.profile().model->fusable_part(bound_kernel(node_of(candidate)));
+  }
+
+  bool is_taken(const Candidate& candidate) const {
+    SupportCheck check(kernel_of(graph_, node_of(candidate)), planning_.engines, planning_.hints());
+    return check.refusal(matrix_, planning_.answers).empty();
+  }
+
+  double modelled_us(const Node& node, int engine) const {
+    return planning_.engines.cost(engine, bound_kernel(node)).us;
+  }
+
+  bool is_faster(const Candidate& banded, const Candidate& plain) const {
+    double apart_us = modelled_us(node_of(plain), matrix_);
+    for (const int node : std::span(banded.epilogue.nodes()).subspan(plain.epilogue.nodes().size())) {
+      apart_us += modelled_us(graph_.nodes[node], vector_);
+    }
+    return modelled_us(node_of(banded), matrix_) < apart_us;
+  }
+
+  /// Each layer takes the place of its last node, where all its operands exist. Its other nodes are then unread.
+  void replace(const std::vector<Candidate>& layers) {
+    std::vector<bool> absorbed(graph_.nodes.size());
+    for (const Candidate& candidate : layers) {
+      const int last = candidate.epilogue.nodes().back();
+      for (const int node : candidate.epilogue.nodes()) absorbed[node] = node != last;
+      graph_.nodes[last] = node_of(candidate);
+      engine_of_[last] = matrix_;
+    }
     std::vector<int> engine_of;
-    for (size_t node = 0; node < absorbed_.size(); ++node) {
-      if (!absorbed_[node]) engine_of.push_back(engine_of_[node]);
+    for (size_t node = 0; node < absorbed.size(); ++node) {
+      if (!absorbed[node]) engine_of.push_back(engine_of_[node]);
     }
     graph_ = prune(std::move(graph_));
     JUMAR_ASSERT(graph_.nodes.size() == engine_of.size());
     engine_of_ = std::move(engine_of);
   }
 
- private:
-  std::optional<Candidate> product_at(int index) const {
-    const Node& node = graph_.nodes[index];
-    if (engine_of_[index] != cube_ || node.inputs.size() != 2) return std::nullopt;
-    if (node.as<MatMul>()) return Candidate{{MatMul()}, node.inputs, {index}};
-    if (const Conv* conv = node.as<Conv>()) return Candidate{{*conv}, node.inputs, {index}};
-    return std::nullopt;
-  }
-
-  ValueId result_of(const Candidate& candidate) const { return graph_.nodes[candidate.nodes.back()].outputs[0]; }
-
-  /// The vector node that alone reads the candidate's result, keeps its type and has its options; or null.
-  const Node* next(const Candidate& candidate) const {
-    const int reader = reader_[result_of(candidate)];
-    if (reader < 0 || absorbed_[reader] || engine_of_[reader] != vector_) return nullptr;
-    const Node& node = graph_.nodes[reader];
-    const std::vector<int>& origins = graph_.nodes[candidate.nodes.front()].origins;
-    const NodeRules& rules = planning_.rules;
-    const bool alike = &rules.of(node.origins) == &rules.of(origins) &&
-                       rules.control_endpoint(node.origins) == rules.control_endpoint(origins);
-    return alike && graph_.type(node.outputs[0]) == graph_.type(result_of(candidate)) ? &node : nullptr;
-  }
-
-  /// Takes in the next node if it adds an operand that `fits`.
-  template <class Fits>
-  bool take_addend(Candidate& candidate, Fits fits) const {
-    const Node* node = next(candidate);
-    const Binary* binary = node ? node->as<Binary>() : nullptr;
-    if (!binary || binary->op != BinaryOp::Add) return false;
-    const ValueId addend = node->inputs[node->inputs[0] == result_of(candidate) ? 1 : 0];
-    if (!fits(graph_.values[addend])) return false;
-    candidate.inputs.push_back(addend);
-    candidate.nodes.push_back(reader_[result_of(candidate)]);
-    return true;
-  }
-
-  /// Only a constant counts, since another branch's result would hold the product up.
-  void add_bias(Candidate& candidate) const {
-    const Shape& shape = graph_.type(result_of(candidate)).shape;
-    const size_t axis = std::holds_alternative<Conv>(candidate.layer.product) ? 1 : shape.size() - 1;
-    candidate.layer.bias = take_addend(candidate, [&](const GraphValue& addend) {
-      return addend.constant && addend.type.shape[axis] == shape[axis] && addend.type.elements() == shape[axis];
-    });
-  }
-
-  /// None where there is no tail, or where the device does not want it.
-  std::optional<Candidate> with_tail(const Candidate& plain) const {
-    const Type& result = graph_.type(result_of(plain));
-    Candidate banded = plain;
-    banded.layer.residual = take_addend(banded, [&](const GraphValue& addend) { return addend.type == result; });
-    if (const Node* node = next(banded); node && node->as<Unary>()) {
-      banded.layer.activation = node->as<Unary>()->op;
-      banded.nodes.push_back(reader_[result_of(banded)]);
-    }
-    if (banded.nodes.size() == plain.nodes.size()) return std::nullopt;
-    const Layer taken = fusable_part(banded);
-    if (taken.residual != banded.layer.residual || taken.activation != banded.layer.activation) return std::nullopt;
-    banded.layer = taken;
-    return banded;
-  }
-
-  Layer fusable_part(const Candidate& candidate) const {
-    const Kernel bound = jumar::bind(kernel_of(graph_, node_of(candidate)), planning_.hints());
-    return planning_.engines.profile().model->fusable_part(bound);
-  }
-
-  Node node_of(const Candidate& candidate) const {
-    Node layer{candidate.layer, candidate.inputs, {result_of(candidate)}};
-    for (const int node : candidate.nodes) {
-      layer.origins.insert(layer.origins.end(), graph_.nodes[node].origins.begin(), graph_.nodes[node].origins.end());
-    }
-    sort_unique(layer.origins);
-    return layer;
-  }
-
-  bool is_taken(const Candidate& candidate) const {
-    SupportCheck check(kernel_of(graph_, node_of(candidate)), planning_.engines, planning_.hints());
-    return check.refusal(cube_, planning_.answers).empty();
-  }
-
-  double us_of(const Node& node, int engine) const {
-    return planning_.engines.cost(engine, jumar::bind(kernel_of(graph_, node), planning_.hints())).us;
-  }
-
-  bool is_faster(const Candidate& banded, const Candidate& plain) const {
-    double apart_us = us_of(node_of(plain), cube_);
-    for (const int node : std::span(banded.nodes).subspan(plain.nodes.size()))
-      apart_us += us_of(graph_.nodes[node], vector_);
-    return us_of(node_of(banded), cube_) < apart_us;
-  }
-
-  /// The layer takes the place of its last node, where all its operands exist.
-  void replace(const Candidate& candidate) {
-    const int last = candidate.nodes.back();
-    graph_.nodes[last] = node_of(candidate);
-    engine_of_[last] = cube_;
-    for (const int node : candidate.nodes) absorbed_[node] = node != last;
-  }
-
   Graph& graph_;
   std::vector<int>& engine_of_;
   const Planning& planning_;
-  int cube_;
+  int matrix_;
   int vector_;
-  std::vector<int> reader_;  // of each value
-  std::vector<bool> absorbed_;
+  EpilogueFinder finder_;
 };
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include "runtime/onnx/load/limits.hpp"
 #include "runtime/onnx/load/order.hpp"
 #include "runtime/onnx/load/residence.hpp"
-#include "runtime/onnx/quantized_products.hpp"
 #include "runtime/onnx/registry.hpp"
 
 namespace jumar::frontend {
@@ -201,7 +200,6 @@ void Importer::import_nodes(const Nodes& nodes, Scope& scope, const std::string&
     if (!is_standard(node, "Constant")) scope.graph.nodes.push_back(import_node(node, name_at(index), scope));
   });
   sort_nodes(scope.graph);
-  link_quantized_products(scope.graph);
   --depth_;
 }
 

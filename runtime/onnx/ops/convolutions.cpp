@@ -1,7 +1,6 @@
 #include "runtime/onnx/ops/convolutions.hpp"
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
-#include "runtime/onnx/ops/quantization.hpp"
 
 // Sliding windows: convolutions and pooling.
 
@@ -72,12 +71,7 @@ Shape kernel_of(Context& node, Var w) {
 }
 
 Var conv_operator(Context& node) {
-  const Var x = node.input(0);
-  const Var w = node.input(1);
-  const std::optional<QuantizedOperands> bytes = quantized_operands(node, 0);
-  const Var y = bytes ? bytes->rescale(convolve(node, bytes->x, bytes->w, bytes->x_zero_point, bytes->w_zero_point), 1)
-                      : convolve(node, x, w);
-  return with_bias(y, node.optional_input(2));
+  return with_bias(convolve(node, node.input(0), node.input(1)), node.optional_input(2));
 }
 
 Var conv_transpose(Context& node) {

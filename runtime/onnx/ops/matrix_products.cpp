@@ -4,7 +4,6 @@
 
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
-#include "runtime/onnx/ops/quantization.hpp"
 
 // MatMul, Gemm and Einsum.
 
@@ -16,13 +15,7 @@ using namespace ops;
 /// The product of the first two inputs, each transposed if asked.
 Var product_of_inputs(Context& node, bool transpose_a, bool transpose_b) {
   const auto oriented = [](Var x, bool transposed) { return transposed ? swap_axes(x, 0, 1) : x; };
-  const Var a = node.input(0);
-  const Var b = node.input(1);
-  const std::optional<QuantizedOperands> bytes = quantized_operands(node, transpose_b ? 0 : 1);
-  if (!bytes || b.rank() != 2) return matmul(oriented(a, transpose_a), oriented(b, transpose_b));
-  return bytes->rescale(matmul(oriented(bytes->x, transpose_a), oriented(bytes->w, transpose_b), bytes->x_zero_point,
-                               bytes->w_zero_point),
-                        -1);
+  return matmul(oriented(node.input(0), transpose_a), oriented(node.input(1), transpose_b));
 }
 
 Var matmul_operator(Context& node) { return product_of_inputs(node, false, false); }

@@ -1,7 +1,4 @@
-#include "runtime/onnx/ops/quantization.hpp"
 #include "runtime/onnx/ops/convolutions.hpp"
-#include "runtime/onnx/quantized_products.hpp"
-
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
 
@@ -33,7 +30,7 @@ class Granularity {
     if (zero_point) zero_point = reshape(zero_point, is_single(zero_point) ? Shape() : scale.shape());
   }
 
-  /// A result, back in the input's shape.
+  /// Gives a result the input's own shape again.
   Var restore(Var y) const {
     if (blocked_axis_ < 0) return y;
     Shape padded = shape_;
@@ -62,17 +59,6 @@ class Granularity {
   int blocked_axis_ = -1;
 };
 
-/// `steps` is in units of the scale.
-Var to_quantized(Var steps, DType dtype, Var zero_point, Cast mode = {}) {
-  if (is_integer(dtype)) return saturate_to(steps, dtype, zero_point);
-  return cast(zero_point ? steps + cast(zero_point, steps.dtype()) : steps, dtype, mode);
-}
-
-Var centred(Var x, Var zero_point, DType dtype) {
-  if (zero_point) expect_same_type(x, zero_point);
-  return !zero_point || uniform_value(zero_point) == 0.0 ? cast(x, dtype) : cast(x, dtype) - cast(zero_point, dtype);
-}
-
 Var quantize_linear(Context& node) {
   const Granularity parts(node);
   const DType dtype = node.dtype("output_dtype", parts.zero_point ? parts.zero_point.dtype() : DType::U8);
@@ -80,15 +66,14 @@ Var quantize_linear(Context& node) {
   const DType scale_type = parts.scale.dtype();
   const DType precision =
       node.dtype("precision", is_float(scale_type) && bits_of(scale_type) >= 16 ? scale_type : DType::F32);
-  const Var steps = widened(cast(parts.x, precision) / cast(parts.scale, precision));
-  return parts.restore(to_quantized(steps, dtype, parts.zero_point, {node.flag("saturate", true)}));
+  return parts.restore(quantize(cast(parts.x, precision), cast(parts.scale, precision), parts.zero_point, dtype,
+                                {node.flag("saturate", true)}));
 }
 
 Var dequantize_linear(Context& node) {
   const Granularity parts(node);
-  const Var scale = widened(parts.scale);
   const DType dtype = node.dtype("output_dtype", parts.scale.dtype());
-  return parts.restore(cast(centred(parts.x, parts.zero_point, scale.dtype()) * scale, dtype));
+  return parts.restore(dequantize(parts.x, parts.scale, parts.zero_point, dtype));
 }
 
 std::vector<Var> dynamic_quantize_linear(Context& node) {
@@ -97,8 +82,8 @@ std::vector<Var> dynamic_quantize_linear(Context& node) {
   const Var low = binary(BinaryOp::Min, reduce(ReduceOp::Min, x, all, false), 0.0);
   const Var high = binary(BinaryOp::Max, reduce(ReduceOp::Max, x, all, false), 0.0);
   const Var scale = select(equal(low, high), scalar_like(x, 1), (high - low) / 255.0);
-  const Var zero_point = saturate_to(-low / scale, DType::U8);
-  return {saturate_to(x / scale, DType::U8, zero_point), scale, zero_point};
+  const Var zero_point = quantize(-low, scale, {}, DType::U8);
+  return {quantize(x, scale, zero_point, DType::U8), scale, zero_point};
 }
 
 Var or_zero(Var zero_point, Var like) { return zero_point ? zero_point : scalar_like(like, 0); }
@@ -117,7 +102,7 @@ Var centred_product(Var a, Var b, Var a_zero_point, Var b_zero_point) {
   const bool integers = is_integer(a.dtype()) && is_integer(b.dtype());
   if (integers && a_zero_point.rank() == 0 && b_zero_point.rank() <= 1) return matmul(a, b, a_zero_point, b_zero_point);
   const DType dtype = integers ? DType::I32 : DType::F32;
-  return matmul(centred(a, a_zero_point, dtype), centred(b, b_zero_point, dtype));
+  return matmul(minus_zero_point(a, a_zero_point, dtype), minus_zero_point(b, b_zero_point, dtype));
 }
 
 Var matmul_integer(Context& node) {
@@ -134,7 +119,8 @@ Var conv_integer(Context& node) {
 Var requantize(Context& node, Var sums, Var first_scale, Var second_scale) {
   const Var zero_point = per_row(node.input(7));
   const Var factor = widened(first_scale) * widened(second_scale) / widened(per_row(node.input(6)));
-  return to_quantized(cast(sums, factor.dtype()) * factor, zero_point.dtype(), zero_point);
+  const Var steps = cast(sums, factor.dtype()) * factor;
+  return quantize(steps, scalar_like(steps, 1), zero_point, zero_point.dtype());
 }
 
 Var qlinear_matmul(Context& node) {
@@ -150,33 +136,6 @@ Var qlinear_conv(Context& node) {
 }
 
 }  // namespace
-
-Var QuantizedOperands::rescale(Var sums, int channel_axis) const {
-  return cast(sums, DType::F32) * (scale.rank() == 0 ? scale : along(scale, channel_axis, sums.rank()));
-}
-
-std::optional<QuantizedOperands> quantized_operands(Context& node, int weight_channel_axis) {
-  // This many products of two centred bytes still fit an I32.
-  constexpr int64_t kMaxDepth = INT32_MAX / (255 * 255);
-  if (!node.has(kWeightScaleAxis)) return {};
-  const Var x = node.input(kFirstQuantizedInput);
-  const Var x_scale = node.input(kFirstQuantizedInput + 1);
-  const Var x_zero_point = node.optional_input(kFirstQuantizedInput + 2);
-  const Var w = node.input(kFirstQuantizedInput + 3);
-  const Var w_scale = node.input(kFirstQuantizedInput + 4);
-  const Var w_zero_point = node.optional_input(kFirstQuantizedInput + 5);
-  const auto fits = [](Var tensor, Var scale) {
-    return is_integer(tensor.dtype()) && bits_of(tensor.dtype()) == 8 && scale.dtype() == DType::F32;
-  };
-  if (!fits(x, x_scale) || !fits(w, w_scale) || !w.constant() || w.rank() < 2 || x_scale.type().elements() != 1)
-    return {};
-  const Size& channels = w.dim(weight_channel_axis);
-  if (w.type().elements().value() > kMaxDepth * channels.value()) return {};
-  const bool shared = w_scale.type().elements() == 1;
-  if (!shared && normalize_axis(node.integer(kWeightScaleAxis), w.rank()) != weight_channel_axis) return {};
-  const Var scale = reshape(x_scale, {}) * reshape(w_scale, shared ? Shape() : Shape{channels});
-  return QuantizedOperands{x, w, or_zero(x_zero_point, x), or_zero(w_zero_point, w), scale};
-}
 
 void add_quantization(Registry& registry) {
   registry.add("ConvInteger", 10, conv_integer);

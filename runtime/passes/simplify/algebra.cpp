@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "runtime/passes/simplify/rules.hpp"
 
@@ -8,69 +7,94 @@
 namespace jumar::rules {
 namespace {
 
-/// Whether `view` only swaps the last two axes of `x`.
-bool swaps_last_axes(const View& view, Var x, Var result) {
+using namespace pattern;
+
+/// Whether the View that made `y` only swaps the last two axes.
+bool swaps_last_axes(Var y) {
+  const View& view = *y.made_by<View>();
+  const Var x = y.operand(0);
   const int rank = x.rank();
-  if (rank < 2 || result.rank() != rank) return false;
+  if (rank < 2 || y.rank() != rank) return false;
   for (int axis = 0; axis < rank; ++axis) {
-    const int source = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
-    if (view.source[axis] != source || view.step[axis] != 1 || view.start[axis] != 0 ||
-        result.dim(axis) != x.dim(source))
-      return false;
+    int source = axis;
+    if (axis == rank - 2) source = rank - 1;
+    if (axis == rank - 1) source = rank - 2;
+    const bool walks_whole_axis = view.step[axis] == 1 && view.start[axis] == 0 && y.dim(axis) == x.dim(source);
+    if (view.source[axis] != source || !walks_whole_axis) return false;
   }
   return true;
 }
 
-bool same_matrix(Var a, Var b) {
-  return a.rank() >= 2 && b.rank() >= 2 && a.dtype() == b.dtype() && a.dim(-1) == b.dim(-1) && a.dim(-2) == b.dim(-2);
+Var drop_small_power(Var y) {
+  static const Pattern base = any();
+  static const Pattern exponent = number();
+  static const Pattern power = binary(BinaryOp::Pow, base, exponent);
+  return replace(power, y, [&](const Match& found) {
+    const Var x = found[base];
+    if (found.number(exponent) == 1) return x;
+    if (found.number(exponent) == 2) return x * x;
+    if (found.number(exponent) == 3 && bits_of(x.dtype()) >= 32) return x * x * x;
+    return Var();
+  });
+}
+
+Var drop_fixed_select(Var y) {
+  static const Pattern condition = any().where([](Var x) { return ops::uniform_value(x).has_value(); });
+  static const Pattern if_true = any();
+  static const Pattern if_false = any();
+  static const Pattern select = op<Select>({condition, if_true, if_false});
+  return replace(select, y, [&](const Match& found) {
+    const bool holds = ops::uniform_value(found[condition]) != 0;
+    return ops::broadcast_to(found[holds ? if_true : if_false], y.shape());
+  });
 }
 
 }  // namespace
 
-Var drop_trivial(Var x) {
-  for (const BinaryOp op : {BinaryOp::Mul, BinaryOp::Div}) {
-    for (const auto& [value, factor] : operands_of(x, op)) {
-      if (scalar_of(factor) == 1) return value;
-    }
-  }
-  for (const auto& [base, exponent] : operands_of(x, BinaryOp::Pow)) {
-    if (scalar_of(exponent) == 1) return base;
-    if (scalar_of(exponent) == 2) return base * base;
-    if (scalar_of(exponent) == 3 && bits_of(x.dtype()) >= 32) return base * base * base;
-  }
-  if (x.made_by<Select>()) {
-    if (const auto chosen = ops::uniform_value(x.operand(0)))
-      return ops::broadcast_to(x.operand(*chosen != 0 ? 1 : 2), x.shape());
-  }
-  return {};
+bool keeps_matrices(Var reshaped) {
+  const Var source = reshaped.operand(0);
+  return reshaped.rank() >= 2 && source.rank() >= 2 && reshaped.dtype() == source.dtype() &&
+         reshaped.dim(-1) == source.dim(-1) && reshaped.dim(-2) == source.dim(-2);
+}
+
+bool same_batch(Var a, Var b) {
+  return a.rank() == b.rank() && std::equal(a.shape().begin(), a.shape().end() - 2, b.shape().begin());
+}
+
+Var drop_trivial(Var y) {
+  static const Pattern x = any();
+  static const Pattern unchanged = either({x * number(1), x / number(1)});
+  if (const std::optional<Match> found = match(unchanged, y)) return (*found)[x];
+  if (const Var product = drop_small_power(y)) return product;
+  return drop_fixed_select(y);
 }
 
 /// Exporters transpose a batch of matrices as reshape, transpose, reshape.
-Var merge_transposes(Var x) {
-  if (!x.made_by<Reshape>() || !same_matrix(x, x.operand(0))) return {};
-  const Var swapped = x.operand(0);
-  const auto* view = swapped.made_by<View>();
-  if (!view || !swaps_last_axes(*view, swapped.operand(0), swapped)) return {};
-  const Var flat = swapped.operand(0);
-  if (!flat.made_by<Reshape>() || !same_matrix(flat, flat.operand(0))) return {};
-  const Var source = flat.operand(0);
-  if (source.rank() != x.rank() || !std::equal(x.shape().begin(), x.shape().end() - 2, source.shape().begin()))
-    return {};
-  return ops::swap_axes(source, -1, -2);
+Var merge_transposes(Var y) {
+  static const Pattern x = any();
+  static const Pattern flat = op<Reshape>({x});
+  static const Pattern swapped = op<View>({flat});
+  static const Pattern restored = op<Reshape>({swapped});
+  return replace(restored, y, [&](const Match& found) {
+    const bool transposes = keeps_matrices(found[flat]) && swaps_last_axes(found[swapped]) && keeps_matrices(y);
+    return transposes && same_batch(y, found[x]) ? ops::swap_axes(found[x], -1, -2) : Var();
+  });
 }
 
-Var fold_pad_into_conv(Var x) {
-  const auto* found = x.made_by<Conv>();
-  if (!found || found->transposed || !is_float(x.dtype())) return {};
-  const Var padded = x.operand(0);
-  const auto* pad = padded.made_by<Pad>();
-  if (!pad || scalar_of(padded.operand(1)) != 0) return {};
-  const Var source = padded.operand(0);
-  const Var weights = x.operand(1);
-  if (source.dim(0) != padded.dim(0) || source.dim(1) != padded.dim(1) || !weights.constant()) return {};
-  Conv conv = *found;
-  for (int axis = 2; axis < x.rank(); ++axis) conv.window.pads_before[axis - 2] += pad->before[axis];
-  return x.builder->add(std::move(conv), {source, weights}, x.type());
+Var fold_pad_into_conv(Var y) {
+  static const Pattern image = any();
+  static const Pattern padded = op<Pad>({image, number(0)});
+  static const Pattern weights = constant();
+  static const Pattern convolved = op<Conv>({padded, weights});
+  return replace(convolved, y, [&](const Match& found) {
+    Conv conv = *y.made_by<Conv>();
+    const Var x = found[image];
+    const bool pads_only_space = x.dim(0) == found[padded].dim(0) && x.dim(1) == found[padded].dim(1);
+    if (conv.transposed || !is_float(y.dtype()) || !pads_only_space) return Var();
+    const Pad& pad = *found[padded].made_by<Pad>();
+    for (int axis = 2; axis < y.rank(); ++axis) conv.window.pads_before[axis - 2] += pad.before[axis];
+    return y.builder->add(std::move(conv), {x, found[weights]}, y.type());
+  });
 }
 
 }  // namespace jumar::rules

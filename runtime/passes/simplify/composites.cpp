@@ -9,224 +9,212 @@
 namespace jumar::rules {
 namespace {
 
-bool same(Var a, Var b) { return a && b && a.id == b.id; }
+using namespace pattern;
 
-/// Within the rounding of a constant that an exporter printed, or stored as `dtype`.
-bool close(double value, double exact, DType dtype) {
-  double tolerance = 1e-6;
-  if (dtype == DType::F16) tolerance = 0x1p-11;
-  if (dtype == DType::BF16) tolerance = 0x1p-8;
-  if (dtype == DType::F64) tolerance = 1e-15;
-  return std::abs(value - exact) <= tolerance * exact;
+/// Makes the next primitives report the ONNX nodes that made `parts` as theirs too.
+void take_over(Builder& builder, std::initializer_list<Var> parts) { builder.add_origins(parts); }
+
+bool is_ordinary_number(Var x) { return std::isnormal(static_cast<float>(ops::uniform_value(x).value_or(0))); }
+
+/// Matches `x` times a number, `x` over a number, or `x` alone.
+struct Scaled {
+  Pattern x;
+  Pattern multiplier = number().where(is_ordinary_number);
+  Pattern divisor = number().where(is_ordinary_number);
+  Pattern whole = either({x * multiplier, x / divisor, x});
+
+  double factor(const Match& found) const { return found.number(multiplier, 1) / found.number(divisor, 1); }
+};
+
+/// Matches `x` times `factor`, spelled as a product or as a quotient.
+Pattern times(const Pattern& x, double factor) { return either({x * about(factor), x / about(1 / factor)}); }
+
+bool is_16_bit_float(Var x) { return is_float(x.dtype()) && bits_of(x.dtype()) == 16; }
+
+/// Matches `x`, or a 16-bit `x` that is cast to F32.
+Pattern maybe_widened(const Pattern& x) {
+  const auto widens = [](Var y) { return y.dtype() == DType::F32 && is_16_bit_float(y.operand(0)); };
+  return either({op<Cast>({x}).where(widens), x});
 }
 
-/// Steps back over a cast from a 16-bit float to F32.
-Var before_widening(Var x) {
-  const bool widens = x.made_by<Cast>() && x.dtype() == DType::F32 && is_float(x.operand(0).dtype()) &&
-                      bits_of(x.operand(0).dtype()) == 16;
-  return widens ? x.operand(0) : x;
+/// Matches `x`, or an F32 `x` that is cast to 16 bits. Means, and powers with an F32 exponent, end in such a cast.
+Pattern maybe_rounded(const Pattern& x) {
+  const auto rounds = [](Var y) { return is_16_bit_float(y) && y.operand(0).dtype() == DType::F32; };
+  return either({op<Cast>({x}).where(rounds), x});
 }
 
-/// Steps back over a cast from F32 to a 16-bit float. Means, and powers with an F32 exponent, end in one.
-Var before_rounding(Var x) {
-  const bool rounds =
-      x.made_by<Cast>() && is_float(x.dtype()) && bits_of(x.dtype()) == 16 && x.operand(0).dtype() == DType::F32;
-  return rounds ? x.operand(0) : x;
+Pattern square_of(const Pattern& x) { return maybe_rounded(maybe_widened(x) * maybe_widened(x)); }
+
+Pattern cube_of(const Pattern& x) {
+  return maybe_rounded(either({square_of(x) * maybe_widened(x), binary(BinaryOp::Pow, maybe_widened(x), number(3))}));
 }
 
-/// Whether `copy` is `x`, or `x` widened to F32.
-bool same_or_widened(Var copy, Var x) { return same(copy, x) || same(before_widening(copy), x); }
+/// x / 2 * (1 + erf(x / sqrt(2))), or its approximation with tanh. The three factors come in any order.
+struct GeluPattern {
+  static constexpr double kCubeFactor = 0.044715;
+  static constexpr double kTanhFactor = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 
-/// Makes the next primitives work for the nodes that made `parts` too.
-void take_over(std::initializer_list<Var> parts) {
-  Builder& builder = *parts.begin()->builder;
-  std::vector<int> origins = builder.origins();
-  for (const Var part : parts) {
-    if (const Node* node = part.producer()) origins.insert(origins.end(), node->origins.begin(), node->origins.end());
-  }
-  std::ranges::sort(origins);
-  origins.erase(std::ranges::unique(origins).begin(), origins.end());
-  builder.set_origins(std::move(origins));
+  Pattern x = any();
+  Pattern half = number(0.5);
+  Pattern erf = unary(UnaryOp::Erf, times(x, 1 / std::numbers::sqrt2));
+  Pattern tanh = unary(UnaryOp::Tanh, times(x + times(cube_of(x), kCubeFactor), kTanhFactor));
+  Pattern curve = either({erf, tanh});
+  Pattern gate = curve + number(1);
+  Pattern x_half = x * half;
+  Pattern gate_half = gate * half;
+  Pattern x_gate = x * gate;
+  Pattern whole = either({x_half * gate, gate_half * x, x_gate * half});
+};
+
+/// Matches the mean of `x` over its last axis.
+Pattern mean_of(const Pattern& x) {
+  const auto averages_last_axis = [](Var mean) {
+    const Reduce& reduce = *mean.operand(0).made_by<Reduce>();
+    if (reduce.op != ReduceOp::Sum || reduce.axes != std::vector{mean.rank() - 1}) return false;
+    const Size& length = mean.operand(0).operand(0).dim(-1);
+    return length.is_constant() && ops::uniform_value(mean.operand(1)) == length.value();
+  };
+  return maybe_rounded((op<Reduce>({maybe_widened(x)}) / number()).where(averages_last_axis));
 }
 
-bool is_square(Var square, Var x) {
-  const auto factors = operands_of(before_rounding(square), BinaryOp::Mul);
-  return !factors.empty() && same_or_widened(factors[0].left, x) && same_or_widened(factors[0].right, x);
-}
+/// deviation / sqrt(mean(deviation * deviation) + epsilon), where the deviation is x - mean(x), or x itself.
+struct NormalizePattern {
+  Pattern x = any();
+  Pattern mean = mean_of(x);
+  Pattern centered = x - mean;
+  Pattern deviation = either({centered, x});
+  Pattern square = square_of(deviation);
+  Pattern variance = mean_of(square);
+  Pattern epsilon = number();
+  Pattern padded = variance + epsilon;
+  Pattern root = unary(UnaryOp::Sqrt, padded);
+  Pattern inverse = either({unary(UnaryOp::Reciprocal, root), number(1) / root});
+  Pattern whole = either({deviation / root, deviation * inverse});
+};
 
-bool is_cube(Var cube, Var x) {
-  cube = before_rounding(cube);
-  for (const auto& [base, exponent] : operands_of(cube, BinaryOp::Pow)) {
-    if (same_or_widened(base, x) && scalar_of(exponent) == 3) return true;
-  }
-  return std::ranges::any_of(operands_of(cube, BinaryOp::Mul), [&](const Operands& outer) {
-    return same_or_widened(outer.right, x) && is_square(outer.left, x);
+Var find_bare_normalize(Var y) {
+  static const NormalizePattern norm;
+  return replace(norm.whole, y, [&](const Match& found) {
+    // The composite keeps its epsilon as F32.
+    const auto epsilon = static_cast<float>(found.number(norm.epsilon));
+    if (epsilon != found.number(norm.epsilon)) return Var();
+    take_over(*y.builder, {found[norm.root], found[norm.padded], found[norm.variance], found[norm.square],
+                           found[norm.centered], found[norm.mean]});
+    const Normalize settings{epsilon, static_cast<bool>(found[norm.centered])};
+    return ops::normalize(found[norm.x], {}, {}, settings);
   });
 }
 
-/// Which GELU is x / 2 times `gate`, if any.
-std::optional<UnaryOp> gelu_with_gate(Var x, Var gate) {
-  constexpr double kCubeFactor = 0.044715;
-  for (const auto& [curve, one] : operands_of(gate, BinaryOp::Add)) {
-    if (scalar_of(one) != 1) continue;
-    if (const Var argument = operand_of(curve, UnaryOp::Erf)) {
-      const Scaled scaled = unscale(argument);
-      if (same(scaled.x, x) && close(scaled.factor, 1 / std::numbers::sqrt2, x.dtype())) return UnaryOp::Gelu;
-    } else if (const Var argument = operand_of(curve, UnaryOp::Tanh)) {
-      const Scaled scaled = unscale(argument);
-      if (!close(scaled.factor, std::numbers::sqrt2 * std::numbers::inv_sqrtpi, x.dtype())) continue;
-      for (const auto& [linear, cubic] : operands_of(scaled.x, BinaryOp::Add)) {
-        const Scaled term = unscale(cubic);
-        if (same(linear, x) && close(term.factor, kCubeFactor, x.dtype()) && is_cube(term.x, x))
-          return UnaryOp::GeluTanh;
-      }
-    }
-  }
-  return {};
+/// Moves a scale or a bias along the last axis into the Normalize before it.
+Var extend_normalize(Var y, const Sharing& sharing) {
+  static const Pattern x = any();
+  static const Pattern scale = any();
+  static const Pattern row = any();
+  static const Pattern normalized = op<Normalize>({x, scale});
+  static const Pattern scaled = normalized * row;
+  static const Pattern extended = either({scaled, normalized + row});
+  return replace(extended, y, [&](const Match& found) {
+    const Var before = found[normalized];
+    const bool has_bias = before.producer()->inputs.size() > 2;
+    const bool is_row = found[row].dim(-1) == y.dim(-1) && found[row].type().elements() == y.dim(-1);
+    if (has_bias || !is_row || sharing.is_shared(before) || before.shape() != y.shape()) return Var();
+    if (found[scaled] && ops::uniform_value(found[scale]) != 1) return Var();
+
+    take_over(*y.builder, {before});
+    const Var flat = ops::reshape(found[row], {y.dim(-1)});
+    const Normalize& settings = *before.made_by<Normalize>();
+    if (found[scaled]) return ops::normalize(found[x], flat, {}, settings);
+    return ops::normalize(found[x], found[scale], flat, settings);
+  });
 }
 
-/// What `mean` averages over the last axis, or a null Var.
-Var averaged(Var mean) {
-  for (const auto& [total, count] : operands_of(before_rounding(mean), BinaryOp::Div)) {
-    const auto* reduce = total.made_by<Reduce>();
-    if (!reduce || reduce->op != ReduceOp::Sum || reduce->axes != std::vector{mean.rank() - 1}) continue;
-    const Size& length = total.operand(0).dim(-1);
-    if (!length.is_constant() || scalar_of(count) != length.value()) continue;
-    return total.dtype() == mean.dtype() ? total.operand(0) : before_widening(total.operand(0));
-  }
-  return {};
-}
+/// Matches `x`, or a reshape of it that keeps the last two axes.
+struct Rebatched {
+  Pattern x;
+  Pattern reshape = op<Reshape>({x}).where(keeps_matrices);
+  Pattern whole = either({reshape, x});
+};
 
-/// `x` as a numerator over a denominator.
-std::vector<Operands> as_quotient(Var x) {
-  std::vector<Operands> quotients = operands_of(x, BinaryOp::Div);
-  for (const auto& [numerator, inverse] : operands_of(x, BinaryOp::Mul)) {
-    if (const Var denominator = operand_of(inverse, UnaryOp::Reciprocal)) quotients.push_back({numerator, denominator});
-    for (const auto& [one, denominator] : operands_of(inverse, BinaryOp::Div)) {
-      if (scalar_of(one) == 1) quotients.push_back({numerator, denominator});
-    }
-  }
-  return quotients;
-}
+bool is_variable(Var x) { return !x.constant(); }
 
-Var find_bare_normalize(Var x) {
-  for (const auto& [deviation, root] : as_quotient(x)) {
-    const Var padded = operand_of(root, UnaryOp::Sqrt);
-    for (const auto& [variance, epsilon] : operands_of(padded, BinaryOp::Add)) {
-      const Var square = averaged(variance);
-      if (!scalar_of(epsilon) || !is_square(square, deviation)) continue;
-      // The composite keeps its epsilon as F32.
-      if (static_cast<float>(*scalar_of(epsilon)) != *scalar_of(epsilon)) continue;
-      const auto difference = operands_of(deviation, BinaryOp::Sub);
-      const bool centered = !difference.empty() && same(averaged(difference[0].right), difference[0].left);
-      take_over({root, padded, variance, square});
-      if (centered) take_over({deviation, difference[0].right});
-      return ops::normalize(centered ? difference[0].left : deviation, {}, {},
-                            {static_cast<float>(*scalar_of(epsilon)), centered});
-    }
-  }
-  return {};
-}
+/// softmax(q k' + mask) v, with a scale on any of q, k and their product. The mask is optional, and so is a step that
+/// replaces NaN weights with 0.
+struct AttentionPattern {
+  Scaled queries{any()};
+  Scaled keys{any()};
+  Rebatched product{op<MatMul>({queries.whole, keys.whole.where(is_variable)})};
+  Scaled scores{product.whole};
+  Rebatched unmasked{scores.whole};
+  Pattern mask = any();
+  Rebatched logits{either({unmasked.whole + mask, unmasked.whole})};
+  // Decoders in 16 bits take their softmax in F32, as the composite does.
+  Pattern softmax = op<Softmax>({maybe_widened(logits.whole)});
+  Pattern probabilities = maybe_rounded(softmax);
+  Pattern without_nan = op<Select>({unary(UnaryOp::IsNaN, probabilities), number(0), probabilities});
+  Rebatched weights{either({without_nan, probabilities})};
+  Pattern values = any().where(is_variable);
+  Pattern whole = op<MatMul>({weights.whole, values});
+};
 
-/// Steps back over a reshape that keeps the last two axes.
-Var through_batch_reshape(Var x, const Sharing& sharing) {
-  if (!x.made_by<Reshape>() || sharing.is_shared(x)) return x;
-  const Var source = x.operand(0);
-  return source.rank() >= 2 && source.dtype() == x.dtype() && source.dim(-1) == x.dim(-1) && source.dim(-2) == x.dim(-2)
-             ? source
-             : x;
-}
-
-/// The operand of a product, with its batch spelled as that of `like`; null if it would have to be repeated for that.
+/// An operand of `product`, with its batch axes spelled as those of `like`. Null if it would have to be repeated.
 Var in_batch_of(Var like, Var operand, Var product) {
-  if (like.rank() == product.rank() &&
-      std::equal(like.shape().begin(), like.shape().end() - 2, product.shape().begin()))
-    return operand;
-  if (operand.rank() != product.rank() ||
-      !std::equal(product.shape().begin(), product.shape().end() - 2, operand.shape().begin()))
-    return {};
+  if (same_batch(like, product)) return operand;
+  if (!same_batch(product, operand)) return {};
   Shape shape(like.shape().begin(), like.shape().end() - 2);
   shape.insert(shape.end(), operand.shape().end() - 2, operand.shape().end());
   return ops::reshape(operand, std::move(shape));
 }
 
+Var build_attention(const AttentionPattern& attention, const Match& found, const Sharing& sharing) {
+  const Var y = found[attention.whole];
+  const Var product = found[attention.product.x];
+  const Var unmasked = found[attention.unmasked.whole];
+  const Var logits = found[attention.logits.x];
+  const Var probabilities = found[attention.probabilities];
+  const Var weights = found[attention.weights.x];
+  const Var softmax = found[attention.softmax];
+  if (softmax.made_by<Softmax>()->axis != softmax.rank() - 1 || logits.dtype() != y.dtype()) return {};
+  if (softmax.id != probabilities.id && sharing.is_shared(softmax)) return {};
+  if (unmasked.shape() != logits.shape()) return {};  // the mask would repeat the scores
+  const Size result_rows = jumar::product(std::span(y.shape()).first(y.rank() - 1));
+  if (weights.type().elements() != result_rows * weights.dim(-1)) return {};  // the values would repeat the weights
+  for (const Rebatched* step : {&attention.product, &attention.unmasked, &attention.logits, &attention.weights}) {
+    if (sharing.is_shared(found[step->x]) || sharing.is_shared(found[step->whole])) return {};
+  }
+
+  // The composite keeps its scale as F32.
+  const double scale = attention.scores.factor(found) * attention.queries.factor(found) * attention.keys.factor(found);
+  const auto rounded_scale = static_cast<float>(scale);
+  if (!std::isnormal(rounded_scale) || (y.dtype() == DType::F64 && rounded_scale != scale)) return {};
+
+  const Var q = in_batch_of(logits, found[attention.queries.x], product);
+  const Var k = in_batch_of(logits, ops::swap_axes(found[attention.keys.x], -1, -2), product);
+  const Var v = in_batch_of(logits, found[attention.values], y);
+  if (!q || !k || !v) return {};
+  take_over(*y.builder, {weights, probabilities, softmax, logits, unmasked, product});
+  return ops::attention(q, k, v, found[attention.mask], rounded_scale, static_cast<bool>(found[attention.without_nan]));
+}
+
 }  // namespace
 
-Var find_gelu(Var x) {
-  for (const auto& [pair, third] : operands_of(x, BinaryOp::Mul)) {
-    for (const auto& [first, second] : operands_of(pair, BinaryOp::Mul)) {
-      const std::array factors = {first, second, third};
-      for (int half = 0; half < 3; ++half) {
-        const Var input = factors[(half + 1) % 3];
-        const Var gate = factors[(half + 2) % 3];
-        const auto op = scalar_of(factors[half]) == 0.5 ? gelu_with_gate(input, gate) : std::nullopt;
-        if (!op) continue;
-        take_over({pair, gate, gate.operand(0), gate.operand(1)});
-        return ops::unary(*op, input);
-      }
-    }
-  }
-  return {};
+Var find_gelu(Var y) {
+  static const GeluPattern gelu;
+  return replace(gelu.whole, y, [&](const Match& found) {
+    take_over(*y.builder,
+              {found[gelu.x_half], found[gelu.gate_half], found[gelu.x_gate], found[gelu.gate], found[gelu.curve]});
+    return ops::unary(found[gelu.erf] ? UnaryOp::Gelu : UnaryOp::GeluTanh, found[gelu.x]);
+  });
 }
 
-Var find_normalize(Var x, const Sharing& sharing) {
-  if (const Var bare = find_bare_normalize(x)) return bare;
-  for (const BinaryOp op : {BinaryOp::Mul, BinaryOp::Add}) {
-    for (const auto& [normalized, row] : operands_of(x, op)) {
-      const auto* normalize = normalized.made_by<Normalize>();
-      if (!normalize || sharing.is_shared(normalized) || normalized.producer()->inputs.size() > 2) continue;
-      if (normalized.shape() != x.shape() || row.dim(-1) != x.dim(-1) || row.type().elements() != x.dim(-1)) continue;
-      const Var scale = normalized.operand(1);
-      if (op == BinaryOp::Mul && ops::uniform_value(scale) != 1) continue;
-      take_over({normalized});
-      const Var flat = ops::reshape(row, {x.dim(-1)});
-      return op == BinaryOp::Mul ? ops::normalize(normalized.operand(0), flat, {}, *normalize)
-                                 : ops::normalize(normalized.operand(0), scale, flat, *normalize);
-    }
-  }
-  return {};
+Var find_normalize(Var y, const Sharing& sharing) {
+  if (const Var bare = find_bare_normalize(y)) return bare;
+  return extend_normalize(y, sharing);
 }
 
-Var find_attention(Var x, const Sharing& sharing) {
-  if (!x.made_by<MatMul>() || !is_float(x.dtype()) || x.operand(1).constant()) return {};
-  const Var weights = through_batch_reshape(x.operand(0), sharing);
-  if (sharing.is_shared(weights)) return {};
-  const bool zero_nan_rows = weights.made_by<Select>() && scalar_of(weights.operand(1)) == 0 &&
-                             same(operand_of(weights.operand(0), UnaryOp::IsNaN), weights.operand(2));
-  const Var probabilities = zero_nan_rows ? weights.operand(2) : weights;
-  // Decoders in 16 bits take their softmax in F32, as the composite does.
-  const Var unrounded = before_rounding(probabilities);
-  const auto* softmax = unrounded.made_by<Softmax>();
-  if (!softmax || softmax->axis != probabilities.rank() - 1) return {};
-
-  const bool is_widened = unrounded.dtype() != x.dtype();
-  const Var logits =
-      through_batch_reshape(is_widened ? before_widening(unrounded.operand(0)) : unrounded.operand(0), sharing);
-  if (logits.dtype() != x.dtype() || (is_widened && sharing.is_shared(unrounded))) return {};
-  std::vector<Operands> readings = operands_of(logits, BinaryOp::Add);
-  readings.push_back({logits, {}});
-  for (const auto& [unmasked, mask] : readings) {
-    const Scaled scores = unscale(through_batch_reshape(unmasked, sharing));
-    const Var product = through_batch_reshape(scores.x, sharing);
-    if (!product.made_by<MatMul>() || product.operand(1).constant() || unmasked.shape() != logits.shape()) continue;
-    if (sharing.is_shared(logits) || sharing.is_shared(unmasked) || sharing.is_shared(product)) continue;
-    const Scaled queries = unscale(product.operand(0));
-    const Scaled keys = unscale(product.operand(1));
-    const double scale = scores.factor * queries.factor * keys.factor;
-    // The composite keeps its scale as F32.
-    if (!std::isnormal(static_cast<float>(scale)) || (x.dtype() == DType::F64 && static_cast<float>(scale) != scale))
-      continue;
-    const Var q = in_batch_of(logits, queries.x, product);
-    const Var k = in_batch_of(logits, ops::swap_axes(keys.x, -1, -2), product);
-    const Var v = in_batch_of(logits, x.operand(1), x);
-    if (!q || !k || !v ||
-        x.operand(0).type().elements() !=
-            x.operand(0).dim(-1) * jumar::product(std::span(x.shape()).first(x.rank() - 1)))
-      continue;
-    take_over({weights, probabilities, unrounded, logits, unmasked, product});
-    return ops::attention(q, k, v, mask, static_cast<float>(scale), zero_nan_rows);
-  }
-  return {};
+Var find_attention(Var y, const Sharing& sharing) {
+  static const AttentionPattern attention;
+  if (!is_float(y.dtype())) return {};
+  return replace(attention.whole, y, [&](const Match& found) { return build_attention(attention, found, sharing); });
 }
 
 }  // namespace jumar::rules

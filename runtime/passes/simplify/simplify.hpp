@@ -4,8 +4,8 @@
 
 namespace jumar {
 
-/// Rewrites that suit every device. It finds composites and GELU in their exported spellings, and folds a constant
-/// scale after a convolution or matmul, such as a BatchNorm's, into the weights. What stays of such a chain is one Add.
+/// Applies the rewrites that suit every device. It finds GELU and the composites in the spellings that exporters give
+/// them, turns float products of dequantised bytes into integer products, and folds constant scales into weights.
 Graph simplify(const Graph& graph, const PassContext& context);
 
 }  // namespace jumar

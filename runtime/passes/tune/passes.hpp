@@ -2,6 +2,8 @@
 
 #include "messages/plan/tuned.hpp"
 #include "runtime/ir/ops.hpp"
+#include "runtime/ir/pattern.hpp"
+#include "runtime/ir/quantization.hpp"
 #include "runtime/passes/tune/tune.hpp"
 
 // The steps of `tune`, in their order, and what they share.
@@ -25,21 +27,17 @@ Graph gather_from_packed(const Graph& graph, const PassContext& context);
 /// Turns the packing of constants into lazy constants.
 Graph fold_packing(const Graph& graph, const PassContext& context);
 
-/// Channels-last to channels-last. Null where the host has no Tuned kernel for it.
+// These build the Tuned kernels for one primitive, or return null where the host has none for it. `result` is the shape
+// of the result.
+
+/// Both `x` and the result are channels-last. `inputs` are those of the Conv.
 Var lower_conv(const Conv& conv, Var x, std::span<const Var> inputs, const Shape& result, const TuneOptions& options);
-/// lower_conv, for a convolution that is not transposed and for one that is.
+/// The two cases of lower_conv: an ordinary convolution, and a transposed one.
 Var lower_forward(PackedConv work, Var x, Var w, std::span<const Var> zero_points, const Shape& result);
 Var lower_transposed(const PackedConv& work, Var x, Var w, const Shape& result);
-/// `x` and `result` are in one layout, which stays. Null where the host has only a plain kernel.
+/// `x` and the result have the same layout.
 Var lower_pool(const Pool& pool, Var x, const Shape& result, bool channels_last);
 Var lower_matmul_by_constant(std::span<const Var> inputs, const Type& result, const TuneOptions& options);
-
-struct DequantizedBytes {
-  Var bytes;
-  Dequantizer levels;
-};
-/// What `x` was made from, if that is bytes with one constant zero point and scale.
-std::optional<DequantizedBytes> as_dequantized(Var x);
 
 inline Var add_tuned(TunedKernel kernel, const std::vector<Var>& inputs, Type output) {
   const Tuned op{std::make_shared<const TunedKernel>(std::move(kernel))};
@@ -53,10 +51,14 @@ const T* work_of(const Node* node) {
   return tuned ? std::get_if<T>(&tuned->kernel->work) : nullptr;
 }
 
-/// The types that Tuned kernels compute in F32, between casts if need be.
-inline bool computes_in_f32(DType dtype) { return dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16; }
+/// Matches the result of a Tuned node whose work is a T.
+template <class T>
+pattern::Pattern tuned(std::vector<pattern::Pattern> operands) {
+  return pattern::produced([](Var y) { return work_of<T>(y.producer()) != nullptr; }, std::move(operands));
+}
 
-inline bool is_byte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
+/// Whether Tuned kernels take this type. They compute in F32, so the 16-bit types are cast before and after.
+inline bool computes_in_f32(DType dtype) { return dtype == DType::F32 || dtype == DType::F16 || dtype == DType::BF16; }
 
 inline Arithmetic float_arithmetic(const TuneOptions& options) {
   return options.bf16 ? Arithmetic::BF16 : Arithmetic::F32;

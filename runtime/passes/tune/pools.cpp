@@ -1,11 +1,12 @@
 #include <algorithm>
 
+#include "runtime/passes/epilogue/epilogue.hpp"
 #include "runtime/passes/tune/passes.hpp"
 
 namespace jumar::tuning {
 namespace {
 
-/// Whether each window holds some of the input.
+/// Whether every window covers at least one element of the input.
 bool never_empty(const Pool& pool) {
   for (size_t axis = 0; axis < pool.kernel.size(); ++axis) {
     const int64_t pad = std::max(pool.window.pads_before[axis].upper_bound(), pool.pads_after[axis].upper_bound());
@@ -14,7 +15,8 @@ bool never_empty(const Pool& pool) {
   return true;
 }
 
-/// A box of more axes than the kernels' two is pooled along all but its first, and then along that.
+/// The kernels pool over two axes. A window with more is pooled over all its axes but the first, and then over the
+/// first.
 Var pool_by_axes(const Pool& pool, Var x, const Shape& result, bool channels_last) {
   if (pool.kernel.size() <= 2) {
     const Type type{x.dtype(), result};
@@ -33,7 +35,7 @@ Var pool_by_axes(const Pool& pool, Var x, const Shape& result, bool channels_las
                   rest_of(pool.kernel),
                   {rest_of(window.strides), rest_of(window.dilations), rest_of(window.pads_before)},
                   rest_of(pool.pads_after)};
-  const int first = channels_last ? 1 : 2;  // of the spatial axes
+  const int first = channels_last ? 1 : 2;  // the first spatial axis
   const auto others = static_cast<int>(back.kernel.size());
   auto joined = [](Shape shape, int from, int count) {
     shape[from] = product(std::span(shape).subspan(from, count));
@@ -55,8 +57,12 @@ Var lower_pool(const Pool& pool, Var x, const Shape& result, bool channels_last)
   auto pooled = [&](Var y) { return pool_by_axes(pool, y, result, channels_last); };
   if (pool.kind == Pool::Kind::Max && channels_last) {
     if (is_byte(x.dtype())) return pooled(x);
-    if (const auto source = as_dequantized(x); source && source->levels.scale > 0 && never_empty(pool)) {
-      return (ops::cast(pooled(source->bytes), DType::F32) - source->levels.zero) * source->levels.scale;
+    // Dequantising with a positive scale keeps the order of the bytes, so it can follow the maximum.
+    const std::optional<DequantizedBytes> source = as_dequantized(x);
+    if (source && source->levels.scale > 0 && never_empty(pool)) {
+      const Var bytes = pooled(source->bytes);
+      return ops::dequantize(bytes, ops::scalar_like(x, source->levels.scale),
+                             ops::scalar_like(bytes, source->levels.zero), DType::F32);
     }
   }
   return computes_in_f32(x.dtype()) ? ops::cast(pooled(ops::cast(x, DType::F32)), x.dtype()) : Var();

@@ -7,15 +7,20 @@
 namespace jumar::tuning {
 namespace {
 
-/// A float matmul by constants, with at most a bias, whose columns fill whole panels.
+/// Whether the PackedConv that made `y` is a float matmul with at most a constant bias, whose columns fill whole
+/// panels.
+bool has_plain_tail_and_whole_panels(Var y) {
+  const PackedConv& work = *work_of<PackedConv>(y.producer());
+  if (!work.kernel.empty() || work.arithmetic == Arithmetic::Int8) return false;
+  if (work.tail.residual || work.tail.activation != Activation{}) return false;
+  return y.dim(-1).value() % kPanelColumns == 0 && (!work.tail.bias || y.operand(2).constant());
+}
+
 bool is_plain_projection(const Graph& graph, const Node& node) {
-  const auto* work = work_of<PackedConv>(&node);
-  if (!work || !work->kernel.empty() || work->arithmetic == Arithmetic::Int8 || work->tail.residual ||
-      work->tail.activation != Activation{} || graph.type(node.outputs[0]).shape.back().value() % kPanelColumns != 0) {
-    return false;
-  }
-  return graph.values[graph.producer(node.inputs[1])->inputs[0]].constant &&
-         (!work->tail.bias || graph.values[node.inputs[2]].constant);
+  using namespace pattern;
+  static const Pattern projection =
+      tuned<PackedConv>({any(), tuned<PackWeights>({constant()})}).where(has_plain_tail_and_whole_panels);
+  return match(projection, Var::of(graph, node.outputs[0])).has_value();
 }
 
 /// The node behind the views that lead to `x`, if nothing else reads any of them.
@@ -32,7 +37,7 @@ Var constant_of(Builder& builder, const Graph& graph, ValueId value) {
   return ops::reshape(builder.constant(graph.values[value].constant), graph.type(value).shape);
 }
 
-/// The results of `parts` side by side.
+/// Adds one matmul whose result is the results of `parts`, side by side.
 Var add_merged(Builder& builder, const Graph& graph, const std::vector<const Node*>& parts, Var x) {
   PackedConv work = *work_of<PackedConv>(parts[0]);
   std::vector<Var> weights;
@@ -73,7 +78,8 @@ Graph merge_projections(const Graph& graph, const PassContext& context) {
       if (source && is_plain_projection(graph, *source)) by_input[source->inputs[0]].push_back(source);
     }
     for (const auto& [input, parts] : by_input) {
-      for (size_t i = 0; parts.size() > 1 && i < parts.size(); ++i) siblings[parts[i]] = parts;
+      if (parts.size() == 1) continue;
+      for (const Node* part : parts) siblings[part] = parts;
     }
   }
   if (siblings.empty()) return graph;

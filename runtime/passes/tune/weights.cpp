@@ -26,8 +26,8 @@ Var pack(Var w, const PackWeights& work) {
   return add_tuned({work}, {w}, {DType::U32, {work.groups, ceil_div(columns, kPanelColumns), rows, kPanelColumns}});
 }
 
-/// Of x if `index` is 0, and else of w. `zero_points` has both or none.
-Var zero_point_of(Var operand, std::span<const Var> zero_points, size_t index) {
+/// The zero point of `operand`, which is x at index 0 and w at index 1. `zero_points` has both, or is empty for zeros.
+Var zero_point_for(Var operand, std::span<const Var> zero_points, size_t index) {
   return zero_points.empty() ? ops::scalar_like(operand, 0) : zero_points[index];
 }
 
@@ -37,12 +37,13 @@ Var packed_product(PackedConv work, Var x, Var w, std::span<const Var> zero_poin
     const std::vector<Var> inputs = {ops::cast(x, DType::F32), pack(ops::cast(w, DType::F32), packing)};
     return ops::cast(add_tuned({std::move(work)}, inputs, {DType::F32, result}), x.dtype());
   }
-  const Var w_zeros = ops::broadcast_to(zero_point_of(w, zero_points, 1), {result.back()});
-  return add_tuned({std::move(work)}, {x, pack(w, packing), zero_point_of(x, zero_points, 0), w_zeros},
+  const Var w_zeros = ops::broadcast_to(zero_point_for(w, zero_points, 1), {result.back()});
+  return add_tuned({std::move(work)}, {x, pack(w, packing), zero_point_for(x, zero_points, 0), w_zeros},
                    {DType::I32, result});
 }
 
-/// With few channels, a tap is too short to be worth finding. Padding in memory lets a whole line of taps be one run.
+/// With few channels, locating each tap costs more than multiplying it. If the padding is in memory, the kernel can
+/// read a whole line of taps as one run.
 Var pad_last_axis(Var x, Var fill, PackedConv& work, const Shape& result) {
   const size_t axis = work.kernel.size();
   Size& before = work.window.pads_before.back();
@@ -55,9 +56,9 @@ Var pad_last_axis(Var x, Var fill, PackedConv& work, const Shape& result) {
   return x.builder->add(std::move(pad), {x, fill}, {x.dtype(), std::move(shape)});
 }
 
-/// Whether its groups are too thin for a product's tiles.
+/// Whether the convolution's groups have too few channels to fill a matrix product's tiles.
 bool suits_depthwise(const PackedConv& work, Var w) {
-  constexpr int64_t kMaxExactProducts = (1 << 24) / (255 * 255);  // of bytes, summed in F32
+  constexpr int64_t kMaxExactProducts = (1 << 24) / (255 * 255);  // F32 sums this many products of bytes exactly
   const int64_t width = w.dim(1).value();
   if (work.groups == 1 || work.kernel.size() > 2 || w.dim(0) != work.groups * width) return false;
   if (!std::has_single_bit<uint64_t>(width) || width > kPanelColumns) return false;
@@ -70,11 +71,11 @@ Var lower_depthwise(const PackedConv& work, Var x, Var w, std::span<const Var> z
     const std::vector<Var> inputs = {ops::cast(x, DType::F32), pack(ops::cast(w, DType::F32), {})};
     return ops::cast(add_tuned(kernel, inputs, {DType::F32, result}), x.dtype());
   }
-  const Var w_zero = ops::cast(zero_point_of(w, zero_points, 1), DType::F32);
+  const Var w_zero = ops::cast(zero_point_for(w, zero_points, 1), DType::F32);
   Shape per_channel(w.rank(), 1);
   per_channel[0] = w_zero.type().elements();
   const Var centred = ops::cast(w, DType::F32) - ops::reshape(w_zero, per_channel);
-  return add_tuned(kernel, {x, pack(centred, {}), zero_point_of(x, zero_points, 0)}, {DType::I32, result});
+  return add_tuned(kernel, {x, pack(centred, {}), zero_point_for(x, zero_points, 0)}, {DType::I32, result});
 }
 
 /// Null unless `b` is all of some BlockedWeights, in whole blocks.
@@ -93,7 +94,7 @@ Var lower_blocked(Var x, Var b, const Shape& result) {
 Var lower_forward(PackedConv work, Var x, Var w, std::span<const Var> zero_points, const Shape& result) {
   if (suits_depthwise(work, w)) return lower_depthwise(work, x, w, zero_points, result);
   if (work.groups == 1 && w.dim(1).value() < kPanelColumns) {
-    x = pad_last_axis(x, zero_point_of(x, zero_points, 0), work, result);
+    x = pad_last_axis(x, zero_point_for(x, zero_points, 0), work, result);
   }
   return packed_product(std::move(work), x, w, zero_points, result);
 }

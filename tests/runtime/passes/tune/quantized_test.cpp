@@ -13,12 +13,12 @@ DType random_byte_type(Comparison& test) { return test.between(0, 1) ? DType::U8
 double lowest_of(DType bytes) { return bytes == DType::I8 ? -128 : 0; }
 
 Var quantize(Var x, double step, double zero, DType bytes) {
-  const double lowest = lowest_of(bytes);
-  return ops::cast(clip(ops::unary(UnaryOp::Round, x / step) + (lowest + zero), lowest, lowest + 255), bytes);
+  return ops::quantize(x, ops::scalar_like(x, step), ops::scalar(*x.builder, bytes, lowest_of(bytes) + zero), bytes);
 }
 
 Var dequantize(Var x, double scale, double zero) {
-  return (ops::cast(x, DType::F32) - (lowest_of(x.dtype()) + zero)) * scale;
+  return ops::dequantize(x, ops::scalar(*x.builder, DType::F32, scale),
+                         ops::scalar_like(x, lowest_of(x.dtype()) + zero), DType::F32);
 }
 
 /// A matmul, or a convolution of any kind of groups, with the channels along axis 1.
