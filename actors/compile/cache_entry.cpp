@@ -26,7 +26,8 @@ struct Header {
   Digest key;
   uint64_t slice_bytes = 0;
   Digest slice_digest;
-  uint64_t kept = 0;  // the slice ends in this many keys, of the weights that it takes from the model
+  /// The slice ends in this many keys, which name the weights that the plan takes from the model.
+  uint64_t kept = 0;
 };
 
 struct StoredWeight {
@@ -133,11 +134,15 @@ struct WriteHooks {
   void write(auto& writer, const OperatorPtr& op) {
     const auto digest = ModelParts::holds_code(*op) ? std::optional(digest_of(op)) : std::nullopt;
     writer(digest);
-    digest ? void(parts.op(*digest)) : writer(*op);
+    if (digest) {
+      parts.op(*digest);  // Throws now if a reader would not find the operator.
+    } else {
+      writer(*op);
+    }
   }
 
   static void write(auto& writer, const FunctionPtr& function) { writer(function ? function->identity : ""); }
-  // Null in every operator that is written out.
+  // An operator that has a definition is stored as a digest, so this field is always null.
   static void write(auto&, const std::shared_ptr<const frontend::OperatorDefinition>&) {}
 
   void write(auto& writer, const SharedGraph& graph) const {
@@ -149,8 +154,8 @@ struct WriteHooks {
 struct ReadHooks {
   ModelParts parts;
   ConstantStore& store;
-  const std::shared_ptr<void>& file;
-  std::span<std::byte> weights;
+  const EntrySource& source;
+  uint64_t weights_offset;
   std::span<const Engine> engines;
   ByDigest<ConstantPtr> known;
 
@@ -160,18 +165,21 @@ struct ReadHooks {
     ConstantPtr& slot = known[*key];
     if (!slot) {
       const auto stored = reader.template get<std::optional<StoredWeight>>();
-      const ConstantPtr found = stored ? map(*key, *stored) : parts.constant(*key);
+      const ConstantPtr found = stored ? load(*key, *stored) : parts.constant(*key);
       if (!found) fail(ErrorCode::NotFound, "the plan has a weight that the model lacks");
       slot = store.intern(found);
     }
     constant = slot;
   }
 
-  ConstantPtr map(Digest key, const StoredWeight& stored) const {
-    if (stored.offset > weights.size() || stored.bytes > weights.size() - stored.offset) fail_damaged();
-    const std::span<std::byte> bytes = weights.subspan(stored.offset, stored.bytes);
+  ConstantPtr load(Digest key, const StoredWeight& stored) const {
+    const uint64_t available = source.size - weights_offset;
+    if (stored.offset > available || stored.bytes > available - stored.offset) fail_damaged();
+    const Tensor memory(DType::U8, {static_cast<int64_t>(stored.bytes)});
+    const std::span bytes(memory.data(), stored.bytes);
+    source.read(weights_offset + stored.offset, bytes);
     if (digest_bytes(bytes) != stored.digest) fail_damaged();
-    const Tensor tensor(stored.dtype, stored.shape, std::shared_ptr<void>(file, bytes.data()));
+    const Tensor tensor(stored.dtype, stored.shape, memory.storage());
     return std::make_shared<Constant>(key, stored.dtype, stored.shape, nullptr, tensor);
   }
 
@@ -218,20 +226,19 @@ EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Region& 
   return entry;
 }
 
-std::shared_ptr<const CompiledSlice> decode_entry(const std::shared_ptr<void>& file, size_t size, Digest key,
-                                                  std::span<const Value> inputs, const Region& region,
-                                                  const Model& model, ConstantStore& constants,
+std::shared_ptr<const CompiledSlice> decode_entry(const EntrySource& source, Digest key, std::span<const Value> inputs,
+                                                  const Region& region, const Model& model, ConstantStore& constants,
                                                   std::span<const Engine> engines) {
   Header header;
-  if (size < sizeof header) fail_damaged();
-  std::memcpy(&header, file.get(), sizeof header);
-  const uint64_t head = aligned(sizeof header + std::min<uint64_t>(header.slice_bytes, size));
-  if (header.key != key || head > size) fail_damaged();
-  const std::string_view bytes(static_cast<const char*>(file.get()) + sizeof header, header.slice_bytes);
+  if (source.size < sizeof header) fail_damaged();
+  source.read(0, std::as_writable_bytes(std::span(&header, 1)));
+  const uint64_t weights_offset = aligned(sizeof header + std::min(header.slice_bytes, source.size));
+  if (header.key != key || weights_offset > source.size) fail_damaged();
+  std::string bytes(header.slice_bytes, '\0');
+  source.read(sizeof header, std::as_writable_bytes(std::span(bytes)));
   if (digest_text(bytes) != header.slice_digest) fail_damaged();
 
-  const std::span weights = std::span(static_cast<std::byte*>(file.get()), size).subspan(head);
-  reflect::Reader<ReadHooks> reader{{ModelParts(model, region), constants, file, weights, engines}, bytes};
+  reflect::Reader<ReadHooks> reader{{ModelParts(model, region), constants, source, weights_offset, engines}, bytes};
   auto slice = std::make_shared<CompiledSlice>();
   reader(slice->signature);
   if (std::vector<int64_t> symbols; !slice->signature.match(inputs, symbols)) return nullptr;

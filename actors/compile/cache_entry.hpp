@@ -19,11 +19,15 @@ struct EncodedEntry {
 /// Computes the plan's weights. `slice` was compiled from `region`, which is part of `model`.
 EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Region& region, const Model& model);
 
-/// Null if the entry does not serve `inputs`; throws if it is damaged or has another key. The slice's weights share
-/// `file`, which is aligned to 64 bytes.
-std::shared_ptr<const CompiledSlice> decode_entry(const std::shared_ptr<void>& file, size_t size, Digest key,
-                                                  std::span<const Value> inputs, const Region& region,
-                                                  const Model& model, ConstantStore& constants,
+/// The bytes of a stored entry. They are copied out and then checked, so a later change to the file reaches nothing.
+struct EntrySource {
+  uint64_t size = 0;
+  std::function<void(uint64_t offset, std::span<std::byte> to)> read;
+};
+
+/// Null if the entry does not serve `inputs`; throws if it is damaged or has another key.
+std::shared_ptr<const CompiledSlice> decode_entry(const EntrySource& source, Digest key, std::span<const Value> inputs,
+                                                  const Region& region, const Model& model, ConstantStore& constants,
                                                   std::span<const Engine> engines = {});
 
 }  // namespace jumar::actors

@@ -1,8 +1,6 @@
 #include "actors/compile/plan_cache.hpp"
 
 #include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 
 #include "actors/compile/cache_entry.hpp"
 #include "hal/cpu/identity.hpp"
+#include "hal/cpu/lent_workers.hpp"
 #include "messages/values/fail.hpp"
 #include "runtime/onnx/load/data_file.hpp"
 
@@ -34,14 +33,13 @@ File opened(int descriptor, const std::string& path) {
   return {descriptor};
 }
 
-std::pair<std::shared_ptr<void>, size_t> map_file(const fs::path& path) {
-  const File file = opened(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path);
-  struct stat status{};
-  if (fstat(file.value, &status) != 0) fail_on(path);
-  const size_t size = status.st_size;
-  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.value, 0);
-  if (data == MAP_FAILED) fail_on(path);
-  return {{data, [size](void* mapped) { munmap(mapped, size); }}, size};
+EntrySource source_of(const frontend::DataFile& file) {
+  const auto read = [&file](uint64_t offset, std::span<std::byte> to) {
+    hal::cpu::LentWorkers::spread(to.size(), [&](size_t first, size_t count) {
+      file.read(static_cast<int64_t>(offset + first), to.subspan(first, count));
+    });
+  };
+  return {static_cast<uint64_t>(file.size()), read};
 }
 
 void write_at(const File& file, const std::string& path, uint64_t offset, std::span<const std::byte> bytes) {
@@ -75,13 +73,14 @@ std::shared_ptr<const CompiledSlice> PlanCache::find(Digest key, std::span<const
   for (const fs::path& path : files_in(folder_)) {
     if (!path.filename().native().starts_with(to_hex(key)) || path.extension() != kSuffix) continue;
     try {
-      const auto [file, size] = map_file(path);
-      if (auto slice = decode_entry(file, size, key, inputs, region, model, constants, engines)) {
+      const frontend::DataFile file(path);
+      if (auto slice = decode_entry(source_of(file), key, inputs, region, model, constants, engines)) {
         fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
         return slice;
       }
-    } catch (const Error&) {
-      fs::remove(path, ignored);
+    } catch (const Error& error) {
+      // A shortage of memory or descriptors says nothing against the entry.
+      if (error.code() != ErrorCode::ResourceExhausted) fs::remove(path, ignored);
     }
   }
   return nullptr;
@@ -129,7 +128,12 @@ void PlanCache::shrink() const {
     const uint64_t size = fs::file_size(path, error);
     if (error) continue;
     const bool abandoned = path.extension() != kSuffix && used < fs::file_time_type::clock::now() - kAbandonedAfter;
-    abandoned || total + size > max_bytes_ ? void(fs::remove(path, error)) : void(total += size);
+    const bool over_budget = total + size > max_bytes_;
+    if (abandoned || over_budget) {
+      fs::remove(path, error);
+    } else {
+      total += size;
+    }
   }
 }
 

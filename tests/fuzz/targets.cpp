@@ -63,9 +63,11 @@ Region cached_region() { return root_region(cached_model().state().graph, {true}
 std::vector<Value> cached_inputs() { return {Tensor::zeros(DType::F32, {3, 2})}; }
 
 void parse_cache_entry(const std::string& bytes) {
-  const Tensor file = Tensor::copy_of(DType::U8, {std::ssize(bytes)}, std::as_bytes(std::span(bytes)));
+  const auto read = [&](uint64_t offset, std::span<std::byte> to) {
+    std::ranges::copy(std::as_bytes(std::span(bytes)).subspan(offset, to.size()), to.begin());
+  };
   ConstantStore constants;
-  actors::decode_entry(file.storage(), bytes.size(), {}, cached_inputs(), cached_region(), cached_model(), constants);
+  actors::decode_entry({bytes.size(), read}, {}, cached_inputs(), cached_region(), cached_model(), constants);
 }
 
 Seeds cache_entries() {

@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kLfsPrefix = "version https://git-lfs";
-/// Small enough to stay in cache. A FileCopy is written in these pieces, and reading a row of it maps a whole one.
+/// A file is hashed in pieces that are small enough to stay in cache.
 constexpr size_t kPieceBytes = 64 << 10;
 
 [[noreturn]] void fail_to_read(const std::string& path, int error) {

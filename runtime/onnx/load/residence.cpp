@@ -1,6 +1,7 @@
 #include "runtime/onnx/load/residence.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "runtime/onnx/load/import.hpp"
 
@@ -17,40 +18,31 @@ bool takes_rows(const onnx::NodeProto& node, int input) {
   return input == 0 && is_standard(node, "Gather") && std::ranges::none_of(node.attribute(), is_later_axis);
 }
 
-struct Uses {
-  bool by_rows = false;
-  bool whole = false;
-};
-using UsesByName = std::unordered_map<std::string_view, Uses>;
+using Names = std::unordered_set<std::string_view>;
 
-/// Notes how `graph` and its bodies read the values that `uses` lists.
-void note_uses(const onnx::GraphProto& graph, UsesByName& uses) {
+/// Adds the values that `graph` or one of its bodies gathers rows from.
+void collect_tables(const onnx::GraphProto& graph, Names& tables) {
   for (const onnx::NodeProto& node : graph.node()) {
     for (int i = 0; i < node.input_size(); ++i) {
-      const auto found = uses.find(node.input(i));
-      if (found != uses.end()) (takes_rows(node, i) ? found->second.by_rows : found->second.whole) = true;
+      if (takes_rows(node, i)) tables.insert(node.input(i));
     }
     for (const AttributeProto& attribute : node.attribute()) {
-      if (attribute.has_g()) note_uses(attribute.g(), uses);
+      if (attribute.has_g()) collect_tables(attribute.g(), tables);
     }
   }
-}
-
-Residence residence_for(Uses uses, bool defer_weights) {
-  if (uses.by_rows && !uses.whole) return Residence::Copy;
-  // The plan cache supplies packed weights, but not those that a plan reads as they are.
-  return defer_weights && !uses.by_rows ? Residence::File : Residence::Memory;
 }
 
 }  // namespace
 
 std::vector<Residence> residences_of(const onnx::GraphProto& graph, bool defer_weights) {
-  UsesByName uses;
-  for (const auto& tensor : graph.initializer()) uses[tensor.name()];
-  if (!uses.empty()) note_uses(graph, uses);
-  std::vector<Residence> residences;
-  for (const auto& tensor : graph.initializer())
-    residences.push_back(residence_for(uses.at(tensor.name()), defer_weights));
+  std::vector<Residence> residences(graph.initializer_size(), Residence::Memory);
+  if (!defer_weights || residences.empty()) return residences;
+  // The plan cache supplies packed weights. It does not hold embedding tables, which a plan reads as they are.
+  Names tables;
+  collect_tables(graph, tables);
+  for (int i = 0; i < graph.initializer_size(); ++i) {
+    if (!tables.contains(graph.initializer(i).name())) residences[i] = Residence::File;
+  }
   return residences;
 }
 

@@ -10,7 +10,6 @@
 #include "messages/values/fail.hpp"
 #include "messages/values/half_scan.hpp"
 #include "runtime/onnx/dtype_code.hpp"
-#include "runtime/onnx/load/file_copy.hpp"
 #include "runtime/onnx/load/limits.hpp"
 #include "runtime/onnx/load/parse.hpp"
 
@@ -21,8 +20,6 @@ static_assert(std::endian::native == std::endian::little, "ONNX stores numbers i
 
 /// A smaller tensor is not worth reading a second time.
 constexpr size_t kReloadBytes = 16 << 10;
-/// A smaller table is not worth a file of its own.
-constexpr size_t kCopiedBytes = 16 << 20;
 /// Some exporters write a file for each tensor. Weights in further files stay in memory, to spare descriptors.
 constexpr size_t kMaxKeptFiles = 32;
 
@@ -101,10 +98,6 @@ ConstantPtr reloadable(const std::shared_ptr<const DataFile>& file, int64_t offs
   HalfScan scan(dtype);
   if (residence == Residence::File) {
     content = file->digest(offset, bytes, [&](std::span<const std::byte> piece) { scan.add(piece); });
-  } else if (const auto copy = residence == Residence::Copy ? copy_beside(*file, offset, bytes) : std::nullopt) {
-    held = Tensor(dtype, shape, copy->data);
-    content = copy->digest;
-    scan = HalfScan(DType::Undefined);
   } else {
     held = from_file(*file, offset, dtype, shape);
     content = digest_bytes({held.data(), bytes});
@@ -270,9 +263,8 @@ ConstantPtr TensorReader::read_external(const Range& range, DType dtype, const D
   if (bytes < kReloadBytes || (is_external && !kept_files_.contains(range.location))) {
     return Constant::of(from_file(*file, range.offset, dtype, shape));
   }
-  if (dtype == DType::Bool || (residence == Residence::Copy && (!is_external || bytes < kCopiedBytes))) {
-    residence = Residence::Memory;
-  }
+  // Bools are cleaned as they are read, so the bytes in the file do not give their digest.
+  if (dtype == DType::Bool) residence = Residence::Memory;
   return reloadable(file, range.offset, dtype, shape, residence);
 }
 

@@ -20,8 +20,7 @@ struct DataSources {
 /// Where a weight from a file is to be once it is loaded. One that cannot be read again is always in memory.
 enum class Residence : uint8_t {
   Memory,
-  File,  // until something needs it
-  Copy,  // for a table that is read a few rows at a time: a FileCopy, if it is large and external
+  File,  // It is hashed at once, and read when something needs it.
 };
 
 /// Turns one model's TensorProtos into constants.

@@ -145,6 +145,24 @@ TEST_CASE("the cache drops its least recently used entries past its size, and no
   CHECK(run_once(options, dense(2)).cache_hits == 0);
 }
 
+TEST_CASE("no change to an entry's file reaches a session that has loaded it") {
+  const Folder folder;
+  const SessionOptions options{.cache_dir = folder.root()};
+  const Inputs ones{Tensor::of({1, 64}, Floats(64, 1))};
+  const Floats expected = run_once(options, dense(2)).output;
+  Session session(options);
+  const GraphHandle graph = session.add("g", dense(2));
+  REQUIRE(first(graph.run(ones)) == expected);
+  REQUIRE(graph.counters().cache_hits == 1);
+
+  const fs::path path = files_in(folder.root()).at(0);
+  const std::string noise(fs::file_size(path), '\x41');
+  std::ofstream(path, std::ios::binary | std::ios::in) << noise;
+  CHECK(first(graph.run(ones)) == expected);
+  fs::resize_file(path, 0);
+  CHECK(first(graph.run(ones)) == expected);
+}
+
 TEST_CASE("deleting the cache under a running session loses nothing") {
   const Folder folder;
   const SessionOptions options{.cache_dir = folder.root()};

@@ -1,7 +1,9 @@
 #include <fcntl.h>
 #include <onnx/defs/parser.h>
+#include <sys/inotify.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <numeric>
 #include <random>
@@ -165,57 +167,23 @@ TEST_CASE("external data comes from the model's folder, another folder or memory
                {"data/w.bin", "external_data_folder"});
 }
 
-/// What the process has in memory of the files that it maps.
-int64_t mapped_mib() {
-  std::ifstream status("/proc/self/status");
-  int64_t kib = 0;
-  for (std::string word; status >> word;) {
-    if (int64_t part = 0; (word == "RssFile:" || word == "RssShmem:") && status >> part) kib += part;
-  }
-  return kib / 1024;
-}
-
-TEST_CASE("a large external table stays on disk, where no change to the model's files reaches it") {
+TEST_CASE("loading a large table writes nothing in the model's folder, and no later change reaches the table") {
   const Folder folder;
-  if (frontend::Descriptor{open(folder.path("").c_str(), O_TMPFILE | O_RDWR, 0600)}.value < 0) {
-    SKIP("this file system has no nameless files");
-  }
   Tensor table(DType::I32, {8192, 1024});
   std::iota(table.values<int32_t>().begin(), table.values<int32_t>().end(), 0);
-  const auto load_with = [&](const std::string& nodes, const LoadOptions& options = {}) {
-    folder.write("w.bin", "skip" + raw(table));
-    const std::string graph = R"(g (int64[2] i) => (y) <int32[8192, 1024] w = ["location": "w.bin", "offset": "4"]>)";
-    return Model::from_file(folder.write("m.onnx", parse(graph + nodes).SerializeAsString()), options);
-  };
-  const auto maps_from_disk = [&](const Model& model) {
-    const int64_t before = mapped_mib();
+  const std::string graph =
+      R"(g (int64[2] i) => (y) <int32[8192, 1024] w = ["location": "w.bin"]> { y = Gather(w, i) })";
+  const std::string path = folder.write("m.onnx", parse(graph).SerializeAsString());
+  for (const bool defer_weights : {false, true}) {
+    folder.write("w.bin", raw(table));
+    // Unlike a listing of the folder, this also sees files that have no name.
+    const frontend::Descriptor writes{inotify_init1(IN_NONBLOCK)};
+    REQUIRE(inotify_add_watch(writes.value, folder.root().c_str(), IN_CREATE | IN_MODIFY) >= 0);
+    const Model model = Model::from_file(path, {.defer_weights = defer_weights});
+    std::array<char, 4096> events;
+    CHECK(read(writes.value, events.data(), events.size()) == -1);
+    folder.write("w.bin", "");
     CHECK(weights_of(model) == table);
-    return mapped_mib() - before >= 24;
-  };
-
-  const Model model = load_with("{ y = Gather(w, i) }");
-  CHECK(constant_named(model, "w")->key() == Constant::of(table)->key());
-  CHECK(std::distance(fs::directory_iterator(folder.path("")), {}) == 2);
-  folder.write("w.bin", "");
-  CHECK(maps_from_disk(model));
-  CHECK(maps_from_disk(load_with("{ y = Gather(w, i) }", {.defer_weights = true})));
-  const auto in_branch = [](const std::string& node) {
-    return "y = If(i) <then_branch = t () => (r) { r = " + node + " }, else_branch = e () => (r) { r = Neg(i) }>";
-  };
-  CHECK(maps_from_disk(load_with("{" + in_branch("Gather(w, i)") + "}")));
-  CHECK_FALSE(maps_from_disk(load_with("{ g = Gather(w, i) " + in_branch("Neg(w)") + "}")));
-  CHECK_FALSE(maps_from_disk(load_with("{ y = Gather <axis = 1> (w, i) }")));
-  CHECK_FALSE(maps_from_disk(load_with("{ t = Transpose(w) y = Gather(w, i) }")));
-
-  SECTION("or in memory, if no copy can be made") {
-    rlimit limit{};
-    getrlimit(RLIMIT_FSIZE, &limit);
-    load_with("{ y = Gather(w, i) }");
-    const rlimit low{1 << 20, limit.rlim_max};
-    setrlimit(RLIMIT_FSIZE, &low);
-    const Model in_memory = Model::from_file(folder.path("m.onnx"));
-    setrlimit(RLIMIT_FSIZE, &limit);
-    CHECK_FALSE(maps_from_disk(in_memory));
   }
 }
 
