@@ -8,6 +8,7 @@
 #include <random>
 
 #include "actors/cluster/credentials.hpp"
+#include "actors/cluster/guarded_middleman.hpp"
 #include "actors/cluster/tls_socket.hpp"
 #include "actors/core/actor_system.hpp"
 #include "actors/core/caf_scheduler.hpp"
@@ -146,12 +147,18 @@ class CafLink final : public Link {
  public:
   CafLink(hal::Executor& executor, const Credentials& credentials)
       : executor_(executor), network_(executor, nullptr, [&](caf::actor_system_config& config) {
-          config.load<caf::io::middleman>().load<caf::openssl::manager>();
+          config.module_factories.emplace_back(
+              [this](caf::actor_system& system) { return new GuardedMiddleman(system, thread_refused_); });
+          config.load<caf::openssl::manager>();
           config.set("middleman.workers", 0).set("middleman.attach-utility-actors", true);
           config.openssl_cafile = credentials.authority;
           config.openssl_certificate = credentials.certificate;
           config.openssl_key = credentials.key;
-        }) {}
+        }) {
+    if (!thread_refused_) return;
+    network_.stop();
+    fail(ErrorCode::ResourceExhausted, "cannot start the network's thread; raise the limit on processes or memory");
+  }
 
   ~CafLink() override {
     abandoned_ = true;
@@ -215,6 +222,7 @@ class CafLink final : public Link {
   }
 
   hal::Executor& executor_;
+  bool thread_refused_ = false;
   ActorSystem network_;  // its own, since a host's system may lack these modules
   const uint64_t incarnation_ = draw_incarnation();
   std::atomic<Connection> numbers_ = 0;

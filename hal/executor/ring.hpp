@@ -1,8 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <boost/circular_buffer.hpp>
 #include <utility>
-#include <vector>
 
 namespace jumar::hal {
 
@@ -10,27 +10,24 @@ namespace jumar::hal {
 template <class T>
 class Ring {
  public:
-  bool empty() const { return size_ == 0; }
-  size_t size() const { return size_; }
+  bool empty() const { return items_.empty(); }
+  size_t size() const { return items_.size(); }
 
   void push(T item) {
-    if (size_ == items_.size()) {
-      std::rotate(items_.begin(), items_.begin() + head_, items_.end());
-      items_.resize(std::max<size_t>(8, 2 * size_));
-      head_ = 0;
-    }
-    items_[(head_ + size_++) & (items_.size() - 1)] = std::move(item);
+    if (items_.full()) items_.set_capacity(std::max(kFirstCapacity, 2 * items_.size()));
+    items_.push_back(std::move(item));
   }
 
   T pop() {
-    --size_;
-    return std::exchange(items_[std::exchange(head_, (head_ + 1) & (items_.size() - 1))], T());
+    T item = std::move(items_.front());
+    items_.pop_front();
+    return item;
   }
 
  private:
-  std::vector<T> items_;
-  size_t head_ = 0;
-  size_t size_ = 0;
+  static constexpr size_t kFirstCapacity = 8;
+
+  boost::circular_buffer<T> items_;
 };
 
 }  // namespace jumar::hal

@@ -1,10 +1,20 @@
 #include "hal/executor/thread_lane.hpp"
 
-#include <pthread.h>
+#include "messages/values/fail.hpp"
 
 namespace jumar::hal {
 
-void name_thread(const char* name) { pthread_setname_np(pthread_self(), name); }
+ThreadLane::ThreadLane(const char* name, size_t max_threads, Job on_stranded)
+    : starter_(name), max_threads_(max_threads), on_stranded_(std::move(on_stranded)) {
+  threads_.reserve(max_threads);  // A thread that has started must find a place.
+}
+
+ThreadLane::ThreadLane(const char* name, size_t max_threads) : ThreadLane(name, max_threads, nullptr) {
+  add_thread();
+  if (threads_.empty()) {
+    fail(ErrorCode::ResourceExhausted, "cannot start the thread '{}'; raise the limit on processes or memory", name);
+  }
+}
 
 ThreadLane::~ThreadLane() {
   drain();
@@ -19,15 +29,31 @@ ThreadLane::~ThreadLane() {
 void ThreadLane::post(Job job) {
   const std::lock_guard lock(mutex_);
   jobs_.push(std::move(job));
-  if (running_ + jobs_.size() > threads_.size() && threads_.size() < max_threads_) {
-    threads_.emplace_back([this] { serve(); });
-  }
+  const bool all_busy = running_ + jobs_.size() > threads_.size();
+  if (all_busy && threads_.size() < max_threads_) add_thread();
+  if (threads_.empty()) on_stranded_();
   posted_.notify_one();
+}
+
+bool ThreadLane::run_stranded() {
+  std::unique_lock lock(mutex_);
+  if (!threads_.empty() || !can_run_next()) return false;
+  run_next(lock);
+  // The lane may have got a thread meanwhile, which had to wait for this job.
+  posted_.notify_one();
+  return true;
 }
 
 uint64_t ThreadLane::drain() {
   std::unique_lock lock(mutex_);
-  drained_.wait(lock, [this] { return running_ == 0 && jobs_.empty(); });
+  while (running_ > 0 || !jobs_.empty()) {
+    if (threads_.empty() && can_run_next()) {
+      run_next(lock);
+      posted_.notify_one();
+    } else {
+      drained_.wait(lock);
+    }
+  }
   return finished_;
 }
 
@@ -36,21 +62,30 @@ bool ThreadLane::owns_this_thread() {
   return std::ranges::count(threads_, std::this_thread::get_id(), &std::thread::get_id) > 0;
 }
 
+void ThreadLane::add_thread() {
+  std::thread thread = starter_.try_start([this] { serve(); });
+  if (thread.joinable()) threads_.push_back(std::move(thread));
+}
+
 void ThreadLane::serve() {
-  name_thread(name_);
   std::unique_lock lock(mutex_);
   while (true) {
-    posted_.wait(lock, [this] { return closing_ || !jobs_.empty(); });
-    if (jobs_.empty()) return;
-    Job job = jobs_.pop();
-    ++running_;
-    lock.unlock();
-    job();
-    job = nullptr;
-    lock.lock();
-    ++finished_;
-    if (--running_ == 0 && jobs_.empty()) drained_.notify_all();
+    posted_.wait(lock, [this] { return closing_ || can_run_next(); });
+    if (!can_run_next()) return;
+    run_next(lock);
   }
+}
+
+void ThreadLane::run_next(std::unique_lock<std::mutex>& lock) {
+  Job job = jobs_.pop();
+  ++running_;
+  lock.unlock();
+  job();
+  job = nullptr;  // What the job holds is released outside the lock too.
+  lock.lock();
+  ++finished_;
+  --running_;
+  if (running_ == 0) drained_.notify_all();
 }
 
 }  // namespace jumar::hal

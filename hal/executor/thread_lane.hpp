@@ -5,26 +5,38 @@
 
 #include "hal/executor/executor.hpp"
 #include "hal/executor/ring.hpp"
+#include "hal/executor/threads.hpp"
 
 namespace jumar::hal {
 
-/// Threads for jobs that may block, started when all others are busy. With one thread, jobs run in order.
+/// A queue of jobs that may block, with threads of its own. A thread is added when all are busy. With one thread, jobs
+/// run in order.
 class ThreadLane {
  public:
-  ThreadLane(const char* name, size_t max_threads) : name_(name), max_threads_(max_threads) {}
+  /// Starts the first thread at once, or throws ResourceExhausted.
+  ThreadLane(const char* name, size_t max_threads);
+  /// Starts no thread before the first job. While the lane has no thread and cannot start one, each post calls
+  /// `on_stranded`, which must get some other thread to call run_stranded().
+  ThreadLane(const char* name, size_t max_threads, Job on_stranded);
   /// Runs the jobs that are left.
   ~ThreadLane();
 
   void post(Job job);
+  /// If the lane has no thread, runs its next job on the caller's. Returns whether it did.
+  bool run_stranded();
   /// Waits until no job is queued or running, and returns how many there have been.
   uint64_t drain();
   bool owns_this_thread();
 
  private:
+  void add_thread();
   void serve();
+  bool can_run_next() const { return !jobs_.empty() && running_ < max_threads_; }
+  void run_next(std::unique_lock<std::mutex>& lock);
 
-  const char* name_;
+  ThreadStarter starter_;
   size_t max_threads_;
+  Job on_stranded_;
   std::mutex mutex_;
   std::condition_variable posted_;
   std::condition_variable drained_;
@@ -34,8 +46,5 @@ class ThreadLane {
   bool closing_ = false;
   std::vector<std::thread> threads_;
 };
-
-/// Names the calling thread for debuggers and profilers, in at most 15 characters.
-void name_thread(const char* name);
 
 }  // namespace jumar::hal

@@ -6,6 +6,9 @@
 
 // The pool has one seat per thread that may be busy. Its own threads, and threads lent to it, hold a seat while they
 // run jobs or chunks, and a seat's number is its holder's worker index.
+//
+// The system may refuse to start a thread. Then the threads that exist share the work. Jobs of a kind that has no
+// thread at all are stranded, and are run by the timer thread and by callers who wait in lend().
 
 namespace jumar::hal {
 namespace {
@@ -21,6 +24,8 @@ constexpr Duration kTurnBeforeKernels = 2ms;
 /// Enough for a request's messages from submission to result.
 constexpr int kFollowUpsInARow = 16;
 constexpr size_t kMaxSlowThreads = 64;
+/// How often a waiting caller looks for stranded jobs.
+constexpr Duration kStrandedPollInterval = 200us;
 
 class ThreadPool;
 
@@ -82,6 +87,10 @@ class ThreadPool final : public Executor, private Workers {
  public:
   explicit ThreadPool(int threads) : seats_(threads), free_seats_(threads) {
     for (Seat& seat : seats_) seat.team.resize(threads);
+    asleep_.reserve(threads);
+    // It starts first, so that it is there to run stranded jobs when later threads are refused.
+    timer_thread_ = ThreadStarter("jumar-timers").try_start([this] { serve_timers(); });
+    if (!timer_thread_.joinable()) short_of_threads_ = true;
   }
 
   ~ThreadPool() override {
@@ -90,14 +99,11 @@ class ThreadPool final : public Executor, private Workers {
       closing_ = true;
       timers_changed_.notify_one();
     }
-    timer_lane_.drain();
+    if (timer_thread_.joinable()) timer_thread_.join();
     // Each kind of job may post another kind.
     for (uint64_t before = UINT64_MAX, finished = 0; finished != before;) {
       before = slow_lane_.drain() + callback_lane_.drain();
-      {
-        std::unique_lock lock(mutex_);
-        emptied_.wait(lock, [this] { return free_seats_ == size(); });
-      }
+      drain_short_jobs();
       finished = slow_lane_.drain() + callback_lane_.drain();
     }
     {
@@ -121,7 +127,6 @@ class ThreadPool final : public Executor, private Workers {
 
   TimerId after(Duration delay, Job job) override {
     const std::lock_guard lock(timer_mutex_);
-    if (!closing_ && !std::exchange(timing_, true)) timer_lane_.post([this] { serve_timers(); });
     const TimerId timer = timers_.add(now(), delay, std::move(job));
     if (timers_.next_due() < timer_wakes_at_) timers_changed_.notify_one();
     return timer;
@@ -140,6 +145,10 @@ class ThreadPool final : public Executor, private Workers {
       start();
       if (loan.member.seat >= 0) serve(loan.member);
     }
+    while (short_of_threads_ && !done.is_open()) {
+      share_due_timers();
+      if (!run_stranded(&done)) std::this_thread::sleep_for(kStrandedPollInterval);
+    }
     if (!done.is_open()) done.wait();
   }
 
@@ -154,6 +163,8 @@ class ThreadPool final : public Executor, private Workers {
   bool should_yield() override {
     const Member* self = member();
     if (self->called_back()) return true;
+    // This thread may be the one that serves the timers, or there may be none.
+    if (short_of_threads_.load(std::memory_order_relaxed)) share_due_timers();
     if (shared_count_.load(std::memory_order_relaxed) == 0) return false;
     const bool jobs_wait = new_count_.load(std::memory_order_relaxed) > 0;
     return Clock::now() - self->work_began > (jobs_wait ? kTurnBeforeJobs : kTurnBeforeKernels);
@@ -293,7 +304,7 @@ class ThreadPool final : public Executor, private Workers {
     return -1;
   }
 
-  // The next four need the mutex.
+  // The next five need the mutex.
 
   int take_free_seat() {
     const auto seat = std::ranges::find_if(seats_, &Seat::free);
@@ -315,12 +326,8 @@ class ThreadPool final : public Executor, private Workers {
 
   void wake(int64_t count) {
     for (; count > 0 && free_seats_ > 0; --count) {
-      if (asleep_.empty()) {
-        if (threads_.size() == seats_.size()) return;  // one that lost its seat is about to look for jobs
-        OwnThread& own = threads_.emplace_back();
-        own.thread = std::thread([this, &own] { run_thread(own); });
-        asleep_.push_back(&own);
-      }
+      // A thread that is neither asleep nor in a seat is about to look for jobs.
+      if (asleep_.empty() && !add_thread()) return;
       OwnThread& own = *asleep_.back();
       asleep_.pop_back();
       own.seat = take_free_seat();
@@ -329,8 +336,22 @@ class ThreadPool final : public Executor, private Workers {
     }
   }
 
+  bool add_thread() {
+    if (threads_.size() == seats_.size()) return false;
+    OwnThread& own = threads_.emplace_back();
+    own.thread = starter_.try_start([this, &own] { run_thread(own); });
+    if (own.thread.joinable()) {
+      asleep_.push_back(&own);
+      return true;
+    }
+    threads_.pop_back();
+    if (threads_.empty() && !shared_.empty()) report_stranded();
+    return false;
+  }
+
+  // The rest take the locks that they need.
+
   void run_thread(OwnThread& own) {
-    name_thread("jumar-pool");
     Member self{this};
     const Membership membership(self);
     std::unique_lock lock(mutex_);
@@ -348,13 +369,45 @@ class ThreadPool final : public Executor, private Workers {
     }
   }
 
-  void serve_timers() {
+  void drain_short_jobs() {
+    while (short_of_threads_ && run_stranded(nullptr)) continue;
+    std::unique_lock lock(mutex_);
+    emptied_.wait(lock, [this] { return free_seats_ == size(); });
+  }
+
+  void report_stranded() {
+    short_of_threads_ = true;
+    const std::lock_guard lock(timer_mutex_);
+    stranded_jobs_reported_ = true;
+    timers_changed_.notify_one();
+  }
+
+  /// Runs some of the stranded jobs, and returns whether there were any.
+  bool run_stranded(const Latch* done) {
+    if (callback_lane_.run_stranded() || slow_lane_.run_stranded()) return true;
+    if (!has_shared_jobs()) return false;
+    Loan loan(*this, done);
+    if (loan.member.seat < 0) return false;
+    serve(loan.member);
+    return true;
+  }
+
+  void share_due_timers() {
     std::unique_lock lock(timer_mutex_);
+    while (!closing_ && !timers_.empty() && timers_.next_due() <= now()) {
+      Job job = timers_.pop();
+      lock.unlock();
+      share({std::move(job)});
+      lock.lock();
+    }
+  }
+
+  void serve_timers() {
     while (!closing_) {
-      if (!timers_.empty() && timers_.next_due() <= now()) {
-        share({timers_.pop()});
-        continue;
-      }
+      share_due_timers();
+      if (short_of_threads_ && run_stranded(nullptr)) continue;
+      std::unique_lock lock(timer_mutex_);
+      if (closing_ || std::exchange(stranded_jobs_reported_, false)) continue;
       timer_wakes_at_ = std::min(timers_.empty() ? Duration::max() : timers_.next_due(), now() + 24h);
       timers_changed_.wait_until(lock, made_ + timer_wakes_at_);
     }
@@ -363,6 +416,8 @@ class ThreadPool final : public Executor, private Workers {
   const Clock::time_point made_ = Clock::now();
   std::vector<Seat> seats_;
   std::atomic<bool> closing_ = false;
+  /// Whether a job has ever been stranded, or there is no timer thread.
+  std::atomic<bool> short_of_threads_ = false;
 
   // Spinners read these two, so they share no cache line with what each request writes.
   alignas(kCacheLine) std::atomic<int> shared_count_ = 0;
@@ -374,6 +429,7 @@ class ThreadPool final : public Executor, private Workers {
   int waking_ = 0;
   bool closed_ = false;
   Ring<SharedJob> shared_;
+  ThreadStarter starter_{"jumar-pool"};
   std::deque<OwnThread> threads_;
   std::vector<OwnThread*> asleep_;
   std::condition_variable emptied_;
@@ -382,11 +438,11 @@ class ThreadPool final : public Executor, private Workers {
   std::condition_variable timers_changed_;
   TimerQueue timers_;
   Duration timer_wakes_at_ = Duration::max();
-  bool timing_ = false;
+  bool stranded_jobs_reported_ = false;
+  std::thread timer_thread_;
 
-  ThreadLane timer_lane_{"jumar-timers", 1};
-  ThreadLane slow_lane_{"jumar-slow", kMaxSlowThreads};
-  ThreadLane callback_lane_{"jumar-callbacks", 1};
+  ThreadLane slow_lane_{"jumar-slow", kMaxSlowThreads, [this] { report_stranded(); }};
+  ThreadLane callback_lane_{"jumar-callbacks", 1, [this] { report_stranded(); }};
 };
 
 }  // namespace

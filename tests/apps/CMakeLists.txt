@@ -11,3 +11,6 @@ endforeach()
 # The tests build this against the installed tree. This target brings it before the warnings and the linter.
 add_library(test_apps_hosts OBJECT host/guest.cpp)
 target_link_libraries(test_apps_hosts PRIVATE jumar)
+
+add_library(test_thread_limit MODULE host/thread_limit.cpp)
+target_link_libraries(test_thread_limit PRIVATE ${CMAKE_DL_LIBS})

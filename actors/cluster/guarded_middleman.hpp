@@ -1,0 +1,34 @@
+#pragma once
+
+#include <caf/actor_system.hpp>
+#include <caf/io/middleman.hpp>
+#include <memory>
+#include <system_error>
+
+namespace jumar::actors {
+
+/// CAF's network module, which starts a thread. CAF crashes if the system's refusal of that thread unwinds a half-built
+/// actor system, so this only notes it in `refused`. The owner must then stop the system.
+class GuardedMiddleman final : public caf::actor_system::module {
+ public:
+  GuardedMiddleman(caf::actor_system& system, bool& refused)
+      : middleman_(caf::io::middleman::make(system, {})), refused_(refused) {}
+
+  void start() override {
+    try {
+      middleman_->start();
+    } catch (const std::system_error&) {
+      refused_ = true;
+    }
+  }
+  void stop() override { middleman_->stop(); }
+  void init(caf::actor_system_config& config) override { middleman_->init(config); }
+  id_t id() const override { return middleman_->id(); }
+  void* subtype_ptr() override { return middleman_->subtype_ptr(); }
+
+ private:
+  std::unique_ptr<caf::actor_system::module> middleman_;
+  bool& refused_;
+};
+
+}  // namespace jumar::actors
