@@ -13,6 +13,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from build_paths import erase_environment_path
 from licenses import copy_licenses
 
 SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+))\.so")
@@ -103,6 +104,9 @@ def main() -> None:
             soname = ["--set-soname", file.name] if file.parent == folder else []
             output_of(options.patchelf, "--rename-dynamic-symbols", work / "symbols.map", file)
             output_of(options.patchelf, *replacements, *soname, "--set-rpath", search_path, file)
+
+    for name, path in bundled.items():
+        erase_environment_path(path, folder / private.get(name, name))
 
     documents = prefix / "share/doc/jumar"
     copy_licenses(bundled.values(), documents / "licenses")

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 import tarfile
 
 import pytest
@@ -41,6 +42,13 @@ def test_it_needs_only_the_system_and_itself(prefix):
     outside = [path for path in re.findall(r"=> (.+) \(0x", loaded) if not path.startswith(str(prefix))]
     assert all(re.match(r"/(usr/)?lib.*/lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so", path) for path in outside), outside
     assert execute(prefix / "bin/jumar", "check", ROOT / "tests/cases", env={}).stdout.endswith(" 0 failed\n")
+
+
+def test_no_bundled_library_names_the_environment_that_it_came_from(prefix):
+    environment = os.fsencode(os.path.realpath(sys.prefix))
+    libraries = list((prefix / "lib/jumar").iterdir())
+    assert any("libcrypto" in library.name for library in libraries)
+    assert [library.name for library in libraries if environment in library.read_bytes()] == []
 
 
 def test_it_loads_onednn_only_when_a_kernel_needs_it(prefix, save):
