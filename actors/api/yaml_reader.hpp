@@ -12,9 +12,15 @@
 namespace jumar::yaml {
 
 [[noreturn]] void fail_at(const YAML::Node& node, const std::string& message);
+/// One YAML document, or JSON.
 YAML::Node parse(std::string_view text);
 std::string read_file(const std::string& path);
 std::string scalar(const YAML::Node& node);
+/// A number of bytes, with or without a unit, such as 4096, 512MiB or 1.5 GB.
+uint64_t byte_size(const YAML::Node& node);
+/// ". Did you mean 'x'?" if one of `names` is close to the mistyped `word`, and otherwise nothing.
+std::string suggestion(std::string_view word, std::span<const std::string> names);
+[[noreturn]] void fail_unknown_key(const YAML::Node& key, std::span<const std::string> known);
 /// Calls `entry(key, key_node, value)` for each entry of a map, and refuses a key that stands twice.
 void for_each_entry(const YAML::Node& map,
                     const std::function<void(const std::string&, const YAML::Node&, const YAML::Node&)>& entry);
@@ -29,17 +35,26 @@ constexpr bool kSkipped = reflect::kIs<T, std::function>;
 template <class T>
 void read(const YAML::Node& node, T& value);
 
-/// False if T has no field `key`. It adds T's keys to `known`.
+/// Options with such names take units.
+constexpr bool counts_bytes(std::string_view key) { return key.ends_with("_bytes") || key.ends_with("_memory"); }
+
+/// Returns false if T has no field `key`. It adds T's keys to `known`.
 template <class T>
-bool read_field(const std::string& key, const YAML::Node& node, T& value, std::string& known) {
+bool read_field(const std::string& key, const YAML::Node& node, T& value, std::vector<std::string>& known) {
   static constexpr auto kNames = boost::pfr::names_as_array<T>();
   bool found = false;
   boost::pfr::for_each_field(value, [&]<class Field>(Field& field, size_t index) {
     if constexpr (!kSkipped<Field>) {
-      (known += known.empty() ? "" : ", ") += kNames[index];
+      known.emplace_back(kNames[index]);
       if (kNames[index] != key) return;
-      read(node, field);
       found = true;
+      if constexpr (std::is_same_v<Field, uint64_t>) {
+        if (counts_bytes(key)) {
+          field = byte_size(node);
+          return;
+        }
+      }
+      read(node, field);
     }
   });
   return found;
@@ -49,10 +64,9 @@ bool read_field(const std::string& key, const YAML::Node& node, T& value, std::s
 template <class... Structs>
 void read_fields(const YAML::Node& map, Structs&... values) {
   for_each_entry(map, [&](const std::string& key, const YAML::Node& key_node, const YAML::Node& node) {
-    std::string known;
-    if (!(read_field(key, node, values, known) || ...)) {
-      fail_at(key_node, "unknown key '" + key + "'; the keys here are " + known);
-    }
+    std::vector<std::string> known;
+    const bool found = (read_field(key, node, values, known) || ...);
+    if (!found) fail_unknown_key(key_node, known);
   });
 }
 

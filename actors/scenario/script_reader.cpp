@@ -56,7 +56,8 @@ const std::vector<std::string> kFaultNames{
 size_t choose(const YAML::Node& node, const std::vector<std::string>& names, const char* what) {
   const auto found = std::ranges::find(names, yaml::scalar(node));
   if (found != names.end()) return found - names.begin();
-  fail_at(node, fmt::format("unknown {} '{}'; the choices are: {}", what, node.Scalar(), fmt::join(names, ", ")));
+  fail_at(node, fmt::format("unknown {} '{}'; the choices are: {}{}", what, node.Scalar(), fmt::join(names, ", "),
+                            yaml::suggestion(node.Scalar(), names)));
 }
 
 /// Reports what `load` throws at `node`.
@@ -250,7 +251,7 @@ class ScriptReader {
 
   bool read_argument(const std::string& key, const YAML::Node& node, Step& step) const {
     Arguments& arguments = step.arguments;
-    std::string known;
+    std::vector<std::string> known;
     if (!yaml::read_field(key, node, arguments, known)) return false;
     const auto read_files = [&](std::map<std::string, TensorLiteral>& tensors) {
       for (auto& [name, literal] : tensors) read_file(node[name], literal);

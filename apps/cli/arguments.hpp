@@ -15,7 +15,7 @@ struct SessionFlags {
   std::vector<std::string> nodes;
   std::optional<std::string> distribute;
   std::optional<std::string> credentials;
-  std::optional<uint64_t> device_memory;
+  std::optional<std::string> device_memory;
   std::optional<int> threads;
   std::optional<std::string> precision;
   std::optional<std::string> streams;

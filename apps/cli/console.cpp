@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include <fmt/ranges.h>
+#include <jumar/error.hpp>
 #include <nlohmann/json.hpp>
 
 namespace jumar::cli {
@@ -12,7 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::string_view kEraseLine = "\r\x1b[K";
+constexpr const char* kEraseLine = "\r\x1b[K";
 constexpr size_t kProgressWidth = 70;  // a line that wraps could not be erased
 
 std::string printable(std::string_view text) {
@@ -25,8 +26,9 @@ std::string printable(std::string_view text) {
 }
 
 void write_line(std::FILE* stream, std::string_view text) {
-  if (isatty(STDERR_FILENO)) fmt::print(stderr, "{}", kEraseLine);
-  fmt::print(stream, "{}\n", printable(text));
+  // A failed write leaves its mark on the stream. fmt::print would throw, even while an error is being reported.
+  if (isatty(STDERR_FILENO)) std::fputs(kEraseLine, stderr);
+  std::fputs((printable(text) + '\n').c_str(), stream);
   std::fflush(stream);
 }
 
@@ -43,6 +45,11 @@ void print_json(const Json& value) { print(to_text(value)); }
 void print_error(std::string_view code, std::string_view message, bool json) {
   note(fmt::format("jumar: {}", message));
   if (json) print_json({{"error", {{"code", code}, {"message", message}}}});
+}
+
+void check_standard_output() {
+  std::fflush(stdout);
+  if (std::ferror(stdout) != 0) throw Error(ErrorCode::Unavailable, "cannot write to standard output");
 }
 
 std::string format_bytes(double bytes) {
@@ -64,7 +71,11 @@ std::string abridged(const std::vector<std::string>& nodes) {
 }
 
 Progress::Progress(std::string work) : work_(std::move(work)) {
-  if (isatty(STDERR_FILENO)) painter_ = std::thread([this] { draw_until_done(); });
+  if (!isatty(STDERR_FILENO)) return;
+  try {
+    painter_ = std::thread([this] { draw_until_done(); });
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the work goes on, and shows no progress
+  }
 }
 
 Progress::~Progress() {

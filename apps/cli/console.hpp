@@ -30,6 +30,9 @@ void print_json(const Json& value);
 /// Reports the error that ended a command.
 void print_error(std::string_view code, std::string_view message, bool json);
 
+/// Throws if anything that was printed could not be written, as on a full disk.
+void check_standard_output();
+
 /// Such as "1.5 MiB".
 std::string format_bytes(double bytes);
 /// Such as "1 stream" or "2 streams".

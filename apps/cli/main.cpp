@@ -33,9 +33,7 @@ void add_session_flags(CLI::App& app, SessionFlags& flags) {
   add_cluster_flags(app, flags);
   app.option_defaults()->group("Session");
   add_list(app, "--device", flags.devices, "LIST", "sim, sim:910b2, sim:310p3 or ascend[:N|:all]")->delimiter(',');
-  app.add_option("--device-memory", flags.device_memory, "Memory of each device, such as 512MiB")
-      ->transform(CLI::AsSizeValue(true).description(""))
-      ->type_name("BYTES");
+  app.add_option("--device-memory", flags.device_memory, "Memory of each device, such as 512MiB")->type_name("BYTES");
   app.add_option("--threads", flags.threads, "Default: the cores that this process may use")
       ->check(CLI::Range(1, 4096).description(""));
   app.add_option("--precision", flags.precision, "Default: the model's own types")
@@ -166,7 +164,9 @@ void define_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
 
 int execute(Command command, const Arguments& arguments) {
   try {
-    return command(arguments);
+    const int status = command(arguments);
+    check_standard_output();
+    return status;
   } catch (const UsageError& error) {
     print_error("usage", error.what(), arguments.json);
     return kWrongUsage;
@@ -192,7 +192,9 @@ int parse_and_execute(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kWrongUsage;
+    if (app.exit(error) != 0) return kWrongUsage;
+    // It has printed the help or the version.
+    chosen = [](const Arguments&) { return 0; };
   }
   if (chosen) return execute(chosen, arguments);
   note(app.help());

@@ -1,5 +1,7 @@
 #include "settings.hpp"
 
+#include <array>
+
 #include <fmt/format.h>
 
 #include "console.hpp"
@@ -15,9 +17,12 @@ std::pair<std::string, std::string> split_assignment(const std::string& text, co
 void apply_settings(std::span<const std::string> settings, SessionOptions& options) {
   for (const std::string& setting : settings) {
     const auto [key, value] = split_assignment(setting, "KEY=VALUE");
+    if (key == "device") {
+      options.devices = {value};
+      continue;
+    }
     try {
-      read_options(key == "device" ? fmt::format("devices: [{:?}]", value) : fmt::format("{}: {}", key, value),
-                   options);
+      read_options(fmt::format("{}: {}", key, value), options);
     } catch (const Error& error) {
       throw UsageError(error.within(setting).what());
     }
@@ -33,7 +38,7 @@ SessionOptions session_options(const SessionFlags& flags, SessionOptions default
   if (!flags.nodes.empty()) options.nodes = flags.nodes;
   options.distribute = flags.distribute.value_or(options.distribute);
   options.credentials = flags.credentials.value_or(options.credentials);
-  options.device_memory = flags.device_memory.value_or(options.device_memory);
+  if (flags.device_memory) apply_settings(std::array{"device_memory=" + *flags.device_memory}, options);
   options.threads = flags.threads.value_or(options.threads);
   options.strict |= flags.strict;
   options.seed = flags.seed.value_or(options.seed);

@@ -13,8 +13,7 @@ constexpr size_t kPooledOutputBytes = size_t{64} << 10;
 Tensor make_output(Device& device, Side side, DType dtype, const Dims& shape) {
   if (side == Side::Device) return allocate_tensor(device, dtype, shape);
   const size_t bytes = byte_count(dtype, element_count(shape));
-  return bytes < kPooledOutputBytes ? Tensor(dtype, shape)
-                                    : Tensor(dtype, shape, device.memory().buffer(bytes, Side::Host));
+  return bytes < kPooledOutputBytes ? Tensor(dtype, shape) : Tensor(dtype, shape, device.memory().result(bytes));
 }
 
 }  // namespace

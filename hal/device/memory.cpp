@@ -189,6 +189,11 @@ class Weight {
   Buffer storage_;
 };
 
+Buffer take_buffer(const std::shared_ptr<BlockPool>& pool, size_t bytes, Side side) {
+  const IdleBlock block = pool->take(footprint(std::max<size_t>(bytes, 1), side));
+  return {std::make_shared<Block>(pool, block.data, block.bytes), block.data};
+}
+
 }  // namespace
 
 std::shared_ptr<Allocator> host_allocator() { return std::make_shared<HostAllocator>(); }
@@ -211,12 +216,14 @@ DeviceMemory::DeviceMemory(Heap host, std::optional<Heap> device, bool pooled) :
     return {budget, std::make_shared<BlockPool>(budget, true, pooled),
             std::make_shared<BlockPool>(budget, false, pooled)};
   };
+  results_ = pools_on({host.allocator, available_memory()});
   sides_[0] = pools_on(std::move(host));
   sides_[1] = device ? pools_on(std::move(*device)) : sides_[0];
 }
 
 DeviceMemory::~DeviceMemory() {
   for (const Pools& pools : sides_) pools.buffers->stop_pooling();
+  results_.buffers->stop_pooling();
 }
 
 Block DeviceMemory::arena(size_t bytes, Side side) {
@@ -227,10 +234,10 @@ Block DeviceMemory::arena(size_t bytes, Side side) {
 }
 
 Buffer DeviceMemory::buffer(size_t bytes, Side side) {
-  const std::shared_ptr<BlockPool>& pool = sides_[static_cast<int>(side)].buffers;
-  const IdleBlock block = pool->take(footprint(std::max<size_t>(bytes, 1), side));
-  return {std::make_shared<Block>(pool, block.data, block.bytes), block.data};
+  return take_buffer(sides_[static_cast<int>(side)].buffers, bytes, side);
 }
+
+Buffer DeviceMemory::result(size_t bytes) { return take_buffer(results_.buffers, bytes, Side::Host); }
 
 Buffer DeviceMemory::weight(const Constant& constant, Side side, const Upload& upload) {
   Pools& pools = sides_[static_cast<int>(side)];
@@ -260,6 +267,8 @@ void DeviceMemory::trim() {
     std::erase_if(pools.weights, [](const auto& entry) { return entry.second.expired(); });
     pools.budget->trim();
   }
+  const std::lock_guard lock(results_.budget->mutex);
+  results_.budget->trim();
 }
 
 }  // namespace jumar::hal

@@ -42,6 +42,8 @@ class DeviceMemory {
   bool pooled() const { return pooled_; }
   Block arena(size_t bytes, Side side);
   Buffer buffer(size_t bytes, Side side);
+  /// Host memory for a request's output. The caller may keep it for any time, so it counts against neither side.
+  Buffer result(size_t bytes);
 
   using Upload = std::function<void(void* to, const void* from, size_t bytes)>;
   /// A constant's bytes on `side`: copied there by `upload`, or else the constant's own.
@@ -61,6 +63,7 @@ class DeviceMemory {
 
   bool pooled_;
   std::array<Pools, 2> sides_;
+  Pools results_;
   std::mutex weights_mutex_;
 };
 

@@ -21,8 +21,9 @@ struct Span {
   const KernelTime* task;
   int process;
   int stream;
-  double start_us;
-  double duration_us;
+  // Viewers work in whole nanoseconds. Rounding both ends, and not a start and a length, keeps neighbours apart.
+  Duration start;
+  Duration end;
 };
 
 /// The tasks of one plan, by command. The plan's address identifies it only while it lives.
@@ -33,6 +34,10 @@ struct PlanRecord {
 };
 
 double microseconds(Duration time) { return std::chrono::duration<double, std::micro>(time).count(); }
+
+Duration rounded(double microseconds) {
+  return std::chrono::round<Duration>(std::chrono::duration<double, std::micro>(microseconds));
+}
 
 KernelTime label(const Binding& binding, const Task& task) {
   const Plan& plan = binding.plan();
@@ -65,7 +70,7 @@ struct Recorder::State {
     const Timeline timeline = model_timeline(profile, binding.plan(), binding.symbols(), {.host_copies = true});
     for (const Task& task : binding.tasks()) {
       const auto [start, end] = timeline.commands[task.command - binding.plan().commands.data()];
-      spans.push_back({&entry(record, binding, task), process, task.command->stream, start, end - start});
+      spans.push_back({&entry(record, binding, task), process, task.command->stream, rounded(start), rounded(end)});
     }
   }
 
@@ -89,7 +94,7 @@ void Recorder::add(const Binding& binding, const Task& task, Duration start, Dur
   ++time.runs;
   time.total_us += microseconds(end - start);
   if (state_->spans.size() < kMaxSpans) {
-    state_->spans.push_back({&time, 0, task.command->stream, microseconds(start), microseconds(end - start)});
+    state_->spans.push_back({&time, 0, task.command->stream, start, end});
   }
 }
 
@@ -120,33 +125,32 @@ std::string Recorder::trace() const {
   // Requests in flight share a plan's stream numbers, but slices of one track may not overlap.
   struct Track {
     int id;
-    double free_from_us;
+    Duration free_from;
   };
   std::map<std::pair<int, int>, std::vector<Track>> tracks;
   std::vector<Span> spans = state_->spans;
-  std::ranges::stable_sort(spans, {}, &Span::start_us);
+  std::ranges::stable_sort(spans, {}, &Span::start);
   int track_count = 0;
   for (const Span& span : spans) {
     std::vector<Track>& own = tracks[{span.process, span.stream}];
-    auto track =
-        std::ranges::find_if(own, [&](const Track& each) { return each.free_from_us <= span.start_us + 1e-6; });
+    auto track = std::ranges::find_if(own, [&](const Track& each) { return each.free_from <= span.start; });
     if (track == own.end()) {
-      track = own.insert(track, {++track_count, 0});
+      track = own.insert(track, {++track_count, {}});
       append({{"ph", "M"},
               {"name", "thread_name"},
               {"pid", span.process + 1},
               {"tid", track->id},
               {"args", {{"name", fmt::format("stream {}", span.stream)}}}});
     }
-    track->free_from_us = span.start_us + span.duration_us;
+    track->free_from = span.end;
     const KernelTime& task = *span.task;
     append({{"ph", "X"},
             {"name", task.nodes.empty() ? task.kernel : task.nodes.front()},
             {"cat", task.kernel},
             {"pid", span.process + 1},
             {"tid", track->id},
-            {"ts", span.start_us},
-            {"dur", span.duration_us},
+            {"ts", microseconds(span.start)},
+            {"dur", microseconds(span.end - span.start)},
             {"args", {{"nodes", task.nodes}, {"shapes", task.shapes}, {"implementation", task.implementation}}}});
   }
   return "{\"traceEvents\": [" + text + "\n]}\n";

@@ -1,8 +1,11 @@
+import json
+import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import AFFINE, cli, cli_json, parse
+from helpers import AFFINE, BUILD, cli, cli_json, parse
 
 
 def test_demo_shows_two_slices_and_an_event():
@@ -105,6 +108,38 @@ def test_compile_fills_the_cache(save, tmp_path):
     arguments = ["compile", save(AFFINE), "--cache-dir", tmp_path / "cache"]
     reports = [cli_json(*arguments) for _ in range(2)]
     assert [(report["compiles"], report["cache_hits"]) for report in reports] == [(1, 0), (0, 1)]
+
+
+def test_compile_fails_if_it_stored_nothing(save, tmp_path):
+    result = cli("compile", save(AFFINE), "--cache-dir", tmp_path / "cache", "--set", "max_cache_bytes=10B", status=1)
+    assert "lacks 1 plan" in result.stderr
+
+
+def test_output_that_cannot_be_written_is_a_failure(save):
+    for arguments in [["run", save(AFFINE)], ["devices", "--json"], ["--version"]]:
+        with open("/dev/full", "w") as full:
+            result = subprocess.run([BUILD / "bin/jumar", *arguments], stdout=full, stderr=subprocess.PIPE, text=True)
+        assert result.returncode == 1
+        assert result.stderr.endswith("jumar: cannot write to standard output\n")
+
+
+def test_file_names_need_not_be_utf8(save, tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    model = save(AFFINE, folder / "model.onnx")
+    (folder / "options.json").write_text(json.dumps({"cache_dir": str(folder / "cache \N{GRINNING FACE}")}))
+    cli_json("run", model, "--options", folder / "options.json", "--set", f"trace={folder}/trace.json", "-o", folder)
+    assert {"cache \N{GRINNING FACE}", "trace.json", "output_0.npy"} <= set(os.listdir(folder))
+
+
+def test_slices_of_a_trace_do_not_overlap_in_whole_nanoseconds(tmp_path):
+    cli("demo", "--trace", tmp_path / "trace.json")
+    ends = {}
+    for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]:
+        if event["ph"] == "X":
+            start = round(event["ts"] * 1000)
+            assert start >= ends.get(event["tid"], 0)
+            ends[event["tid"]] = start + round(event["dur"] * 1000)
+    assert len(ends) > 1
 
 
 def test_a_flag_overrides_the_options_file(save, tmp_path):

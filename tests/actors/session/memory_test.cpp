@@ -128,5 +128,14 @@ TEST_CASE("device tensors and variables pass through the host to another node") 
   simulation.finish();
 }
 
+TEST_CASE("results that the caller keeps do not count against the device's memory") {
+  Session session({.device_memory = 4 << 20});
+  const GraphHandle graph = session.add("g", model_named("relu"));
+  const Floats mebibyte(1 << 18, 2);
+  std::vector<Outputs> kept;
+  for (int i = 0; i < 16; ++i) kept.push_back(graph.run({row(mebibyte)}));
+  for (const Outputs& outputs : kept) CHECK((first(outputs) == mebibyte));
+}
+
 }  // namespace
 }  // namespace jumar::testing

@@ -45,6 +45,51 @@ TEST_CASE("a mistake in options is reported with its place") {
   CHECK(contains(failure_of([&] { read_options_file("missing.yaml", options); }), "not_found: missing.yaml"));
 }
 
+TEST_CASE("sizes take units") {
+  const std::map<std::string, uint64_t> sizes{{"4096", 4096},
+                                              {"512MiB", 512 << 20},
+                                              {"2 kb", 2000},
+                                              {"1.5GB", 1'500'000'000},
+                                              {"3Ki", 3072},
+                                              {"7B", 7},
+                                              {"18446744073709551615", UINT64_MAX}};
+  for (const auto& [text, bytes] : sizes) {
+    SessionOptions options;
+    for (const std::string key : {"device_memory", "max_cache_bytes", "max_variant_bytes"}) {
+      read_options(key + ": " + text, options);
+    }
+    CHECK(options.device_memory == bytes);
+    CHECK(options.max_cache_bytes == bytes);
+    CHECK(options.graph.max_variant_bytes == bytes);
+  }
+  for (const std::string text : {"-1", "1.5", "GiB", "2 parsecs", "1,5GB", "16EiB", "nan", "inf"}) {
+    CHECK(contains(refusal_of("device_memory: " + text), "is not a size"));
+  }
+}
+
+TEST_CASE("JSON's surrogates spell characters, and the bytes of names that are not UTF-8") {
+  SessionOptions options;
+  read_options(R"({"cache_dir": "\ud83d\ude00 caf\udce9", "trace": "a\\ud83d\\ude00"})", options);
+  CHECK(options.cache_dir == "\xF0\x9F\x98\x80 caf\xE9");
+  CHECK(options.trace == R"(a\ud83d\ude00)");
+  read_options("cache_dir: caf\xE9", options);
+  CHECK(options.cache_dir == "caf\xE9");
+}
+
+TEST_CASE("a second document is refused unless it is empty") {
+  CHECK(contains(refusal_of("seed: 1\n---\nseed: 2"), "line 3, column 1: a second YAML document"));
+  CHECK(contains(refusal_of("{\"seed\": 1}\n{\"seed\": 2}"), "a second YAML document"));
+  SessionOptions options;
+  read_options("---\nseed: 5\n...\n---\n# nothing\n", options);
+  CHECK(options.seed == 5);
+}
+
+TEST_CASE("a mistyped key gets the nearest one, if one is near") {
+  CHECK(contains(refusal_of("max-in-flight: 2"), "Did you mean 'max_in_flight'?"));
+  CHECK(contains(refusal_of("nodes: {a: {lable: x}}"), "Did you mean 'label'?"));
+  CHECK(!contains(refusal_of("colour: red"), "Did you mean"));
+}
+
 TEST_CASE("options that do not fit are refused when the session is made or the graph is added") {
   CHECK(code_of([] { Session({.threads = -1}); }) == "invalid_argument");
   CHECK(contains(failure_of([] { Session({.devices = {"sim:nonesuch"}}); }), "nonesuch"));
