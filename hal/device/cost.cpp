@@ -1,20 +1,21 @@
 #include <algorithm>
 #include <cmath>
 
+#include "hal/cpu/costs.hpp"
 #include "hal/device/profile.hpp"
 #include "messages/plan/tile_program.hpp"
 #include "messages/plan/tuned.hpp"
 
-// Costs on the host. They are rough, and serve only to rank one plan against another.
+// The costs of whole kernels and copies: on the host from hal/cpu/costs.hpp, and on a device from its model.
 
 namespace jumar::hal {
 namespace {
 
-// Per thread.
-constexpr double kHostGflops = 100;
-constexpr double kHostGbps = 20;
-constexpr double kHostStartUs = 0.05;
-constexpr double kHostSpreadsFromUs = 10;
+namespace costs = cpu::costs;
+
+constexpr double kNanosecondsPerUs = 1000;
+/// The count of a loop's tasks must fit an int.
+constexpr double kMostLoopTasks = 1e6;
 
 double count_of(std::span<const Size> sizes) { return static_cast<double>(product(sizes).value()); }
 double bytes_of(const Type& type) { return type.boxed() ? 0 : static_cast<double>(type.bytes().value()); }
@@ -76,25 +77,27 @@ double flops_of(const Kernel& kernel) {
 }
 
 Cost host_cost(const Profile& profile, double flops, double bytes) {
-  const double alone = microseconds(flops, kHostGflops) + microseconds(bytes, kHostGbps);
-  const double threads = std::clamp(std::floor(alone / kHostSpreadsFromUs), 1.0, 1.0 * profile.threads);
-  return {.us = kHostStartUs + alone / threads, .host = threads / profile.threads};
+  const double alone = flops * costs::kMatrixFlop + bytes * costs::kByte;
+  const double threads = std::clamp(std::floor(alone / costs::kWorthAThread), 1.0, 1.0 * profile.threads);
+  return {.us = (costs::kKernel + alone / threads) / kNanosecondsPerUs, .host = threads / profile.threads};
 }
 
 Cost loop_cost(const Profile& profile, Side side, const Loop& loop, const Kernel& kernel) {
-  // Where the number of trips is data, rows may tell it.
+  // If the number of trips depends on data, the rows of a scanned input or a stacked output may still tell it.
   const Type* rows = loop.scanned > 0 ? &kernel.inputs[2 + loop.carried] : nullptr;
   if (kernel.outputs.size() > loop.carried) rows = &kernel.outputs.back();
   const auto trips = static_cast<double>(loop.trips.value_or(rows != nullptr ? rows->shape[0] : 1).value());
   std::vector<Cost> steps;
   for (const Command& command : loop.body->commands) {
-    if (command.kind == Command::Kind::Kernel)
+    if (command.kind == Command::Kind::Kernel) {
       steps.push_back(kernel_cost(profile, side, loop.body->kernels[command.kernel]));
-    if (command.kind == Command::Kind::Copy) steps.push_back(copy_cost(profile, side, side, command.bytes.value()));
+    } else if (command.kind == Command::Kind::Copy) {
+      steps.push_back(copy_cost(profile, side, side, command.bytes.value()));
+    }
   }
   Cost cost = in_sequence(steps);
-  cost.us = kHostStartUs + trips * cost.us;
-  cost.tasks = side == Side::Host ? 1 : std::max(1, static_cast<int>(std::min(trips * cost.tasks, 1e6)));
+  cost.us = costs::kKernel / kNanosecondsPerUs + trips * cost.us;
+  cost.tasks = side == Side::Host ? 1 : std::max(1, static_cast<int>(std::min(trips * cost.tasks, kMostLoopTasks)));
   return cost;
 }
 

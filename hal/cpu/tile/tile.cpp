@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "hal/cpu/costs.hpp"
 #include "hal/cpu/tile/schedule.hpp"
 
 namespace jumar::hal::cpu {
 namespace {
 
-constexpr double kChunkNanoseconds = 2500;  // less than this is not worth handing to another thread
-constexpr double kTurnNanoseconds = 4000;   // groups take turns this often, while their shared lines are in cache
+constexpr double kTurnNanoseconds = 4000;  // groups take turns this often, while their shared lines are in cache
 constexpr int kChunksPerThread = 4;
 
 bool has_no_output(const LoopNest& nest) {
@@ -41,7 +41,7 @@ class TileKernel final : public CpuKernel {
       tiles += schedule.tiles();
       groups_.push_back(std::move(schedule));
     }
-    const auto worthwhile = std::min(static_cast<int64_t>(nanoseconds / kChunkNanoseconds), tiles);
+    const auto worthwhile = std::min(static_cast<int64_t>(nanoseconds / costs::kWorthAThread), tiles);
     chunks_ = threads == 1 ? 1 : std::clamp<int64_t>(worthwhile, 1, threads * kChunksPerThread);
     if (chunks_ > threads) chunks_ -= chunks_ % threads;
     if (groups_.size() > 1) {
@@ -88,7 +88,7 @@ class TileKernel final : public CpuKernel {
     const int64_t tiles = schedule.tiles();
     const double each = nanoseconds / static_cast<double>(threads_ * tiles);
     return threads_ > 1 && tiles < 2 * threads_ && schedule.reduced_tiles() >= threads_ &&
-           (down ? each >= kChunkNanoseconds / 4 : tiles % threads_ != 0 && each >= 2 * kChunkNanoseconds);
+           (down ? each >= costs::kWorthAThread / 4 : tiles % threads_ != 0 && each >= 2 * costs::kWorthAThread);
   }
 
   /// The same share of every group. Those with few tiles start at different turns, to spread the load.

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "hal/cpu/costs.hpp"
 #include "hal/cpu/tile/arithmetic.hpp"
 #include "messages/plan/tile_axes.hpp"
 
@@ -221,7 +222,8 @@ double estimate_nanoseconds(const LoopNest& nest) {
   for (int axis = 0; axis < nest.axes.size(); ++axis) elements *= static_cast<double>(size_of(nest, axis));
   double each = 0;
   for (const Instruction& instruction : nest.instructions) {
-    if (!instruction.as<Instruction::Literal>()) each += is_costly(instruction) ? 0.2 : 0.025;
+    if (moves_data(instruction)) each += costs::kCachedAccess;
+    if (computes(instruction)) each += is_costly(instruction) ? costs::kCostlyElement : costs::kCheapElement;
   }
   return elements * each;
 }

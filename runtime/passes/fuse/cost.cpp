@@ -3,17 +3,13 @@
 #include <algorithm>
 #include <map>
 
+#include "hal/cpu/costs.hpp"
 #include "messages/plan/tile_axes.hpp"
 
 namespace jumar::fusion {
 namespace {
 
-// In nanoseconds.
-constexpr double kLaunch = 150;
-constexpr double kNest = 20;
-constexpr double kByte = 0.03;
-constexpr double kCheapElement = 0.015;
-constexpr double kCostlyElement = 0.15;
+namespace costs = hal::cpu::costs;
 
 constexpr double kTileElements = 1024;
 
@@ -32,10 +28,10 @@ double CostModel::bytes(ValueId value) const {
 }
 
 double CostModel::nanoseconds(const Nests& nests) const {
-  double time = kLaunch;
+  double time = costs::kKernel;
   std::map<ValueId, double> traffic;
   for (const LoopNest& nest : nests) {
-    time += kNest;
+    time += costs::kLoopNest;
     std::vector<double> sizes;
     for (const LoopAxis& axis : nest.axes) sizes.push_back(typical(axis.size));
     const std::vector<uint64_t> variation = axes_walked(nest);
@@ -57,11 +53,11 @@ double CostModel::nanoseconds(const Nests& nests) const {
       if (instruction.access.operand >= 0) {
         traffic[instruction.access.operand] += distinct * bits_of(instruction.dtype) / 8;
       } else {
-        time += computed * (is_costly(instruction) ? kCostlyElement : kCheapElement);
+        time += computed * (is_costly(instruction) ? costs::kCostlyElement : costs::kCheapElement);
       }
     }
   }
-  for (const auto& [value, moved] : traffic) time += kByte * std::min(moved, bytes(value));
+  for (const auto& [value, moved] : traffic) time += costs::kByte * std::min(moved, bytes(value));
   return time;
 }
 
