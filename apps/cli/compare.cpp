@@ -61,6 +61,52 @@ Comparison compare_elements(const Tensor& got, const Tensor& expected, Tolerance
   return result;
 }
 
+/// Empty if the error's norm is within the tolerance. Like the next function, it fails for values that are not finite.
+std::string difference_in_norm(const Tensor& got, const Tensor& expected, Tolerance tolerance) {
+  double error_squares = 0;
+  double expected_squares = 0;
+  for (int64_t i = 0; i < got.size(); ++i) {
+    error_squares += std::pow(got.number_at(i) - expected.number_at(i), 2);
+    expected_squares += std::pow(expected.number_at(i), 2);
+  }
+  const double error = std::sqrt(error_squares);
+  const double norm = std::sqrt(expected_squares);
+  if (std::isfinite(error) && error <= tolerance.atol + tolerance.rtol * norm) return "";
+  return fmt::format("the relative error of {} is {:.3g}, but should be at most {}", got.describe(), error / norm,
+                     tolerance.rtol);
+}
+
+std::string difference_in_direction(const Tensor& got, const Tensor& expected, double min_cosine) {
+  const int64_t length = got.rank() == 0 ? 1 : got.shape().back();
+  for (int64_t start = 0; start < got.size(); start += length) {
+    double product = 0;
+    double got_squares = 0;
+    double expected_squares = 0;
+    for (int64_t i = start; i < start + length; ++i) {
+      product += got.number_at(i) * expected.number_at(i);
+      got_squares += std::pow(got.number_at(i), 2);
+      expected_squares += std::pow(expected.number_at(i), 2);
+    }
+    const bool both_zero = got_squares == 0 && expected_squares == 0;
+    const double cosine = product / std::sqrt(got_squares * expected_squares);
+    if (both_zero || cosine >= min_cosine) continue;
+    return fmt::format("row {} of {} has a cosine similarity of {:.6f}, but should have at least {}", start / length,
+                       got.describe(), cosine, min_cosine);
+  }
+  return "";
+}
+
+Comparison compare_tensors(const Tensor& got, const Tensor& expected, Tolerance tolerance) {
+  Comparison result = compare_elements(got, expected, tolerance);
+  if (!is_float(got.dtype())) return result;
+  if (tolerance.min_cosine) {
+    result.difference = difference_in_direction(got, expected, *tolerance.min_cosine);
+  } else if (tolerance.by_norm) {
+    result.difference = difference_in_norm(got, expected, tolerance);
+  }
+  return result;
+}
+
 }  // namespace
 
 void Comparison::merge(const Comparison& other, const std::string& context) {
@@ -76,7 +122,7 @@ Comparison compare(const Value& got, const Value& expected, Tolerance tolerance)
   if (got.kind != expected.kind || !alike) {
     return {fmt::format("got {} but expected {}", describe_type(got), describe_type(expected)), kInfinity};
   }
-  if (is_tensor) return compare_elements(as_real(got.tensor), as_real(expected.tensor), tolerance);
+  if (is_tensor) return compare_tensors(as_real(got.tensor), as_real(expected.tensor), tolerance);
   Comparison result;
   for (size_t i = 0; i < got.items.size(); ++i) {
     result.merge(compare(got.items[i], expected.items[i], tolerance), fmt::format("item {}", i));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include <jumar/tensor.hpp>
@@ -11,9 +12,13 @@ namespace jumar::cli {
 struct Tolerance {
   double rtol = 1e-3;
   double atol = 1e-5;
+  /// Whether `rtol` and `atol` bound the Euclidean norm of a tensor's error, rather than each element's error.
+  bool by_norm = false;
+  /// If given, the only test: the least cosine similarity of each row along the last axis.
+  std::optional<double> min_cosine;
 
   Tolerance overridden_by(const ToleranceFlags& flags) const {
-    return {flags.rtol.value_or(rtol), flags.atol.value_or(atol)};
+    return {flags.rtol.value_or(rtol), flags.atol.value_or(atol), by_norm, min_cosine};
   }
 };
 

@@ -108,7 +108,9 @@ Tolerance tolerance_of(const fs::path& test, const ToleranceFlags& flags) {
   if (std::ifstream file(test / "data.json"); file) {
     try {
       const Json stated = Json::parse(file);
-      tolerance = {stated.value("rtol", tolerance.rtol), stated.value("atol", tolerance.atol)};
+      tolerance = {stated.value("rtol", tolerance.rtol), stated.value("atol", tolerance.atol),
+                   stated.value("by_norm", false)};
+      if (stated.contains("min_cosine")) tolerance.min_cosine = stated.at("min_cosine").get<double>();
     } catch (const Json::exception& error) {
       throw Error(ErrorCode::InvalidArgument, fmt::format("{}: {}", (test / "data.json").string(), error.what()));
     }

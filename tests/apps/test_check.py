@@ -101,3 +101,20 @@ def test_nothing_to_check_is_a_failure(case, tmp_path):
     assert "holds a model.onnx" in cli("check", tmp_path, status=1).stderr
     assert "not a directory" in cli("check", tmp_path / "missing", status=1).stderr
     assert "no output_K.pb" in cli("check", case("bare", AFFINE, [("x", X), ("b", B)], []), status=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("stated", "near", "far", "reason"),
+    [
+        ('{"by_norm": true, "rtol": 0.01}', [11, -1.1, 3], [11, -1.2, 3], "relative error"),
+        ('{"min_cosine": 0.999}', [22, -2.5, 6], [11, 1, 3], "cosine similarity"),
+    ],
+)
+def test_a_case_may_be_judged_by_norm_or_by_cosine(case, stated, near, far, reason):
+    inputs = [("x", X), ("b", B)]
+    folders = [case(name, AFFINE, inputs, [("y", np.float32([y]))]) for name, y in [("near", near), ("far", far)]]
+    cli("check", folders[0], status=1)
+    for folder in folders:
+        (folder / "data.json").write_text(stated)
+    cli("check", folders[0])
+    assert reason in cli("check", folders[1], status=1).stdout

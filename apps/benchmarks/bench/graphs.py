@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from case_files import Tolerance
 from zoo.recipe import Recipe
 
 
@@ -32,7 +33,7 @@ def graph(body: str, inputs: dict[str, Any], **constants: Any) -> Recipe:
         model.graph.output.extend(value for value in inferred if value.name == "y")
         onnx.save(model, path)
 
-    return Recipe(save, lambda _: [feeds], atol=1e-3)
+    return Recipe(save, lambda _: [feeds], Tolerance(atol=1e-3))
 
 
 def integers(high: int, *shape: int, dtype: type = np.int64) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from bench.turn import time_requests, turn_parser
-from case_files import Arrays, read_arrays
+from case_files import Arrays, Tolerance, read_arrays
 
 Run = Callable[[Arrays], Sequence[Any]]
 Loader = Callable[[Any, argparse.Namespace], Run]
@@ -48,7 +48,7 @@ def memory_mib(field: str) -> float:
 
 
 def accuracy(run: Run, data: list[Path]) -> dict[str, Any]:
-    tolerance = json.loads((data[0].parent / "data.json").read_text())
+    tolerance = Tolerance.read(data[0].parent)
     correct, error = True, 0.0
     for folder in data:
         for got, expected in zip(
@@ -56,7 +56,7 @@ def accuracy(run: Run, data: list[Path]) -> dict[str, Any]:
         ):
             if got.shape != expected.shape:
                 return {"correct": False, "max_error": None}
-            correct &= bool(np.allclose(got, expected, equal_nan=True, **tolerance))
+            correct &= tolerance.allows(got, expected)
             error = max(error, float(np.abs(got.astype(np.float64) - expected).max(initial=0)))
     return {"correct": correct, "max_error": error}
 

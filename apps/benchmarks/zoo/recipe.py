@@ -1,6 +1,5 @@
 """What it takes to turn one model into a test directory."""
 
-import json
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -8,9 +7,12 @@ from pathlib import Path
 
 import onnxruntime
 
-from case_files import Arrays, data_set, write_arrays
+from case_files import Arrays, Tolerance, data_set, write_arrays
 
 Run = Callable[[Arrays], Arrays]
+
+# With and without its optimisations, ONNX Runtime differs from itself by up to 7e-5 on the float models.
+FLOAT = Tolerance(atol=2e-4)
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,9 @@ class Recipe:
     save: Callable[[Path], None]
     # Gets the reference runtime, since a decoder's next inputs are its last outputs.
     inputs: Callable[[Run], Iterable[Arrays]]
-    # With and without its optimisations, ONNX Runtime differs from itself by up to 7e-5 on the float models.
-    atol: float = 2e-4
+    tolerance: Tolerance = FLOAT
+    # Gives the expected outputs in ONNX Runtime's place.
+    reference: Run | None = None
 
 
 def record(recipe: Recipe, case: Path) -> None:
@@ -35,12 +38,14 @@ def record(recipe: Recipe, case: Path) -> None:
     names = [output.name for output in session.get_outputs()]
 
     def run(inputs: Arrays) -> Arrays:
+        if recipe.reference:
+            return recipe.reference(inputs)
         return dict(zip(names, session.run(names, inputs), strict=True))
 
     for index, inputs in enumerate(recipe.inputs(run)):
         ordered = {wanted.name: inputs[wanted.name] for wanted in session.get_inputs()}
         write_arrays(data_set(draft, index), "input", ordered)
         write_arrays(data_set(draft, index), "output", run(ordered))
-    (draft / "data.json").write_text(json.dumps({"rtol": 1e-3, "atol": recipe.atol}))
+    recipe.tolerance.write(draft)
     case.parent.mkdir(exist_ok=True)
     draft.rename(case)

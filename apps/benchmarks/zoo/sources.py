@@ -37,8 +37,8 @@ def _export(model: Adapter, example: Arrays, outputs: list[str], path: Path, **o
         torch.onnx.export(model, tensors, str(path), input_names=list(example), output_names=outputs, **options)
 
 
-def torchscript(model: Adapter, example: Arrays, outputs: list[str], axes: Axes, path: Path) -> None:
-    _export(model, example, outputs, path, dynamo=False, dynamic_axes=axes, opset_version=17)
+def torchscript(model: Adapter, example: Arrays, outputs: list[str], axes: Axes, path: Path, opset: int = 17) -> None:
+    _export(model, example, outputs, path, dynamo=False, dynamic_axes=axes, opset_version=opset)
 
 
 def dynamo(model: Adapter, example: Arrays, outputs: list[str], axes: Axes, path: Path) -> None:

@@ -6,14 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+import torch
 import transformers
 from huggingface_hub import hf_hub_download
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from case_files import Arrays
+from case_files import Arrays, Tolerance
 from zoo.recipe import Recipe, Run
 from zoo.sources import Adapter, download, dynamo, torchscript
 
 WHISPER = "openai/whisper-tiny"
+WHISPER_SMALL = "openai/whisper-small"
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
 PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SAMPLE_RATE = 16000
@@ -42,6 +46,26 @@ def save_whisper(path: Path) -> None:
     dynamo(model, whisper_inputs(2, 5), ["logits"], axes, path)
 
 
+def whisper_encoder() -> Adapter:
+    encoder = transformers.AutoModel.from_pretrained(WHISPER_SMALL, dtype="float32").encoder
+    return Adapter(encoder, lambda model, features: model(features).last_hidden_state)
+
+
+def encoder_inputs() -> Arrays:
+    return {"input_features": whisper_inputs(1, 1)["input_features"]}
+
+
+def save_half_encoder(path: Path) -> None:
+    """Opset 14 has no LayerNormalization, so the squares of Whisper's outlier channels are float16 tensors."""
+    torchscript(whisper_encoder(), encoder_inputs(), ["last_hidden_state"], {}, path, opset=14)
+    onnx.save(convert_float_to_float16(onnx.load(path), keep_io_types=True), path)
+
+
+def encode_in_pytorch(inputs: Arrays) -> Arrays:
+    with torch.no_grad():
+        return {"last_hidden_state": whisper_encoder()(torch.from_numpy(inputs["input_features"])).numpy()}
+
+
 def save_wav2vec2(path: Path) -> None:
     axes = {"input_values": {0: "batch", 1: "samples"}, "logits": {0: "batch", 1: "frames"}}
     model = Adapter(transformers.AutoModelForCTC.from_pretrained(WAV2VEC2), lambda model, audio: model(audio).logits)
@@ -63,6 +87,9 @@ def piper_inputs(_: Run) -> Iterator[Arrays]:
 
 RECIPES = {
     "whisper-tiny": Recipe(save_whisper, lambda _: (whisper_inputs(*size) for size in [(1, 12), (2, 3)])),
+    "whisper-small-fp16": Recipe(
+        save_half_encoder, lambda _: [encoder_inputs()], Tolerance(rtol=2e-3, by_norm=True), encode_in_pytorch
+    ),
     "wav2vec2": Recipe(save_wav2vec2, lambda _: ({"input_values": sound(*size)} for size in [(1, 32000), (2, 9000)])),
     "piper": Recipe(download(*PIPER), piper_inputs),
 }

@@ -1,6 +1,7 @@
 """Text encoders and decoders."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 import transformers
 from onnxruntime.transformers.optimizer import optimize_model
 
-from case_files import Arrays
+from case_files import Arrays, Tolerance
 from zoo.recipe import Recipe, Run
-from zoo.sources import Adapter, download, dynamo, torchscript
+from zoo.sources import Adapter, Exporter, download, dynamo, torchscript
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 BERT = "google-bert/bert-base-uncased"
@@ -24,6 +25,8 @@ SENTENCES = [
     "Nobody had expected the river to freeze so early in the year.",
 ]
 TOKENS = {0: "batch", 1: "sequence"}
+# An output in float16 is itself rounded by up to 5e-4.
+HALF = Tolerance(rtol=2e-3, by_norm=True)
 
 
 def tokens(repository: str, batch: int, length: int) -> Arrays:
@@ -63,17 +66,20 @@ def one_pass(repository: str) -> Recipe:
     return Recipe(save, lambda _: (inputs(*size) for size in [(1, 128), (2, 19)]))
 
 
-def save_bert(path: Path) -> None:
+def bert(dtype: str, export: Exporter) -> Recipe:
     def call(model: Any, ids: Any, mask: Any, types: Any) -> Any:
         return model(input_ids=ids, attention_mask=mask, token_type_ids=types).to_tuple()
 
-    example = tokens(BERT, 2, 16)
-    axes = dict.fromkeys([*example, "last_hidden_state"], TOKENS) | {"pooler_output": {0: "batch"}}
-    model = Adapter(transformers.AutoModel.from_pretrained(BERT), call)
-    torchscript(model, example, ["last_hidden_state", "pooler_output"], axes, path)
+    def save(path: Path) -> None:
+        example = tokens(BERT, 2, 16)
+        axes = dict.fromkeys([*example, "last_hidden_state"], TOKENS) | {"pooler_output": {0: "batch"}}
+        model = Adapter(transformers.AutoModel.from_pretrained(BERT, dtype=dtype), call)
+        export(model, example, ["last_hidden_state", "pooler_output"], axes, path)
+
+    return Recipe(save, lambda _: (tokens(BERT, *size) for size in [(1, 128), (4, 23), (1, 9)]))
 
 
-def decoder(repository: str, layers: int, heads: int) -> Recipe:
+def decoder(repository: str, layers: int, heads: int, dtype: str = "float32") -> Recipe:
     """Greedy generation of 32 tokens: the prompt with an empty cache, then a token at a time."""
     names = [f"{layer}.{part}" for layer in range(layers) for part in ("key", "value")]
 
@@ -87,7 +93,7 @@ def decoder(repository: str, layers: int, heads: int) -> Recipe:
         }
 
     def blank_cache(batch: int, length: int) -> list[Any]:
-        return [np.zeros((batch, heads, length, 64), np.float32) for _ in names]
+        return [np.zeros((batch, heads, length, 64), dtype) for _ in names]
 
     def call(model: Any, ids: Any, mask: Any, positions: Any, *past: Any) -> Any:
         cache = transformers.DynamicCache(zip(past[::2], past[1::2], strict=True))
@@ -101,7 +107,7 @@ def decoder(repository: str, layers: int, heads: int) -> Recipe:
             axes[f"past_key_values.{name}"] = {0: "batch", 2: "past"}
             axes[f"present.{name}"] = {0: "batch", 2: "total"}
         load = transformers.AutoModelForCausalLM.from_pretrained
-        model = Adapter(load(repository, dtype="float32", attn_implementation="eager"), call)
+        model = Adapter(load(repository, dtype=dtype, attn_implementation="eager"), call)
         example = step(np.ones((2, 3), np.int64), blank_cache(2, 5))
         torchscript(model, example, ["logits", *(f"present.{name}" for name in names)], axes, path)
 
@@ -133,13 +139,21 @@ def save_t5(path: Path) -> None:
 
 RECIPES = {
     "minilm": Recipe(download(MINILM, "onnx/model.onnx"), minilm_inputs),
-    # A last-bit difference moves a value to the next of 256 levels, so ONNX Runtime differs from itself by up to 0.46.
-    "minilm-quantized": Recipe(download(MINILM, "onnx/model_quantized.onnx"), minilm_inputs, atol=0.6),
+    # A last-bit difference moves a value to the next of 256 levels. With and without its optimisations, ONNX Runtime's
+    # own results for one token have a cosine similarity as low as 0.986.
+    "minilm-quantized": Recipe(
+        download(MINILM, "onnx/model_quantized.onnx"), minilm_inputs, Tolerance(min_cosine=0.97)
+    ),
     "minilm-optimized": Recipe(save_optimized_minilm, minilm_inputs),
-    "bert": Recipe(save_bert, lambda _: (tokens(BERT, *size) for size in [(1, 128), (4, 23), (1, 9)])),
+    "bert": bert("float32", torchscript),
+    "bert-fp16": replace(bert("float16", dynamo), tolerance=HALF),
     "mpnet": one_pass("sentence-transformers/all-mpnet-base-v2"),
     "smollm2": one_pass(SMOLLM),
     "smollm2-decoder": decoder(SMOLLM, layers=30, heads=3),
+    # This model also casts to float16 three times in each layer, and its logits magnify that rounding.
+    "smollm2-decoder-fp16": replace(
+        decoder(SMOLLM, layers=30, heads=3, dtype="float16"), tolerance=replace(HALF, rtol=5e-3)
+    ),
     "gpt2": decoder("openai-community/gpt2", layers=12, heads=12),
     "t5": Recipe(save_t5, lambda _: (t5_inputs(*size) for size in [(1, 64, 16), (2, 21, 7), (1, 12, 2)])),
 }

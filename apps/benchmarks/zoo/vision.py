@@ -14,7 +14,7 @@ from onnxruntime import quantization
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from case_files import Arrays
+from case_files import Arrays, Tolerance
 from zoo.recipe import Recipe
 from zoo.sources import Adapter, Exporter, dynamo, torchscript
 
@@ -92,7 +92,7 @@ def quantized(source: Recipe, form: str) -> Recipe:
             )
 
     # A last-bit difference moves a value to the next of 256 levels, and later layers spread that to a few levels.
-    return Recipe(save, source.inputs, atol=0.5)
+    return Recipe(save, source.inputs, Tolerance(min_cosine=0.999))
 
 
 RECIPES = {
