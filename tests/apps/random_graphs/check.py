@@ -25,6 +25,8 @@ def generate(seed):
         weights = weights | {convolution_block: 50}
     else:
         shape = [g.size() for _ in range(g.pick(0, 1, 2, 2, 2, 3, 3, 3, 4))]
+    if g.unrounded:
+        dtype = np.float64
     while np.prod([np.max(size) for size in shape]) > g.most_elements / 2:
         shape.pop()
     tips = [g.input(shape, dtype)]
@@ -52,11 +54,14 @@ class Setting:
 
 def difference(value, data_set, got):
     expected = value.arrays[data_set]
-    if (got.dtype, got.shape) != (expected.dtype, expected.shape):
-        return f"is {got.dtype}{list(got.shape)}, not {expected.dtype}{list(expected.shape)}"
-    right = got == expected
+    if (got.dtype, got.shape) != (value.declared, expected.shape):
+        return f"is {got.dtype}{list(got.shape)}, not {value.declared}{list(expected.shape)}"
+    right = got == value.stored(data_set)
     if value.is_float:
-        right |= np.abs(got.astype(np.float64) - expected) <= value.tolerance(data_set)
+        tolerance = value.tolerance(data_set)
+        right |= np.abs(got.astype(np.float64) - expected) <= tolerance
+        # Within the tolerance of float16's largest value, infinity is right too.
+        right |= got == np.asarray(expected + np.sign(expected) * tolerance).astype(value.declared)
         right |= np.isnan(got) & np.isnan(expected)
     if right.all():
         return None
@@ -70,7 +75,7 @@ def fault_of(model, setting):
     try:
         with mock.patch.dict(os.environ, setting.environment), jumar.InferenceSession(content, **setting.options) as s:
             for data_set in range(DATA_SETS):
-                outputs = s.run(None, {value.name: value.arrays[data_set] for value in model.inputs})
+                outputs = s.run(None, {value.name: value.stored(data_set) for value in model.inputs})
                 for value, got in zip(model.outputs, outputs, strict=True):
                     if problem := difference(value, data_set, got):
                         return f"in data set {data_set}, {value.name} {problem}"
@@ -88,7 +93,7 @@ def smaller_models(model):
         yield from (Model([value], model.cuts) for value in computed if value not in model.outputs)
     for value in reversed(computed):
         # A cut value is exact, so its tolerance is still enough.
-        if value not in model.outputs and len(value.node.output) == 1:
+        if value not in model.outputs and len(value.node.output) == 1 and value.declared == value.dtype:
             yield Model(model.outputs, model.cuts | {value})
 
 
@@ -115,7 +120,8 @@ def check(seed, simd_targets):
         trials = [(Model(model.computed or model.outputs), Setting(threads | {"fuse": False}))]
         trials += [(model, Setting(threads | {"fuse": False}))]
         trials += [(model, Setting(threads, {"JUMAR_SIMD": target})) for target in simd_targets]
-        trials += [(model, Setting({"device": ["sim:910b2", "sim:310p3"][seed % 2], "strict": True}))]
+        npu = {"device": ["sim:910b2", "sim:310p3"][seed % 2], "strict": True}
+        trials += [(model, Setting(npu | {"precision": "fp32"} if model.outputs[0].unrounded else npu))]
         for part, setting in trials:
             if fault_of(part, setting):
                 return f"seed {seed}, {report(reduced(part, setting), setting)}"

@@ -31,6 +31,16 @@ class AveragePool(OpRun):
         return ((windows(x, 0, kernel_shape, pads, strides).sum(-1, np.float64) / counts).astype(x.dtype),)
 
 
+class Attention(OpRun):
+    """A query that sees no key gives zeros, as in PyTorch and ONNX Runtime."""
+
+    def _run(self, q, k, v, mask, **_):
+        scores = q.astype(np.float64) @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == np.bool_ else scores + mask
+        weights = np.nan_to_num(np.exp(scores - scores.max(-1, keepdims=True)))
+        return ((weights @ v / np.maximum(weights.sum(-1, keepdims=True), 1)).astype(q.dtype),)
+
+
 class Conv(OpRun):
     def _run(self, x, w, b=None, *, group, pads, strides, dilations, **_):
         spread = [(size - 1) * step + 1 for size, step in zip(w.shape[2:], dilations, strict=True)]
@@ -96,4 +106,17 @@ class Softplus(OpRun):
         return (np.asarray(np.logaddexp(x, 0, dtype=np.float64), x.dtype),)
 
 
-CORRECTIONS = [AveragePool, Conv, ConvInteger, ConvTranspose, Erf, Gather, Gelu, MatMul, MaxPool, Sigmoid, Softplus]
+CORRECTIONS = [
+    Attention,
+    AveragePool,
+    Conv,
+    ConvInteger,
+    ConvTranspose,
+    Erf,
+    Gather,
+    Gelu,
+    MatMul,
+    MaxPool,
+    Sigmoid,
+    Softplus,
+]

@@ -3,6 +3,9 @@
 A size is a tuple with one entry for each data set, so it is symbolic exactly where those differ. Beside each value run
 two shadows, in which every rounded result is pushed in opposite directions. Their distance from the value is its
 tolerance, and a node that magnifies it (a tie, a step, a pole) is refused.
+
+A fifth of the graphs are unrounded: their float64 values stand for float16 ones. Inputs and constants are exact in
+float16, but what is computed from them is rounded only by a Cast, and may be far outside float16's range.
 """
 
 import random
@@ -10,7 +13,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from .corrections import CORRECTIONS
@@ -25,6 +28,9 @@ EXACT = {
     *("Sign", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "TopK", "Transpose", "Trilu", "Unsqueeze", "Where"),
     *("Compress", "ConstantOfShape", "ScatterND"),
 }
+LARGEST_HALF = 65504
+# An output that these make from a float16 input is stored as float16, as a cache is, and later nodes read that.
+STORES = {"Concat", "ScatterND", "Where"}
 
 
 class Unfit(Exception):
@@ -34,6 +40,11 @@ class Unfit(Exception):
 def require(condition):
     if not condition:
         raise Unfit
+
+
+def as_half(array):
+    """Rounds float64 to float16's values."""
+    return array.astype(np.float16).astype(np.float64) if array.dtype == np.float64 else array
 
 
 def fixed(size):
@@ -50,6 +61,7 @@ class Value:
     runs: list  # for each data set: the value, then its shadows
     constant: bool = False
     hidden: bool = False  # inside a subgraph
+    unrounded: bool = False  # of its graph
     node: onnx.NodeProto | None = None
     operands: list = field(default_factory=list)
 
@@ -60,6 +72,18 @@ class Value:
     @property
     def dtype(self):
         return self.runs[0][0].dtype
+
+    @property
+    def declared(self):
+        """Its type in the model."""
+        return np.dtype(np.float16) if self.unrounded and self.dtype == np.float64 else self.dtype
+
+    @property
+    def noise(self):
+        return NOISE[np.dtype(np.float32) if self.declared != self.dtype else self.dtype]
+
+    def stored(self, data_set):
+        return self.arrays[data_set].astype(self.declared)
 
     @property
     def shape(self):
@@ -81,14 +105,15 @@ class Value:
         value, *shadows = self.runs[data_set]
         if value is shadows[0] or not value.size:
             return 0
+        last_place = np.finfo(self.declared).eps if self.declared != self.dtype else 0
         value = value.astype(np.float64)
         spread = np.nan_to_num(np.maximum(*(np.abs(shadow - value) for shadow in shadows)))
         # Disturbances may cancel in one element, even in the only one.
-        return 4 * (spread + spread.mean()) + NOISE[self.dtype] * np.nan_to_num(np.abs(value), posinf=0)
+        return 4 * (spread + spread.mean()) + (self.noise + last_place) * np.nan_to_num(np.abs(value), posinf=0)
 
     def info(self):
         sizes = [size[0] if is_fixed(size) else "_".join(["n", *map(str, size)]) for size in self.shape]
-        return helper.make_tensor_value_info(self.name, helper.np_dtype_to_tensor_dtype(self.dtype), sizes)
+        return helper.make_tensor_value_info(self.name, helper.np_dtype_to_tensor_dtype(self.declared), sizes)
 
 
 class Graph:
@@ -97,6 +122,8 @@ class Graph:
         self.numbers = np.random.default_rng(seed)
         self.values = []
         self.has_specials = self.chance(0.25)
+        self.unrounded = self.chance(0.2)
+        self.has_outliers = self.chance(0.15)
         # Large enough for several tiles and threads, and for Winograd's method to pay.
         self.is_large = self.chance(0.08)
         self.most_elements = 300_000 if self.is_large else 30_000
@@ -126,13 +153,20 @@ class Graph:
         return np.asarray(self.numbers.integers(low, high, shape)).astype(dtype)
 
     def add(self, arrays, **fields):
-        self.values.append(Value(f"v{len(self.values)}", [[array] * 3 for array in arrays], **fields))
+        runs = [[as_half(array) if self.unrounded else array] * 3 for array in arrays]
+        self.values.append(Value(f"v{len(self.values)}", runs, unrounded=self.unrounded, **fields))
         return self.values[-1]
 
     def input(self, shape, dtype):
         shapes = [[fixed(size)[index] for size in shape] for index in range(DATA_SETS)]
         require(max(np.prod(shape) for shape in shapes) <= self.most_elements)
         arrays = [self.draw(shape, np.dtype(dtype)) for shape in shapes]
+        if dtype == np.float64 and self.unrounded and self.chance(0.5):
+            for array in arrays:
+                array *= 300  # so that squares and products overflow float16
+        elif np.dtype(dtype).kind == "f" and shape and self.has_outliers and self.chance(0.5):
+            for array in arrays:
+                array[..., ::7] *= 1000
         last = arrays[-1].reshape(-1)
         if self.has_specials and last.dtype.kind == "f" and last.size and self.chance(0.5):
             last[self.numbers.integers(0, last.size, 2)] = self.numbers.choice([np.nan, np.inf, -np.inf, 0], 2)
@@ -159,13 +193,24 @@ class Graph:
         node = helper.make_node(op_type, [x.name if x else "" for x in operands], names, names[0], **attributes)
         operands = [x for x in operands if x]
         runs = self.evaluate(node, operands)
+        if self.unrounded and attributes.get("to") == TensorProto.DOUBLE:
+            node.attribute[0].i = TensorProto.FLOAT16
         results = [
-            Value(name, [[lane[i] for lane in run] for run in runs], node=node, operands=operands)
+            Value(
+                name,
+                [[lane[i] for lane in run] for run in runs],
+                unrounded=self.unrounded,
+                node=node,
+                operands=operands,
+            )
             for i, name in enumerate(names)
         ]
         for result in results:
             if result.is_float and op_type not in EXACT:
-                self.disturb(result)
+                self.disturb(result, result.noise)
+            if result.declared != result.dtype and op_type in STORES:
+                require(all((np.nan_to_num(np.abs(array), posinf=0) < LARGEST_HALF).all() for array in result.arrays))
+                self.disturb(result, np.finfo(np.float16).eps)
             require(all(array.size <= self.most_elements for array in result.arrays))
             require_stable(result)
         self.values += results
@@ -175,7 +220,9 @@ class Graph:
         """A node with one output that the caller has evaluated."""
         name = f"v{len(self.values)}"
         node = helper.make_node(op_type, [x.name if x else "" for x in explicit], [name], name, **attributes)
-        self.values.append(Value(name, runs, node=node, operands=[x for x in explicit if x] + captured))
+        self.values.append(
+            Value(name, runs, unrounded=self.unrounded, node=node, operands=[x for x in explicit if x] + captured)
+        )
         return self.values[-1]
 
     def evaluate(self, node, operands):
@@ -189,19 +236,30 @@ class Graph:
                     lanes.append(lanes[0])
                     continue
                 try:
-                    lanes.append([np.asarray(y) for y in reference.run(None, feed)])
+                    lanes.append(self.compute(reference, node, feed))
                 except (ValueError, IndexError, TypeError, RuntimeError, ArithmeticError) as error:
                     raise Unfit from error
             runs.append(lanes)
         require(all(len({lane[i].ndim for run in runs for lane in run}) == 1 for i in range(len(node.output))))
         return runs
 
-    def disturb(self, value):
+    def compute(self, reference, node, feed):
+        """Float16 is computed in float64, and rounded afterwards."""
+        if node.op_type == "Cast":
+            if self.unrounded and node.attribute[0].i != TensorProto.FLOAT:
+                feed = {name: as_half(x) for name, x in feed.items()}
+            (y,) = map(np.asarray, reference.run(None, feed))
+            return [as_half(y) if self.unrounded else y]
+        halves = {name: x.astype(np.float64) for name, x in feed.items() if x.dtype == np.float16}
+        results = map(np.asarray, reference.run(None, feed | halves))
+        return [y.astype(np.float16) if halves and y.dtype == np.float64 else y for y in results]
+
+    def disturb(self, value, noise):
         for run in value.runs:
             require(run[1].shape == run[0].shape == run[2].shape)
             size = np.nan_to_num(np.abs(run[0].astype(np.float64)), posinf=0)
             # A sum's error follows its terms' size, not its own, and the other results hint at that.
-            push = NOISE[value.dtype] * (size + 0.1 + 0.25 * (size.mean() if size.size else 0))
+            push = noise * (size + 0.1 + 0.25 * (size.mean() if size.size else 0))
             push = push * self.numbers.uniform(0.5, 1.5, size.shape) * self.numbers.choice([-1, 1], size.shape)
             run[1:] = [np.asarray(run[1] + push, value.dtype), np.asarray(run[2] - push, value.dtype)]
 
@@ -222,9 +280,11 @@ def require_stable(value):
                 require(np.array_equal(shadow, exact))
                 continue
             slack = 0.1 if value.dtype == np.float16 else 0.02
-            require(np.allclose(shadow, exact, rtol=slack, atol=slack, equal_nan=True))
+            # Beside huge neighbours, a small element may be off by more.
+            typical = np.nan_to_num(np.abs(exact.astype(np.float64)), posinf=0).mean() if exact.size else 0
+            require(np.allclose(shadow, exact, rtol=slack, atol=slack * max(1, typical / 100), equal_nan=True))
         # Far from overflow, which another order of operations may meet or miss.
-        limit = 1e4 if value.dtype == np.float16 else 1e7
+        limit = 1e4 if value.dtype == np.float16 else 1e12 if value.declared != value.dtype else 1e7
         require(not (np.isfinite(exact) & (np.abs(exact.astype(np.float64)) > limit)).any())
 
 
@@ -259,6 +319,6 @@ class Model:
             "random",
             [value.info() for value in self.inputs],
             [helper.make_empty_tensor_value_info(value.name) for value in self.outputs],
-            [numpy_helper.from_array(value.arrays[0], value.name) for value in self.values if value.constant],
+            [numpy_helper.from_array(value.stored(0), value.name) for value in self.values if value.constant],
         )
         return helper.make_model(graph, ir_version=11, opset_imports=[helper.make_opsetid("", OPSET)])

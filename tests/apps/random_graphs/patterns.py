@@ -37,7 +37,7 @@ def gelu(g, x):
 
 
 def spelled_normalization(g, x):
-    require(x.dtype in (np.float32, np.float64) and x.rank > 1 and min(map(min, x.shape[-2:])) > 0)
+    require(x.is_float and x.rank > 1 and min(map(min, x.shape[-2:])) > 0)
 
     def mean(y):
         return g.node(usually(g, "ReduceMean", "ReduceSum"), y, usually(g, [-1], [-2], [-2, -1]))
@@ -52,8 +52,47 @@ def spelled_normalization(g, x):
     return y
 
 
+def visibility(g, shape):
+    """A mask of the keys that each query sees. In half of them, some queries see none."""
+    mask = g.input(shape, np.bool_)
+    if mask.rank > 1 and g.chance(0.5):
+        for array in mask.arrays:
+            array[..., ::3, :] = False
+    return mask
+
+
+def attention_operator(g, x):
+    require(x.is_float and x.is_finite and 2 <= x.rank <= 4 and all(array.size for array in x.arrays))
+    q = g.node("Unsqueeze", x, list(range(4 - x.rank))) if x.rank < 4 else x
+    keys = g.size()
+    k, v = (g.input([*q.shape[:2], keys, size], x.dtype) for size in (q.shape[3], g.size()))
+    require(k.is_finite and v.is_finite and all(array.size for array in k.arrays + v.arrays))
+    mask = visibility(g, [*g.pick([], q.shape[:2], [q.shape[0], 1]), q.shape[2], keys])
+    if g.chance(0.4):
+        mask = g.node("Where", mask, g.constant(0, x.dtype), g.constant(-np.inf, x.dtype))
+    return g.node("Attention", q, k, v, mask)
+
+
+def outlier_product(g, x):
+    """A few input channels are huge, and half the columns ignore them. Those columns must be as exact as ever."""
+    require(x.dtype == np.float32)
+    depth, columns = g.pick(64, 130, 256), g.pick(32, 64, 96)
+    a = g.input([g.pick(1, 16, 64, (3, 100, 40)), depth], x.dtype)
+    require(a.is_finite)
+    outliers = g.random.sample(range(depth), 4)
+    for array in a.arrays:
+        array[:, outliers] *= 1000
+    w = g.draw([depth, columns], x.dtype) / np.float32(depth**0.5)
+    w[outliers, : columns // 2] = 0
+    y = g.node("MatMul", a, g.constant(w))
+    for run, array in zip(y.runs, a.arrays, strict=True):
+        error = np.finfo(np.float32).eps * 4 * (np.abs(array) @ np.abs(w))
+        run[1:] = [run[0] + error, run[0] - error]
+    return g.node("Slice", y, [0], [columns // 2], [1])
+
+
 def attention(g, x):
-    require(x.dtype in (np.float32, np.float64) and 2 <= x.rank <= 4 and all(array.size for array in x.arrays))
+    require(x.is_float and 2 <= x.rank <= 4 and all(array.size for array in x.arrays))
     length, swap = g.size(), [*range(x.rank - 2), x.rank - 1, x.rank - 2]
     batch = [usually(g, size, 1) for size in x.shape[:-2]]
     q, k = x, g.input([*batch, length, x.shape[-1]], x.dtype)
@@ -71,7 +110,7 @@ def attention(g, x):
         scores = g.node("MatMul", q, k)
         scores = g.node("Mul", scores, usually(g, g.pick(0.25, -0.25), g.weight(scores.shape[-1:], x.dtype, 0.3)))
     if g.chance(0.6):
-        allowed = g.input(broadcastable(g, scores.shape), np.bool_)
+        allowed = visibility(g, broadcastable(g, scores.shape))
         mask = g.node("Where", allowed, g.constant(0, x.dtype), g.constant(g.pick(-np.inf, -30), x.dtype))
         scores = either_order(g, usually(g, "Add", "Min"), scores, mask)
     weights = g.node("Softmax", scores, axis=usually(g, -1, -2))
@@ -177,6 +216,5 @@ def identity_arithmetic(g, x):
 
 PATTERNS = {
     gelu: 1, spelled_normalization: 2, attention: 2, dense_layer: 3, convolution_block: 4, quantized_layer: 1,
-    quantize_and_back: 1,
-    batched_transpose: 1, identity_arithmetic: 1,
+    quantize_and_back: 1, batched_transpose: 1, identity_arithmetic: 1, attention_operator: 1, outlier_product: 1,
 }  # fmt: skip

@@ -92,6 +92,7 @@ def where(g, x):
 
 def cast(g, x):
     dtype = np.dtype(g.pick(*TYPES, np.bool_))
+    require(not g.unrounded or dtype != np.float16)
     if x.is_float and dtype.kind in "iu":  # out of range, the result is undefined
         require(all(((array > np.iinfo(dtype).min - 1) & (array < 127)).all() for array in x.arrays))
     y = g.node("Cast", x, to=helper.np_dtype_to_tensor_dtype(dtype))
@@ -99,7 +100,7 @@ def cast(g, x):
 
 
 def reduce(g, x):
-    require(x.rank > 0 and (x.is_float or x.dtype.itemsize >= 4) and x.dtype != np.float16)
+    require(x.rank > 0 and (x.is_float or x.dtype.itemsize >= 4))
     axes = g.random.sample(range(-x.rank, 0), g.random.randint(1, min(x.rank, 3))) if g.chance(0.6) else [-1]
     names = ["ReduceSum", "ReduceSum", "ReduceMax", "ReduceMin"]
     if x.is_float and all(min(x.shape[axis]) > 0 for axis in axes):
@@ -123,11 +124,11 @@ def cumulative(g, x):
 
 
 def normalize(g, x):
-    require(x.dtype in (np.float32, np.float64) and all(array.size for array in x.arrays))
+    require(x.is_float and all(array.size for array in x.arrays))
     axis = axis_of(g, x) if g.chance(0.4) or x.rank == 0 else -1
     if g.chance(0.5):
         return g.node("Softmax", x, axis=axis)
-    require(x.dtype == np.float32 and all(math.prod(array.shape[axis:]) > 2 for array in x.arrays))
+    require(x.declared != np.float64 and all(math.prod(array.shape[axis:]) > 2 for array in x.arrays))
     scale = g.weight(x.shape[axis:], x.dtype)
     if g.chance(0.3):
         return g.node("RMSNormalization", x, scale, axis=axis)
@@ -341,7 +342,6 @@ def resize(g, x):
 def pool(g, x):
     settings = window(g, x)
     if g.chance(0.2):
-        require(x.dtype != np.float16)
         return g.node("GlobalAveragePool", x)
     if x.is_finite and g.chance(0.5):
         return g.node("MaxPool", x, **settings)
