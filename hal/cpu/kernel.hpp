@@ -42,6 +42,7 @@ CpuKernelPtr prepare_tile(const Kernel& kernel, int threads);
 CpuKernelPtr prepare_tuned(const Kernel& kernel, int threads);
 /// Scatter, Cumulative and TopK; and MatMul, Conv and Pool in every type and rank.
 CpuKernelPtr prepare_plain(const Kernel& kernel, int threads);
+CpuKernelPtr prepare_cached_attention(const Kernel& kernel, int threads);
 CpuKernelPtr prepare_host_call(const Kernel& kernel, int threads);
 CpuKernelPtr prepare_loop(const Kernel& kernel, int threads);
 

@@ -48,6 +48,7 @@ CpuKernelPtr prepare(const Kernel& kernel, int threads) {
   }
   if (is_any<Reshape>(op)) return std::make_shared<CopyBytes>(kernel.outputs[0].bytes().value());
   if (is_any<HostCall>(op)) return prepare_host_call(kernel, threads);
+  if (is_any<CachedAttention>(op)) return prepare_cached_attention(kernel, threads);
   if (is_any<Loop>(op)) return prepare_loop(kernel, threads);
   if (is_any<Tuned, MatMul, Conv, Pool>(op)) {
     if (CpuKernelPtr tuned = prepare_tuned(kernel, threads)) return tuned;

@@ -179,6 +179,31 @@ struct Quantize {
 /// (x, scale, zero point if given) -> (x - zero point) * scale. The zero point has x's type. Sizes are as in Binary.
 struct Dequantize {};
 
+/// Attention for T tokens of any number of conversations, over keys and values that lie in pages.
+///   (U8 cache[pages, bytes], I32 places[T, 2], I32 table[N], q[T, H, D], k[T, G, D], v[T, G, E], sinks[H], bias[H, M])
+///   -> [T, H, E]
+/// A token's place says where its conversation's page numbers start in `table`, and how many keys the token sees. Its
+/// own key and value are the last of those. Query head h reads head h / (H / G) of the cache. The floats are F32.
+///
+/// It is the one primitive that changes an input: it writes k and v to `cache`, which must be an input of the plan.
+/// Writing them again does no harm. A token's result does not depend on the other tokens of the call.
+struct CachedAttention {
+  enum class Access : uint8_t {
+    AppendAndRead,
+    Read,    // has no k and v, and `key_heads` gives G
+    Append,  // has no q, and gives `places` back
+  };
+  Access access = Access::AppendAndRead;
+  int64_t key_heads = 1;
+  DType stored = DType::F32;  // or F16, BF16, or I8 with a scale for each row
+  int64_t page_offset = 0;    // of this layer's bytes in each page; messages/plan/cache_page.hpp gives their count
+  float scale = 1;
+  float soft_cap = 0;      // if positive, a score becomes soft_cap * tanh(score / soft_cap)
+  int64_t window = 0;      // if positive, a token sees only the last so many of its keys
+  bool has_sinks = false;  // a score for each head that takes part in the softmax, and has no value
+  bool has_bias = false;   // added to the capped scores; the last column is for the token's last key
+};
+
 struct HostFunction;
 /// A kernel on the host: one found by name in hal/cpu/host, or a user's `custom` one. No other primitive may have boxed
 /// operands.
@@ -264,7 +289,7 @@ using Op = std::variant<
     Sizes, Iota, Unary, Binary, Select, Cast, Reduce, Reshape, View, Pad, Concat, Gather, Scatter, Cumulative, TopK,
     MatMul, Conv, Pool,
     Softmax, Normalize, Attention, Quantize, Dequantize,
-    HostCall, Loop, Collective, Fused, Tuned,
+    CachedAttention, HostCall, Loop, Collective, Fused, Tuned,
     Layer, PackedMatMul, AddNormalize, Rotary, SwiGlu, Activate>;
 // clang-format on
 

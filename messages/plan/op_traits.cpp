@@ -55,6 +55,7 @@ constexpr std::array kTable = {
     row<Attention>("Attention", {Composite, MatrixProduct, Tunable}),
     row<Quantize>("Quantize", {Composite, Elementwise}),
     row<Dequantize>("Dequantize", {Composite, Elementwise}),
+    row<CachedAttention>("CachedAttention", {MatrixProduct, FixedTypes}),
     row<HostCall>("HostCall", {Folds, CopiedVerbatim, FixedTypes, QuickToPrepare}),
     row<Loop>("Loop", {FixedTypes}),
     row<Collective>("Collective", {HasEffect, FixedTypes}),

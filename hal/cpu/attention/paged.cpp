@@ -1,0 +1,337 @@
+#include "hal/cpu/attention/paged.hpp"
+
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "hal/cpu/tile/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "hal/cpu/attention/paged.cpp"
+#include <hwy/foreach_target.h>
+
+#include "hal/cpu/matmul/tail-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace jumar::hal::cpu::HWY_NAMESPACE {
+namespace {
+
+/// A tile of sums stays in registers: up to kTileQueries by kVectors.
+constexpr int kTileQueries = 6;
+constexpr int kVectors = HWY_REGISTERS >= 32 ? 4 : 2;
+constexpr int64_t kStripKeys = kVectors * kWidth;
+constexpr int64_t kCacheLine = 64;
+constexpr float kLargestLevel = 127;
+
+template <class Stored>
+constexpr bool kIsQuantized = std::is_same_v<Stored, int8_t>;
+
+template <class Stored>
+HWY_INLINE Floats load_stored(const Stored* from) {
+  const auto loaded = hn::LoadU(hn::Rebind<Stored, FloatTag>(), from);
+  if constexpr (std::is_same_v<Stored, float>) {
+    return loaded;
+  } else if constexpr (kIsQuantized<Stored>) {
+    return hn::ConvertTo(kFloats, hn::PromoteTo(kIntegers, loaded));
+  } else {
+    return hn::PromoteTo(kFloats, loaded);
+  }
+}
+
+/// Whether vector number `vector` of a row is the first in its cache line.
+template <class Stored>
+constexpr bool starts_line(int vector) {
+  return vector * kWidth * sizeof(Stored) % kCacheLine == 0;
+}
+
+template <class T>
+T* at_byte(std::byte* base, int64_t offset) {
+  return reinterpret_cast<T*>(base + offset);
+}
+
+/// Stores `count` floats `stride` apart, and returns the factor that restores them.
+template <class Stored>
+float store_row(const float* from, int64_t count, Stored* to, int64_t stride) {
+  if constexpr (std::is_same_v<Stored, float>) {
+    for (int64_t i = 0; i < count; ++i) to[i * stride] = from[i];
+    return 1;
+  } else {
+    float largest = kLargestLevel;
+    if constexpr (kIsQuantized<Stored>) {
+      // As bits, NaN is the largest magnitude, so it reaches the scale.
+      auto most = hn::Zero(kIntegers);
+      for (int64_t i = 0; i < count; i += kWidth) {
+        most = hn::Max(most, hn::BitCast(kIntegers, hn::Abs(load_some(from + i, count - i))));
+      }
+      largest = hwy::BitCastScalar<float>(hn::ReduceMax(kIntegers, most));
+    }
+    const hn::Rebind<Stored, FloatTag> narrow;
+    for (int64_t i = 0; i < count; i += kWidth) {
+      const Floats values = load_some(from + i, count - i);
+      std::array<Stored, kWidth> narrowed{};
+      if constexpr (kIsQuantized<Stored>) {
+        const Floats fractions = hn::Div(values, hn::Set(kFloats, largest > 0 ? largest : 1));
+        const auto levels = hn::NearestInt(hn::Mul(fractions, hn::Set(kFloats, kLargestLevel)));
+        hn::StoreU(hn::DemoteTo(narrow, levels), narrow, narrowed.data());
+      } else {
+        hn::StoreU(hn::DemoteTo(narrow, values), narrow, narrowed.data());
+      }
+      for (int64_t lane = 0; lane < std::min(kWidth, count - i); ++lane) to[(i + lane) * stride] = narrowed[lane];
+    }
+    return largest / kLargestLevel;
+  }
+}
+
+template <class Stored>
+void append(const PagedHead& head, int64_t position, const float* key, const float* value) {
+  const CachedHead& layout = *head.layout;
+  std::byte* page = head.page_of(position);
+  const int64_t slot = position % kPageTokens;
+  Stored* value_row = at_byte<Stored>(page, layout.values) + slot * layout.value_stride;
+  const float key_scale = store_row(key, head.key_size, at_byte<Stored>(page, 0) + slot, kPageTokens);
+  const float value_scale = store_row(value, head.value_size, value_row, 1);
+  std::fill(value_row + head.value_size, value_row + layout.value_stride, Stored());
+  if constexpr (kIsQuantized<Stored>) {
+    at_byte<float>(page, layout.key_scales)[slot] = key_scale;
+    at_byte<float>(page, layout.value_scales)[slot] = value_scale;
+  }
+}
+
+/// The positions in the segment that any of `count` queries from `first` sees.
+Range keys_of(const SegmentWork& work, int64_t first, int64_t count) {
+  const int64_t begin = std::max(work.queries[first].keys.begin, work.first_key);
+  const int64_t end = std::min(work.queries[first + count - 1].keys.end, work.first_key + kSegmentKeys);
+  return {begin, std::max(begin, end)};
+}
+
+/// The scaled scores of some queries, for kStripKeys keys from `strip`. Lanes past `seen` get arbitrary values.
+template <class Stored, int kQueries>
+void score_tile(const SegmentWork& work, int64_t first_query, int64_t strip, Range seen) {
+  const PagedHead& head = work.head;
+  const Stored* keys[kVectors];
+  const Stored* upcoming[kVectors];
+  std::byte* pages[kVectors];
+  JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
+    const int64_t key = strip + v * kWidth;
+    pages[v] = head.page_of(std::min(key, seen.end - 1));
+    keys[v] = at_byte<Stored>(pages[v], 0) + key % kPageTokens;
+    // Pages lie too far apart for the CPU to foresee. After the last keys come the first values.
+    std::byte* next = strip + kStripKeys < seen.end
+                          ? head.page_of(std::min(key + kStripKeys, seen.end - 1))
+                          : head.page_of(std::min(seen.begin + v * kWidth, seen.end - 1)) + head.layout->values;
+    upcoming[v] = at_byte<Stored>(next, 0) + key % kPageTokens;
+  }
+  const float* queries[kQueries];
+  Floats sums[kQueries][kVectors];
+  JUMAR_UNROLLED for (int r = 0; r < kQueries; ++r) {
+    queries[r] = work.queries[first_query + r].values;
+    JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(kFloats);
+  }
+
+  const int64_t depth = head.key_size;
+  for (int64_t d = 0; d < depth; ++d) {
+    Floats column[kVectors];
+    JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      column[v] = load_stored(keys[v] + d * kPageTokens);
+      // Many queries share the wait for their keys, and have no registers to spare.
+      if (kQueries < kTileQueries && (starts_line<Stored>(v) || v * kWidth % kPageTokens == 0)) {
+        __builtin_prefetch(upcoming[v] + d * kPageTokens, 0, 2);
+      }
+    }
+    JUMAR_UNROLLED for (int r = 0; r < kQueries; ++r) {
+      const Floats x = hn::Set(kFloats, queries[r][d]);
+      JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(x, column[v], sums[r][v]);
+    }
+  }
+
+  float* scores = work.scores + first_query * kScoreStride + (strip - work.first_key);
+  JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
+    Floats scale = hn::Set(kFloats, work.attention->scale);
+    if constexpr (kIsQuantized<Stored>) {
+      const float* scales = at_byte<float>(pages[v], head.layout->key_scales) + (strip + v * kWidth) % kPageTokens;
+      scale = hn::Mul(scale, hn::LoadU(kFloats, scales));
+    }
+    JUMAR_UNROLLED for (int r = 0; r < kQueries; ++r) {
+      hn::Store(hn::Mul(sums[r][v], scale), kFloats, scores + r * kScoreStride + v * kWidth);
+    }
+  }
+}
+
+/// Turns a query's scores into weights. Those in `summed` that the query does not see become 0.
+template <class Stored>
+void weigh(const SegmentWork& work, int64_t index, Range summed) {
+  const Query& query = work.queries[index];
+  const PartialSum partial{work.partial_sums + index * work.partial_stride};
+  float* scores = work.scores + index * kScoreStride;
+  const Range seen = keys_of(work, index, 1);
+  const auto in_segment = [&](int64_t key) { return key - work.first_key; };
+  if (seen.size() == 0) {
+    std::fill_n(scores, kSegmentKeys, 0.0F);
+    partial.peak() = PartialSum::kNoPeak;
+    partial.total_weight() = 0;
+    return;
+  }
+
+  // Whole vectors at fixed positions keep the order of each sum the same.
+  const int64_t begin = in_segment(seen.begin) / kWidth * kWidth;
+  const int64_t end = round_up(in_segment(seen.end), kWidth);
+  if (work.attention->soft_cap > 0) {
+    const Floats cap = hn::Set(kFloats, work.attention->soft_cap);
+    for (int64_t i = begin; i < end; i += kWidth) {
+      hn::Store(hn::Mul(cap, tanh(kFloats, hn::Div(hn::Load(kFloats, scores + i), cap))), kFloats, scores + i);
+    }
+  }
+  for (int64_t key = seen.begin; query.bias != nullptr && key < seen.end; key += kWidth) {
+    float* place = scores + in_segment(key);
+    const Floats bias = load_some(query.bias + (key - query.keys.begin), seen.end - key);
+    store_some(hn::Add(load_some(place, seen.end - key), bias), place, seen.end - key);
+  }
+  const Floats hidden = hn::Set(kFloats, -INFINITY);
+  const auto before = hn::FirstN(kFloats, in_segment(seen.begin) - begin);
+  hn::Store(hn::IfThenElse(before, hidden, hn::Load(kFloats, scores + begin)), kFloats, scores + begin);
+  float* last = scores + end - kWidth;
+  const auto within = hn::FirstN(kFloats, in_segment(seen.end) - (end - kWidth));
+  hn::Store(hn::IfThenElse(within, hn::Load(kFloats, last), hidden), kFloats, last);
+
+  Floats most = hn::Set(kFloats, PartialSum::kNoPeak);
+  for (int64_t i = begin; i < end; i += kWidth) most = hn::Max(most, hn::Load(kFloats, scores + i));
+  partial.peak() = hn::ReduceMax(kFloats, most) * kLog2E;
+  const Floats peak = hn::Set(kFloats, partial.peak());
+  Floats total = hn::Zero(kFloats);
+  for (int64_t i = begin; i < end; i += kWidth) {
+    Floats weights = power_of_two(hn::MulSub(hn::Load(kFloats, scores + i), hn::Set(kFloats, kLog2E), peak));
+    total = hn::Add(total, weights);
+    if constexpr (kIsQuantized<Stored>) {
+      // Slots that hold no value yet have arbitrary scales.
+      const float* scales = at_byte<float>(work.head.page_of(work.first_key + i), work.head.layout->value_scales);
+      weights = hn::IfThenZeroElse(hn::Eq(weights, hn::Zero(kFloats)),
+                                   hn::Mul(weights, hn::LoadU(kFloats, scales + i % kPageTokens)));
+    }
+    hn::Store(weights, kFloats, scores + i);
+  }
+  partial.total_weight() = hn::ReduceSum(kFloats, total);
+  for (int64_t i = in_segment(summed.begin); i < begin; ++i) scores[i] = 0;
+  for (int64_t i = end; i < in_segment(summed.end); ++i) scores[i] = 0;
+}
+
+/// The weighted sums of some queries over the values of `seen`, for kColumns vectors from `column`.
+template <class Stored, int kQueries, int kColumns>
+void sum_tile(const SegmentWork& work, int64_t first_query, int64_t column, Range seen) {
+  const PagedHead& head = work.head;
+  const int64_t stride = head.layout->value_stride;
+  const int64_t last_key = work.queries.back().keys.end - 1;
+  const float* weights = work.scores + first_query * kScoreStride + (seen.begin - work.first_key);
+  Floats sums[kQueries][kColumns];
+  JUMAR_UNROLLED for (int r = 0; r < kQueries; ++r) {
+    JUMAR_UNROLLED for (int v = 0; v < kColumns; ++v) sums[r][v] = hn::Zero(kFloats);
+  }
+
+  for (int64_t key = seen.begin; key < seen.end;) {
+    const int64_t slot = key % kPageTokens;
+    const int64_t count = std::min(kPageTokens - slot, seen.end - key);
+    const Stored* values = at_byte<Stored>(head.page_of(key), head.layout->values) + slot * stride + column;
+    key += count;
+    // After the last values come the next segment's keys.
+    std::byte* next = head.page_of(std::min(key, last_key)) + (key < seen.end ? head.layout->values : 0);
+    const Stored* upcoming = at_byte<Stored>(next, 0) + column;
+    for (const float* end = weights + count; weights < end; ++weights, values += stride, upcoming += stride) {
+      Floats row[kColumns];
+      JUMAR_UNROLLED for (int v = 0; v < kColumns; ++v) {
+        row[v] = load_stored(values + v * kWidth);
+        if (kQueries < kTileQueries && starts_line<Stored>(v)) __builtin_prefetch(upcoming + v * kWidth, 0, 2);
+      }
+      JUMAR_UNROLLED for (int r = 0; r < kQueries; ++r) {
+        const Floats weight = hn::Set(kFloats, weights[r * kScoreStride]);
+        JUMAR_UNROLLED for (int v = 0; v < kColumns; ++v) sums[r][v] = hn::MulAdd(weight, row[v], sums[r][v]);
+      }
+    }
+  }
+
+  JUMAR_UNROLLED for (int r = 0; r < kQueries; ++r) {
+    float* out = PartialSum{work.partial_sums + (first_query + r) * work.partial_stride}.values() + column;
+    JUMAR_UNROLLED for (int v = 0; v < kColumns; ++v) hn::Store(sums[r][v], kFloats, out + v * kWidth);
+  }
+}
+
+/// The tiles for one count of queries.
+struct Tiles {
+  using Function = void (*)(const SegmentWork& work, int64_t first_query, int64_t place, Range seen);
+  Function score;
+  Function sum_wide;
+  Function sum_narrow;
+};
+
+template <class Stored, int... kCounts>
+constexpr std::array<Tiles, kTileQueries> tiles_for(std::integer_sequence<int, kCounts...>) {
+  return {Tiles{score_tile<Stored, kCounts + 1>, sum_tile<Stored, kCounts + 1, kVectors>,
+                sum_tile<Stored, kCounts + 1, 1>}...};
+}
+
+template <class Stored>
+void sum_segment(const SegmentWork& work) {
+  static constexpr auto kTiles = tiles_for<Stored>(std::make_integer_sequence<int, kTileQueries>());
+  const auto queries = std::ssize(work.queries);
+  const Range all = keys_of(work, 0, queries);
+
+  // A strip of keys stays in the first-level cache while every query passes it.
+  for (int64_t strip = all.begin / kStripKeys * kStripKeys; strip < all.end; strip += kStripKeys) {
+    for (int64_t first = 0; first < queries; first += kTileQueries) {
+      const int64_t count = std::min<int64_t>(kTileQueries, queries - first);
+      const Range seen = keys_of(work, first, count);
+      if (strip < seen.end && seen.begin < strip + kStripKeys) kTiles[count - 1].score(work, first, strip, seen);
+    }
+  }
+
+  const int64_t width = work.head.layout->value_stride;
+  for (int64_t first = 0; first < queries; first += kTileQueries) {
+    const int64_t count = std::min<int64_t>(kTileQueries, queries - first);
+    const Range seen = keys_of(work, first, count);
+    for (int64_t index = first; index < first + count; ++index) weigh<Stored>(work, index, seen);
+    int64_t column = 0;
+    for (; column + kVectors * kWidth <= width; column += kVectors * kWidth) {
+      kTiles[count - 1].sum_wide(work, first, column, seen);
+    }
+    for (; column < width; column += kWidth) kTiles[count - 1].sum_narrow(work, first, column, seen);
+  }
+}
+
+void merge(PartialSum part, PartialSum whole, int64_t width) {
+  if (part.total_weight() == 0) return;
+  const float peak = std::max(part.peak(), whole.peak());
+  const Floats part_factor = power_of_two(hn::Set(kFloats, part.peak() - peak));
+  const Floats whole_factor = power_of_two(hn::Set(kFloats, whole.peak() - peak));
+  const auto combined = [&](Floats of_part, Floats of_whole)
+                            HWY_ATTR { return hn::MulAdd(of_part, part_factor, hn::Mul(of_whole, whole_factor)); };
+  for (int64_t i = 0; i < width; i += kWidth) {
+    const Floats sum = combined(hn::Load(kFloats, part.values() + i), hn::Load(kFloats, whole.values() + i));
+    hn::Store(sum, kFloats, whole.values() + i);
+  }
+  whole.peak() = peak;
+  whole.total_weight() =
+      hn::GetLane(combined(hn::Set(kFloats, part.total_weight()), hn::Set(kFloats, whole.total_weight())));
+}
+
+template <class Stored>
+constexpr PagedFunctions kFunctions = {append<Stored>, sum_segment<Stored>, merge};
+
+}  // namespace
+
+static PagedFunctions exported(DType stored) {
+  switch (stored) {
+    case DType::F16: return kFunctions<hwy::float16_t>;
+    case DType::BF16: return kFunctions<hwy::bfloat16_t>;
+    case DType::I8: return kFunctions<int8_t>;
+    default: return kFunctions<float>;
+  }
+}
+
+}  // namespace jumar::hal::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace jumar::hal::cpu {
+
+PagedFunctions paged_functions(DType stored) { return JUMAR_BEST_VERSION(stored); }
+
+}  // namespace jumar::hal::cpu
+#endif
