@@ -61,13 +61,24 @@ Var half_source(Var x, const HalfConstants& constants) {
   return ops::reshape(x.builder->constant(found->second), x.shape());
 }
 
-/// The 16-bit type to do a move in, or Undefined. Either all that it moves came from that type, or some did and its
-/// result is an output that is `rounded_to` that type anyway.
-DType type_to_move_in(const std::vector<Var>& sources, DType rounded_to) {
-  const auto is_like_first = [&](Var source) { return source && source.dtype() == sources[0].dtype(); };
-  if (std::ranges::all_of(sources, is_like_first)) return sources[0].dtype();
-  const auto is_cache = [&](Var source) { return source && !source.constant() && source.dtype() == rounded_to; };
-  return std::ranges::any_of(sources, is_cache) ? rounded_to : DType::Undefined;
+/// Whether `x` has the same values in `dtype`: it was widened from that type, or is a filler such as zero.
+bool is_exact_in(DType dtype, Var x, const HalfConstants& constants) {
+  if (const Var source = half_source(x, constants)) return source.dtype() == dtype;
+  if (!x.constant() || x.type().elements() != 1) return false;
+  return ops::uniform_value(ops::cast(x, dtype)) == ops::uniform_value(x);
+}
+
+/// The 16-bit type in which to move the F32 values `moved`, or Undefined. Either all of them are exact in that type, or
+/// one is a cache of that type and the result is an output that is `rounded_to` that type anyway.
+DType type_to_move_in(const std::vector<Var>& moved, DType rounded_to, const HalfConstants& constants) {
+  for (const Var x : moved) {
+    const Var source = half_source(x, constants);
+    if (!source) continue;
+    const DType dtype = source.dtype();
+    if (dtype == rounded_to && !source.constant()) return dtype;
+    if (std::ranges::all_of(moved, [&](Var other) { return is_exact_in(dtype, other, constants); })) return dtype;
+  }
+  return DType::Undefined;
 }
 
 }  // namespace
@@ -92,17 +103,17 @@ Graph move_in_16_bits(const Graph& graph, const HalfConstants& constants, const 
       const Var source = half_source(inputs[0], constants);
       if (source && source.dtype() == graph.type(node.outputs[0]).dtype) return std::vector{source};
     }
-    const std::vector<size_t> moved = moved_operands(graph, node);
-    if (moved.empty() || graph.type(node.outputs[0]).dtype != DType::F32) return std::nullopt;
-    std::vector<Var> sources;
-    for (const size_t position : moved) sources.push_back(half_source(inputs[position], constants));
-    const DType dtype = type_to_move_in(sources, rounded[node.outputs[0]]);
+    const std::vector<size_t> positions = moved_operands(graph, node);
+    if (positions.empty() || graph.type(node.outputs[0]).dtype != DType::F32) return std::nullopt;
+    std::vector<Var> moved;
+    for (const size_t position : positions) moved.push_back(inputs[position]);
+    const DType dtype = type_to_move_in(moved, rounded[node.outputs[0]], constants);
     if (dtype == DType::Undefined) return std::nullopt;
 
     std::vector<Var> operands(inputs.begin(), inputs.end());
-    for (size_t i = 0; i < moved.size(); ++i) {
-      const bool has_source = sources[i] && sources[i].dtype() == dtype;
-      operands[moved[i]] = has_source ? sources[i] : ops::cast(inputs[moved[i]], dtype);
+    for (const size_t position : positions) {
+      const Var source = half_source(inputs[position], constants);
+      operands[position] = source && source.dtype() == dtype ? source : ops::cast(inputs[position], dtype);
     }
     const Var result = builder.add(node.op, operands, {{dtype, graph.type(node.outputs[0]).shape}})[0];
     return std::vector{ops::cast(result, DType::F32)};

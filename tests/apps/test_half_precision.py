@@ -1,9 +1,11 @@
 """16-bit graphs whose inner values leave float16's range, or fall between its steps."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
-from helpers import parse
+from helpers import cli, parse
 from sessions import run, session
 
 import jumar
@@ -85,3 +87,23 @@ def test_outputs_keep_the_models_types():
 def test_mixing_float16_with_float32_is_still_an_error():
     with pytest.raises(jumar.Error, match="differ in type"):
         run("g (float16[4] x, float[4] z) => (y) { s = Neg(x) y = Add(s, z) }", x=X, z=X.astype(np.float32))
+
+
+@pytest.mark.parametrize("operator", ["Attention", "GroupQueryAttention"])
+def test_attention_writes_its_cache_in_16_bits(operator, save):
+    calls = {
+        "Attention": 'Attention<q_num_heads = 1, kv_num_heads = 1>(q, q, q, "", k, v)',
+        "GroupQueryAttention": """com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(
+            q, q, q, k, v, last, total)""",
+    }
+    path = save(f"""g (float16[2, 1, 8] x, float16[2, 1, P, 8] k, float16[2, 1, P, 8] v) => (y, keys, values)
+        <int32[2] last = {{5, 5}}, int32 total = {{6}}> {{ q = Tanh(x) y, keys, values = {calls[operator]} }}""")
+    plan = cli("explain", path, "--dim", "P=5", "--no-fuse").stdout
+    assert set(re.findall(r" (?:Concat|Pad|Scatter) +(float\d+)", plan)) == {"float16"}
+
+
+def test_a_cached_plan_hands_on_unrounded_values(tmp_path):
+    for _ in range(2):
+        with session(absolute(THROUGH["a cut"]), cache_dir=tmp_path) as cached:
+            np.testing.assert_array_equal(cached.run(None, {"x": X})[0], np.abs(X), strict=True)
+    assert any(tmp_path.iterdir())

@@ -32,6 +32,14 @@ std::optional<int> channel_axis_of(const Graph& graph, const Node& node) {
   return weights.rank() == 2 ? std::optional(-1) : std::nullopt;
 }
 
+/// Whether a matmul's large weights fit 16 bits. Scaled, they would not, and would take twice the memory.
+bool is_stored_in_16_bits(const Graph& graph, const Node& node) {
+  constexpr int64_t kLargeWeights = 1 << 16;
+  const ConstantPtr& weights = graph.values[node.inputs[1]].constant;
+  return node.as<MatMul>() && weights->half_type() != DType::Undefined &&
+         element_count(weights->shape()) >= kLargeWeights;
+}
+
 /// A Binary with a constant, in the epilogue of `product`.
 struct Step {
   int product = -1;
@@ -56,7 +64,8 @@ std::map<const Node*, Step> find_steps(const Graph& graph) {
     if (!axis) continue;
     if (!finder) finder.emplace(graph);
     // Scaling weights that other nodes read would keep them in memory twice.
-    const bool may_scale = finder->readers(graph.nodes[product].inputs[1]).size() == 1;
+    const bool may_scale = finder->readers(graph.nodes[product].inputs[1]).size() == 1 &&
+                           !is_stored_in_16_bits(graph, graph.nodes[product]);
     Epilogue epilogue = finder->after(product, *axis);
     while (const Var constant = take_step(epilogue, may_scale)) {
       const Node* node = epilogue.end().producer();
