@@ -116,7 +116,8 @@ void Context::check_all_read() const {
     require(!inputs_[i] || inputs_read_[i], "{} of opset {} has no input {}", op().op_type, opset(), i);
   }
   const auto check = [&](const std::string& name) {
-    // ONNX reserves the first for tools' own notes. The second is a hint for memory reuse in the oldest opsets.
+    // ONNX reserves names that start with "__" for tools' own notes. In the oldest opsets, `consumed_inputs` is a hint
+    // for memory reuse.
     const bool inert = name.starts_with("__") || name == "consumed_inputs";
     require(inert || std::ranges::count(read_, name) > 0, "{} of opset {} has no use for the attribute '{}'",
             op().op_type, opset(), name);

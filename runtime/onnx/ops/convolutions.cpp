@@ -18,6 +18,8 @@ struct Geometry {
   AutoPad auto_pad;
 };
 
+bool pads_to_same_size(AutoPad auto_pad) { return auto_pad == AutoPad::SameUpper || auto_pad == AutoPad::SameLower; }
+
 AutoPad auto_pad_of(Context& node) {
   if (node.text("auto_pad", "").empty()) return AutoPad::NotSet;  // some converters write the empty string
   return static_cast<AutoPad>(node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
@@ -54,7 +56,8 @@ Size overhang(const Geometry& geometry, Var x, size_t axis, const Size& windows)
 
 Geometry geometry_of(Context& node, Var x, const Shape& kernel) {
   Geometry geometry = stated_geometry(node, x, kernel);
-  for (size_t axis = 0; geometry.auto_pad >= AutoPad::SameUpper && axis < kernel.size(); ++axis) {
+  if (!pads_to_same_size(geometry.auto_pad)) return geometry;
+  for (size_t axis = 0; axis < kernel.size(); ++axis) {
     const Size windows = ceil_div(x.shape()[axis + 2], geometry.window.strides[axis]);
     share_pads(geometry, axis, max(overhang(geometry, x, axis, windows), 0));
   }
@@ -88,7 +91,7 @@ Var conv_transpose(Context& node) {
     const Size uncropped = (size - 1) * stride + geometry.spans[axis] + extra[axis];
     if (!wanted.empty()) {
       share_pads(geometry, axis, uncropped - wanted[wanted.size() - axes + axis]);
-    } else if (geometry.auto_pad >= AutoPad::SameUpper) {
+    } else if (pads_to_same_size(geometry.auto_pad)) {
       share_pads(geometry, axis, uncropped - size * stride);
     }
     geometry.pads_after[axis] += -extra[axis];
@@ -194,15 +197,17 @@ Var convolve(Context& node, Var x, Var w, Var x_zero_point, Var w_zero_point) {
 }
 
 void add_convolutions(Registry& registry) {
-  registry.add("AveragePool", 1, average_pool);
+  constexpr std::string_view kOverhang =
+      "A window that is larger than the input by less than a stride gives one element.";
+  registry.add("AveragePool", 1, average_pool, kOverhang);
   registry.add("CausalConvWithState", 27, causal_conv_with_state);
   registry.add("Conv", 1, conv_operator);
   registry.add("ConvTranspose", 1, conv_transpose);
   registry.add("GlobalAveragePool", 1, global_average_pool);
   registry.add("GlobalLpPool", 1, global_lp_pool);
   registry.add("GlobalMaxPool", 1, global_max_pool);
-  registry.add("LpPool", 1, lp_pool);
-  registry.add("MaxPool", 1, max_pool);
+  registry.add("LpPool", 1, lp_pool, kOverhang);
+  registry.add("MaxPool", 1, max_pool, kOverhang);
 }
 
 }  // namespace jumar::frontend

@@ -99,6 +99,7 @@ Var clip(Context& node) {
 
 Var where(Context& node) { return select(node.input(0), node.input(1), node.input(2)); }
 
+/// Cast and CastLike, with the attributes that they share.
 Var convert(Context& node, DType dtype) {
   static constexpr Rounding kRoundings[] = {Rounding::Up, Rounding::Down, Rounding::Nearest};
   const Var x = node.input(0);

@@ -8,6 +8,7 @@ namespace {
 
 using namespace ops;
 
+/// The indices as I64, with `size` added to the negative ones.
 Var wrapped(Var indices, const Size& size) {
   require(is_integer(indices.dtype()), "the indices are {}, not integers", name_of(indices.dtype()));
   return binary(BinaryOp::WrapIndex, cast(indices, DType::I64), size_scalar(*indices.builder, size));
@@ -105,6 +106,7 @@ Var tensor_scatter(Context& node) {
   update_shape[axis] = length;
   const Var update = with_shape(node.input(1), update_shape, "the update");
 
+  // The cache becomes a matrix with `capacity` rows for each lane, which is an index of the axes before `axis`.
   Var slots = positions(builder, length, 2, 3);
   if (const Var starts = node.optional_input(2)) slots = slots + reshape(starts, {cache.dim(0), 1, 1});
   const bool circular = node.choice("mode", {"linear", "circular"}) == 1;

@@ -20,6 +20,7 @@ Var product_of_inputs(Context& node, bool transpose_a, bool transpose_b) {
 
 Var matmul_operator(Context& node) { return product_of_inputs(node, false, false); }
 
+/// Integers times a fraction become floats.
 Var scaled(Var x, float factor) {
   if (factor == 1) return x;
   return is_float(x.dtype()) || factor == std::trunc(factor) ? x * factor : widened(x) * factor;
@@ -48,6 +49,7 @@ struct Operand {
 
 bool has_label(const Labels& labels, char label) { return labels.find(label) != Labels::npos; }
 
+/// The labels of one term of the equation, whose ellipsis stands for `ellipsis_rank` axes.
 Labels labels_of(const std::string& term, int ellipsis_rank) {
   const size_t dots = term.find("...");
   Labels labels = term;
@@ -60,6 +62,7 @@ Labels labels_of(const std::string& term, int ellipsis_rank) {
   return labels;
 }
 
+/// The operand with its axes transposed into `order`.
 Var arranged(const Operand& operand, const Labels& order) {
   Dims permutation;
   for (const char label : order) permutation.push_back(static_cast<int64_t>(operand.labels.find(label)));
@@ -76,6 +79,7 @@ Operand without_repeats(Operand operand) {
       continue;
     }
     const Size size = x.builder->symbols().pin(x.dim(first));
+    // With both axes joined into one, the diagonal is every (size + 1)th element.
     x = move_axis(with_size(x, second, size, "an operand"), second, first + 1);
     x = reshape(x, joined(joined(sizes_between(x, 0, first), {size * size}), sizes_between(x, first + 2, x.rank())));
     x = slice(x, first, 0, size, size.value() + 1);
@@ -84,6 +88,7 @@ Operand without_repeats(Operand operand) {
   return operand;
 }
 
+/// Sums over the axes whose labels are not `needed`.
 Operand summed_to(const Operand& operand, const Labels& needed) {
   Dims axes;
   Labels kept;
@@ -97,6 +102,7 @@ Operand summed_to(const Operand& operand, const Labels& needed) {
   return {reduce(ReduceOp::Sum, operand.value, axes, false), kept};
 }
 
+/// Multiplies two operands as one batch of matrices, and sums over every label that is not `needed`.
 Operand contract(Operand a, Operand b, const Labels& needed) {
   a = summed_to(a, needed + b.labels);
   b = summed_to(b, needed + a.labels);
@@ -104,8 +110,15 @@ Operand contract(Operand a, Operand b, const Labels& needed) {
   Labels rows;
   Labels inner;
   Labels columns;
-  for (const char label : a.labels)
-    (!has_label(b.labels, label) ? rows : has_label(needed, label) ? batch : inner) += label;
+  for (const char label : a.labels) {
+    if (!has_label(b.labels, label)) {
+      rows += label;
+    } else if (has_label(needed, label)) {
+      batch += label;
+    } else {
+      inner += label;
+    }
+  }
   for (const char label : b.labels) {
     if (!has_label(a.labels, label)) columns += label;
   }

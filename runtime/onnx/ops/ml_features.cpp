@@ -1,9 +1,12 @@
 #include <cmath>
+#include <numeric>
 
 #include "runtime/ir/outline.hpp"
 #include "runtime/onnx/ops/apply.hpp"
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/ml.hpp"
+
+// The operators of ai.onnx.ml that prepare features, or arrange a model's results.
 
 namespace jumar::frontend {
 namespace {
@@ -17,7 +20,7 @@ Tensor tensor_of(const Attribute& attribute, std::string_view name) {
   return Tensor::of_strings({std::ssize(*texts)}, *texts);
 }
 
-/// Where each element of `x` is among `keys`, or else their number.
+/// Where each element of `x` is among `keys`. An element that is not there gets the number of keys.
 Var find_keys(Context& node, Var x, const Tensor& keys) {
   require((x.dtype() == DType::String) == (keys.dtype() == DType::String), "the input is {}, but the keys are {}",
           name_of(x.dtype()), name_of(keys.dtype()));
@@ -35,6 +38,7 @@ Tensor default_of(Context& node, DType dtype) {
   return is_float(dtype) ? Tensor::of<float>({1}, {real}) : Tensor::of<int64_t>({1}, {integer});
 }
 
+/// Replaces each element of the input by the value of its key, or by the default.
 Var translate(Context& node, const Tensor& keys, Var values) {
   require(values && values.dim(0) == keys.size(), "there must be a value for each key");
   Var fallback = node.builder().constant(default_of(node, values.dtype()));
@@ -55,8 +59,8 @@ Var category_mapper(Context& node) {
 Var label_encoder(Context& node) {
   if (node.opset() < 2) {
     const Tensor classes = list_attribute(node, {"classes_strings"});
-    Dims indices;
-    while (std::ssize(indices) < classes.size()) indices.push_back(std::ssize(indices));
+    Dims indices(classes.size());
+    std::iota(indices.begin(), indices.end(), 0);
     return translate_either_way(node, classes, Tensor::of(classes.shape(), indices));
   }
   const Tensor values = list_attribute(node, {"values_tensor", "values_strings", "values_int64s", "values_floats"});
@@ -67,6 +71,7 @@ Var label_encoder(Context& node) {
 Var one_hot_encoder(Context& node) {
   const Tensor categories = list_attribute(node, {"cats_int64s", "cats_strings"});
   Var index = find_keys(node, node.input(0), categories);
+  // WrapIndex fails the request for an unknown category, whose index is past the end.
   if (!node.flag("zeros", true)) index = ops::binary(BinaryOp::WrapIndex, index, categories.size());
   const Var all = ops::iota(node.builder(), DType::I32, {categories.size()});
   return ops::cast(equal(ops::unsqueeze(ops::cast(index, DType::I32), {-1}), all), DType::F32);
@@ -90,9 +95,9 @@ Var imputer(Context& node) {
   const Var values = list_constant(node, {"imputed_value_floats", "imputed_value_int64s"}, x.dtype());
   const float real = node.real("replaced_value_float", 0);
   const Var integer = ops::size_scalar(node.builder(), node.integer("replaced_value_int64", 0), x.dtype());
-  const Var missing = !is_float(x.dtype()) ? ops::binary(BinaryOp::Equal, x, integer)
-                      : std::isnan(real)   ? ops::unary(UnaryOp::IsNaN, x)
-                                           : ops::binary(BinaryOp::Equal, x, real);
+  const Var marker = is_float(x.dtype()) ? ops::scalar_like(x, real) : integer;
+  const bool replaces_nan = is_float(x.dtype()) && std::isnan(real);
+  const Var missing = replaces_nan ? ops::unary(UnaryOp::IsNaN, x) : equal(x, marker);
   return ops::select(missing, ops::broadcast_to(values, x.shape()), x);
 }
 
@@ -104,12 +109,17 @@ Var scaler(Context& node) {
   return ops::cast(y, DType::F32);
 }
 
+enum class Norm : uint8_t { Max, L1, L2 };
+
+Var row_norms(Var x, Norm norm) {
+  if (norm == Norm::Max) return ops::reduce(ReduceOp::Max, x, {-1});
+  if (norm == Norm::L1) return ops::reduce(ReduceOp::Sum, ops::unary(UnaryOp::Abs, x), {-1});
+  return ops::unary(UnaryOp::Sqrt, ops::reduce(ReduceOp::Sum, x * x, {-1}));
+}
+
 Var normalizer(Context& node) {
   const Var x = ops::cast(node.input(0), DType::F32);
-  const int kind = node.choice("norm", {"MAX", "L1", "L2"});
-  const Var norm = kind == 0   ? ops::reduce(ReduceOp::Max, x, {-1})
-                   : kind == 1 ? ops::reduce(ReduceOp::Sum, ops::unary(UnaryOp::Abs, x), {-1})
-                               : ops::unary(UnaryOp::Sqrt, ops::reduce(ReduceOp::Sum, x * x, {-1}));
+  const Var norm = row_norms(x, static_cast<Norm>(node.choice("norm", {"MAX", "L1", "L2"})));
   return ops::select(ops::binary(BinaryOp::Equal, norm, 0.0), x, x / norm);
 }
 

@@ -1,6 +1,8 @@
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/ml.hpp"
 
+// Linear models and support vector machines, and the last steps that every classifier shares.
+
 namespace jumar::frontend {
 namespace {
 
@@ -15,7 +17,7 @@ Var matrix_attribute(Context& node, std::string_view name, const Size& rows, con
 
 Var times_transposed(Var a, Var b) { return ops::matmul(a, ops::swap_axes(b, 0, 1)); }
 
-/// [N, `targets`]
+/// [N, `targets`]: the rows times the coefficients, plus the attribute called `offsets`.
 Var linear_scores(Context& node, const Size& targets, std::string_view offsets) {
   const Var x = real_rows(node);
   return plus(times_transposed(x, matrix_attribute(node, "coefficients", targets, x.dim(1))),
@@ -53,6 +55,8 @@ Var kernel_values(Context& node, int64_t vectors) {
   std::vector<float> parameters = node.reals("kernel_params");
   parameters.resize(3);
   const double gamma = parameters[0];
+  const double offset = parameters[1];
+  const double degree = parameters[2];
   Var x = real_rows(node);
   Var support = matrix_attribute(node, "support_vectors", vectors, x.dim(1));
   if (kind == kRadial) {
@@ -66,8 +70,8 @@ Var kernel_values(Context& node, int64_t vectors) {
   }
   const Var products = times_transposed(x, support);
   if (kind == kLinear) return products;
-  const Var shifted = products * gamma + parameters[1];
-  return kind == kPolynomial ? ops::binary(BinaryOp::Pow, shifted, parameters[2]) : ops::unary(UnaryOp::Tanh, shifted);
+  const Var shifted = products * gamma + offset;
+  return kind == kPolynomial ? ops::binary(BinaryOp::Pow, shifted, degree) : ops::unary(UnaryOp::Tanh, shifted);
 }
 
 /// Without support vectors, a machine is linear and has no kernel function.
@@ -77,11 +81,15 @@ void ignore_kernel(Context& node) {
 
 Var svm_regressor(Context& node) {
   const int64_t vectors = node.integer("n_supports", 0);
-  if (vectors == 0) ignore_kernel(node);
-  Var y = vectors == 0
-              ? linear_scores(node, 1, "rho")
-              : plus(times_transposed(kernel_values(node, vectors), matrix_attribute(node, "coefficients", 1, vectors)),
-                     list_constant(node, {"rho"}));
+  Var y;
+  if (vectors == 0) {
+    ignore_kernel(node);
+    y = linear_scores(node, 1, "rho");
+  } else {
+    const Var coefficients = matrix_attribute(node, "coefficients", 1, vectors);
+    y = plus(times_transposed(kernel_values(node, vectors), coefficients), list_constant(node, {"rho"}));
+  }
+  // A one-class machine gives 1 for an inlier and -1 for an outlier.
   if (node.flag("one_class")) y = ops::cast(ops::binary(BinaryOp::Less, 0.0, y), DType::F32) * 2.0 - 1.0;
   return transformed(node, post_transform_of(node), y);
 }
@@ -121,12 +129,15 @@ std::vector<Var> svm_classifier(Context& node) {
   // Contest (i, j) is place j - 1 among class i's, and place i among class j's.
   Dims earlier;
   Dims later;
-  Dims outcome(2 * pairs);  // of each place, among the wins of all earlier classes and then of all later ones
+  // For each place, its column in a table that has each contest's win for the earlier class, and then for the later.
+  Dims outcome(2 * pairs);
   for (int64_t i = 0; i < classes; ++i) {
     for (int64_t j = i + 1; j < classes; ++j) {
       const int64_t pair = std::ssize(earlier);
-      outcome[earlier.emplace_back(i * (classes - 1) + j - 1)] = pair;
-      outcome[later.emplace_back(j * (classes - 1) + i)] = pairs + pair;
+      earlier.push_back(i * (classes - 1) + j - 1);
+      later.push_back(j * (classes - 1) + i);
+      outcome[earlier.back()] = pair;
+      outcome[later.back()] = pairs + pair;
     }
   }
   const Var parts = class_contributions(node, counts);

@@ -9,6 +9,8 @@
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/ml.hpp"
 
+// Tree ensembles. Each of the three operators describes its trees in its own way, and all become one host kernel.
+
 namespace jumar::frontend {
 namespace {
 
@@ -41,12 +43,14 @@ class Forest {
     constexpr double kInfinity = std::numeric_limits<double>::infinity();
     // A strict test is the opposite of a closed one.
     const bool opposite = test == Test::Less || test == Test::Greater || test == Test::NotEqual;
-    ForestNode& branch = nodes_[index] = {threshold, threshold, static_cast<int32_t>(feature)};
+    ForestNode& branch = nodes_[index];
+    branch = {.low = threshold, .high = threshold, .feature = static_cast<int32_t>(feature)};
     if (test == Test::LessOrEqual || test == Test::Greater) branch.low = -kInfinity;
     if (test == Test::GreaterOrEqual || test == Test::Less) branch.high = kInfinity;
     branch.next[ForestNode::kInside] = opposite ? if_false : if_true;
-    branch.next[ForestNode::kOutside] =
-        opposite && (test == Test::NotEqual || !std::isnan(threshold)) ? if_true : if_false;
+    // With a threshold of NaN every value lies outside, and only NotEqual holds.
+    const bool holds_outside = std::isnan(threshold) ? test == Test::NotEqual : opposite;
+    branch.next[ForestNode::kOutside] = holds_outside ? if_true : if_false;
     branch.next[ForestNode::kMissing] = test == Test::NotEqual ? if_true : if_missing;
   }
 
@@ -60,7 +64,7 @@ class Forest {
     nodes_[index] = {first, static_cast<double>(votes_.size()), 0, {index, index, index}};
   }
 
-  /// F64[N, targets]
+  /// The trees' combined votes for each row, as F64[N, targets].
   Var scores() const {
     refuse_cycles();
     require(node_.symbols().less_or_equal(features_, x_.dim(1)), "the trees read {} features", features_);
@@ -75,11 +79,13 @@ class Forest {
   }
 
  private:
-  /// Removes nodes that nothing points at until none is left.
+  /// Removes nodes that have no parent, again and again. Any node that remains is part of a cycle, or below one.
   void refuse_cycles() const {
     std::vector<int32_t> parents(nodes_.size());
     for (size_t i = 0; i < nodes_.size(); ++i) {
-      for (const int32_t child : nodes_[i].next) parents[child] += child != i;
+      for (const int32_t child : nodes_[i].next) {
+        if (child != i) ++parents[child];  // a leaf leads to itself
+      }
     }
     std::vector<int32_t> removed;
     for (size_t i = 0; i < nodes_.size(); ++i) {
@@ -131,7 +137,7 @@ Test test_named(std::string_view name) {
   return static_cast<Test>(found - kNames);
 }
 
-/// Of TreeEnsembleRegressor and TreeEnsembleClassifier, whose votes are in attributes that start with `prefix`.
+/// The scores of TreeEnsembleRegressor or TreeEnsembleClassifier. The votes are in attributes that start with `prefix`.
 Var listed_forest(Context& node, const std::string& prefix, int64_t targets, ForestAggregate aggregate) {
   const std::vector<std::string>& modes = node.texts("nodes_modes");
   const size_t count = modes.size();
@@ -155,10 +161,16 @@ Var listed_forest(Context& node, const std::string& prefix, int64_t targets, For
   // A counting sort puts each node's votes together, from its start up to the next node's.
   std::vector<int32_t> voters(vote_targets.size());
   std::vector<size_t> starts(count + 1);
-  for (size_t i = 0; i < voters.size(); ++i) ++starts[voters[i] = place_of(vote_trees[i], vote_nodes[i])];
+  for (size_t i = 0; i < voters.size(); ++i) {
+    voters[i] = place_of(vote_trees[i], vote_nodes[i]);
+    ++starts[voters[i]];
+  }
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   std::vector<ForestVote> votes(voters.size());
-  for (size_t i = voters.size(); i-- > 0;) votes[--starts[voters[i]]] = {weights.number_at(i), vote_targets[i]};
+  for (size_t i = voters.size(); i-- > 0;) {
+    const size_t slot = --starts[voters[i]];
+    votes[slot] = {weights.number_at(i), vote_targets[i]};
+  }
 
   const Dims& features = column(node, "nodes_featureids", count);
   const Dims& if_true = column(node, "nodes_truenodeids", count);
@@ -174,7 +186,8 @@ Var listed_forest(Context& node, const std::string& prefix, int64_t targets, For
     }
     const int32_t yes = place_of(trees[i], if_true[i]);
     const int32_t no = place_of(trees[i], if_false[i]);
-    is_child[yes] = is_child[no] = true;
+    is_child[yes] = true;
+    is_child[no] = true;
     forest.set_branch(i, test_named(modes[i]), features[i], thresholds.number_at(i), yes, no, missing[i] ? yes : no);
   }
   std::set<int64_t> rooted;
@@ -206,7 +219,8 @@ std::vector<Var> tree_classifier(Context& node) {
   const Var base = base_values(node);
   const Dims& voted = node.integers("class_ids");
   const Tensor weights = real_column(node, "class_weights", voted.size());
-  if (labels.size() != 2 || voted.empty() || std::ranges::count(voted, voted[0]) != std::ssize(voted)) {
+  const bool votes_for_one_class = !voted.empty() && std::ranges::count(voted, voted[0]) == std::ssize(voted);
+  if (labels.size() != 2 || !votes_for_one_class) {
     scores = as_exact_as_weights(plus(scores, base), weights);
     return classify(node, labels, scores, scores);
   }
@@ -272,7 +286,7 @@ Var tree_ensemble(Context& node) {
 
 void add_ml_trees(Registry& registry) {
   registry.add("ai.onnx.ml.TreeEnsemble", 5, tree_ensemble);
-  registry.add("ai.onnx.ml.TreeEnsembleClassifier", 1, tree_classifier);
+  registry.add("ai.onnx.ml.TreeEnsembleClassifier", 1, tree_classifier, "The first class wins a tied vote.");
   registry.add("ai.onnx.ml.TreeEnsembleRegressor", 1, tree_regressor);
 }
 

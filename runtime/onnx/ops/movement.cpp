@@ -89,8 +89,9 @@ constexpr int64_t kFar = int64_t{1} << 60;
 /// Exporters spell "to the end" as some number that is at least this far past the end.
 constexpr int64_t kSentinelMargin = 1 << 20;
 
-/// A guard keeps the expression simple while the value stays on one side. Only a value that is seen to be clamped in
-/// earnest gets the general expression, so a length that crosses the bound compiles once more at most.
+/// `value` clamped between `low` and `high`. Where this request's value is inside the bounds, or far outside them, a
+/// guard records that and the result is a simple expression. Otherwise the result uses min and max and needs no guard,
+/// so a length that crosses a bound compiles once more at most.
 Size clamped(Symbols& symbols, const Size& value, const Size& low, const Size& high) {
   const int64_t seen = symbols.hint(value);
   const int64_t seen_low = symbols.hint(low);
@@ -168,6 +169,7 @@ Var with_margins(Var x, std::span<const int> axes, const Shape& before, const Sh
   if (axes.empty()) return x;
   const int axis = axes[0];
   auto rest = [&](Var part) { return with_margins(part, axes.subspan(1), before, after, mode); };
+  // The margin before the start is the margin past the end of the flipped tensor.
   std::vector<Var> parts = {flip(margin(flip(x, axis), axis, before[axis], mode), axis), x,
                             margin(x, axis, after[axis], mode)};
   if (axes.size() > kMaxAxesInOnePass) return rest(concat(parts, axis));
@@ -175,6 +177,7 @@ Var with_margins(Var x, std::span<const int> axes, const Shape& before, const Sh
   return concat(parts, axis);
 }
 
+/// Pads with elements of `x` itself. Negative pads crop it first.
 Var pad_from_contents(Var x, Shape before, Shape after, Var fill, PadMode mode) {
   Symbols& symbols = x.builder->symbols();
   const auto take_crops = [&](Shape& pads) {
@@ -226,8 +229,9 @@ Var depth_to_space(Context& node) {
   const Var x = node.input(0);
   const Size block = block_size(node);
   const Size channels = divide_evenly(node.symbols(), x.dim(1), block * block, "a depth");
+  const bool channels_vary_fastest = node.choice("mode", {"DCR", "CRD"}) == 0;
   const Var blocks =
-      node.choice("mode", {"DCR", "CRD"}) == 0
+      channels_vary_fastest
           ? transpose(reshape(x, {x.dim(0), block, block, channels, x.dim(2), x.dim(3)}), {0, 3, 4, 1, 5, 2})
           : transpose(reshape(x, {x.dim(0), channels, block, block, x.dim(2), x.dim(3)}), {0, 1, 4, 2, 5, 3});
   return reshape(blocks, {x.dim(0), channels, x.dim(2) * block, x.dim(3) * block});

@@ -1,28 +1,30 @@
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
 
+// The optimisers of ai.onnx.preview.training, each of which updates tensors from their gradients.
+
 namespace jumar::frontend {
 namespace {
 
-/// One tensor's update. All are in the tensor's type.
-struct Step {
+/// What an optimiser needs to update one tensor, all in that tensor's type.
+struct Update {
   Var rate;
-  Var count;
+  Var count;  // of the updates so far
   Var x;
   Var gradient;  // with the regularisation term
   std::vector<Var> state;
 };
 
 /// Inputs are (R, T, tensors..., gradients..., each kind of state...). `update` returns a new tensor and its new state.
-std::vector<Var> update_all(Context& node, size_t states, std::vector<Var> (*update)(Context&, const Step&)) {
+std::vector<Var> update_all(Context& node, size_t states, std::vector<Var> (*update)(Context&, const Update&)) {
   const std::vector<Var> inputs = node.inputs();
   require(inputs.size() > 2 && (inputs.size() - 2) % (2 + states) == 0, "each tensor needs {} inputs", 2 + states);
   const size_t tensors = (inputs.size() - 2) / (2 + states);
   std::vector<Var> outputs(tensors * (1 + states));
   for (size_t i = 0; i < tensors; ++i) {
     const Var x = inputs[2 + i];
-    Step step{ops::cast(inputs[0], x.dtype()), ops::cast(inputs[1], x.dtype()), x,
-              x * node.real("norm_coefficient", 0) + inputs[2 + tensors + i]};
+    Update step{ops::cast(inputs[0], x.dtype()), ops::cast(inputs[1], x.dtype()), x,
+                x * node.real("norm_coefficient", 0) + inputs[2 + tensors + i]};
     for (size_t kind = 0; kind < states; ++kind) step.state.push_back(inputs[2 + (2 + kind) * tensors + i]);
     const std::vector<Var> updated = update(node, step);
     for (size_t kind = 0; kind < updated.size(); ++kind) outputs[kind * tensors + i] = updated[kind];
@@ -30,7 +32,8 @@ std::vector<Var> update_all(Context& node, size_t states, std::vector<Var> (*upd
   return outputs;
 }
 
-Var after_first_step(const Step& step, Var value) {
+/// `value`, or 1 in the first update.
+Var after_first_step(const Update& step, Var value) {
   return ops::select(ops::binary(BinaryOp::Less, 0.0, step.count), value, ops::scalar_like(value, 1));
 }
 
@@ -38,13 +41,13 @@ Var root_plus_epsilon(Context& node, Var squares) {
   return ops::unary(UnaryOp::Sqrt, squares) + node.real("epsilon", 1e-6F);
 }
 
-std::vector<Var> adagrad_step(Context& node, const Step& step) {
+std::vector<Var> adagrad_step(Context& node, const Update& step) {
   const Var squares = step.state[0] + step.gradient * step.gradient;
   const Var rate = step.rate / (1.0 + step.count * node.real("decay_factor", 0));
   return {step.x - rate * step.gradient / root_plus_epsilon(node, squares), squares};
 }
 
-std::vector<Var> adam_step(Context& node, const Step& step) {
+std::vector<Var> adam_step(Context& node, const Update& step) {
   const double alpha = node.real("alpha", 0.9F);
   const double beta = node.real("beta", 0.999F);
   const Var mean = alpha * step.state[0] + (1 - alpha) * step.gradient;
@@ -55,7 +58,7 @@ std::vector<Var> adam_step(Context& node, const Step& step) {
   return {x * (1.0 - node.real("norm_coefficient_post", 0)), mean, squares};
 }
 
-std::vector<Var> momentum_step(Context& node, const Step& step) {
+std::vector<Var> momentum_step(Context& node, const Update& step) {
   const double alpha = node.real("alpha");
   const Var beta = after_first_step(step, ops::scalar_like(step.x, node.real("beta")));
   const Var velocity = alpha * step.state[0] + beta * step.gradient;

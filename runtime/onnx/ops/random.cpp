@@ -9,13 +9,13 @@
 namespace jumar::frontend {
 namespace {
 
-/// From the node's input if it has one, else from its attributes.
+/// The ...Like operators take the type and shape from their input, and the others from attributes.
 Type output_type(Context& node) {
   if (!node.op().op_type.ends_with("Like")) return {node.dtype("dtype", DType::F32), shape_of(node.integers("shape"))};
   return {node.dtype("dtype", node.input(0).dtype()), node.input(0).shape()};
 }
 
-/// By the transform of Box and Muller.
+/// Makes each normal number from two uniform ones, by the Box-Muller transform.
 Var normal(Context& node) {
   const Type type = output_type(node);
   const Var pairs = random_uniform(node, type.dtype, {2, type.elements()});

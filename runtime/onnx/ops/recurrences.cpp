@@ -13,6 +13,27 @@ namespace jumar::frontend {
 namespace {
 
 enum class Cell : uint8_t { Rnn, Gru, Lstm };
+enum class Direction : uint8_t { Forward, Reverse, Both };
+
+/// The positions of the inputs. Only DynamicQuantizeLSTM has the scales, each followed by its zero point.
+enum Input : uint8_t { kX, kW, kR, kBiases, kLengths, kFirstHidden, kFirstCell, kPeepholes, kWScale, kRScale = 10 };
+
+// The order of the gates in the weights. An LSTM's first three gates have peepholes, in the same order.
+enum GruGate : uint8_t { kUpdateGate, kResetGate, kHiddenGate, kGruGates };
+enum LstmGate : uint8_t { kInputGate, kOutputGate, kForgetGate, kCellGate, kLstmGates };
+
+/// The order of one direction's activations, which the standard calls f, g and h. An RNN has only the first.
+enum ActivationRole : uint8_t { kOfGates, kOfCandidate, kOfCellState };
+
+int64_t gate_count(Cell cell) {
+  if (cell == Cell::Lstm) return kLstmGates;
+  return cell == Cell::Gru ? kGruGates : 1;
+}
+
+Direction direction_of(Context& node) {
+  if (node.text("direction", "") == "foward") return Direction::Forward;  // as opset 1 of GRU spells it
+  return static_cast<Direction>(node.choice("direction", {"forward", "reverse", "bidirectional"}));
+}
 
 struct ActivationKind {
   std::string_view name;
@@ -36,11 +57,15 @@ struct Activation {
   }
 };
 
-/// Those of every direction. Each takes the next alpha and the next beta only if it has a use for them.
+std::vector<std::string> default_activations(Cell cell) {
+  if (cell == Cell::Lstm) return {"Sigmoid", "Tanh", "Tanh"};
+  if (cell == Cell::Gru) return {"Sigmoid", "Tanh"};
+  return {"Tanh"};
+}
+
+/// The activations of every direction. Each takes the next alpha and the next beta only if it has a use for them.
 std::vector<Activation> read_activations(Context& node, Cell cell, int64_t directions) {
-  std::vector<std::string> defaults = {"Sigmoid", "Tanh", "Tanh"};
-  defaults.resize(cell == Cell::Lstm ? 3 : 2);
-  if (cell == Cell::Rnn) defaults = {"Tanh"};
+  const std::vector<std::string> defaults = default_activations(cell);
   std::vector<std::string> names = node.texts("activations");
   for (int64_t i = 0; i < directions && !node.has("activations"); ++i) {
     names.insert(names.end(), defaults.begin(), defaults.end());
@@ -48,18 +73,20 @@ std::vector<Activation> read_activations(Context& node, Cell cell, int64_t direc
   require(names.size() >= defaults.size() * directions, "{} activations are needed", defaults.size() * directions);
   names.resize(defaults.size() * directions);
 
-  const std::vector<float> values[] = {node.reals("activation_alpha"), node.reals("activation_beta")};
-  size_t taken[2] = {};
+  const std::vector<float> alphas = node.reals("activation_alpha");
+  const std::vector<float> betas = node.reals("activation_beta");
+  auto next_alpha = alphas.begin();
+  auto next_beta = betas.begin();
   std::vector<Activation> activations;
   for (const std::string& name : names) {
     auto lower = [](unsigned char c) { return std::tolower(c); };
     const auto* kind = std::ranges::find_if(
         kActivations, [&](const ActivationKind& k) { return std::ranges::equal(k.name, name, {}, lower, lower); });
     require(kind != std::end(kActivations), "the activation '{}' is unknown", name);
-    activations.push_back({std::string(kind->name)});
-    for (int i = 0; i < kind->parameters; ++i) {
-      if (taken[i] < values[i].size()) activations.back().parameters[i == 0 ? "alpha" : "beta"] = values[i][taken[i]++];
-    }
+    Activation activation{std::string(kind->name)};
+    if (kind->parameters >= 1 && next_alpha != alphas.end()) activation.parameters["alpha"] = *next_alpha++;
+    if (kind->parameters >= 2 && next_beta != betas.end()) activation.parameters["beta"] = *next_beta++;
+    activations.push_back(std::move(activation));
   }
   return activations;
 }
@@ -70,17 +97,15 @@ class Recurrence {
       : node_(node),
         cell_(cell),
         quantized_(quantized),
-        direction_(node.choice("direction", {"forward", "reverse", "bidirectional", "foward"}) % 3),
-        directions_(direction_ == 2 ? 2 : 1),
-        gates_(cell == Cell::Lstm  ? 4
-               : cell == Cell::Gru ? 3
-                                   : 1),
+        direction_(direction_of(node)),
+        directions_(direction_ == Direction::Both ? 2 : 1),
+        gates_(gate_count(cell)),
         batch_first_(node.opset() >= 14 && node.flag("layout")),
         linear_before_reset_(cell == Cell::Gru && node.flag("linear_before_reset")),
         input_forget_(cell == Cell::Lstm && node.flag("input_forget")),
-        dtype_(working_type(node.input(0))),
-        x_(time_first(ops::cast(with_rank(node.input(0), 3, "X"), dtype_))),
-        hidden_(with_rank(node.input(2), 3, "R").dim(quantized ? 1 : 2)),
+        dtype_(working_type(node.input(kX))),
+        x_(time_first(ops::cast(with_rank(node.input(kX), 3, "X"), dtype_))),
+        hidden_(with_rank(node.input(kR), 3, "R").dim(quantized ? 1 : 2)),
         activations_(read_activations(node, cell, directions_)) {
     require(!node.has("hidden_size") || node.symbols().equal(hidden_, node.integer("hidden_size")),
             "hidden_size differs from R's");
@@ -88,7 +113,7 @@ class Recurrence {
   }
 
   std::vector<Var> lower() {
-    // Y, then each state.
+    // For Y, and then for each last state, the part from each direction.
     std::vector<std::vector<Var>> parts(cell_ == Cell::Lstm ? 3 : 2);
     for (int64_t direction = 0; direction < directions_; ++direction) {
       const std::vector<Var> results = run(direction);
@@ -98,7 +123,7 @@ class Recurrence {
     std::vector<Var> outputs(parts.size());
     for (size_t i = 0; i < parts.size(); ++i) {
       if (!node_.wants_output(i)) continue;
-      const Var y = ops::cast(ops::concat(parts[i], i == 0 ? 1 : 0), node_.input(0).dtype());
+      const Var y = ops::cast(ops::concat(parts[i], i == 0 ? 1 : 0), node_.input(kX).dtype());
       outputs[i] = batch_first_ ? ops::move_axis(y, -2, 0) : y;
     }
     return outputs;
@@ -116,51 +141,60 @@ class Recurrence {
     return x ? ops::cast(element_at(with_shape(x, shape, what), 0, direction), dtype_) : x;
   }
 
-  Weights weights(size_t input, int64_t direction, const Size& depth, std::string_view what) const {
+  Weights weights(Input input, int64_t direction, const Size& depth, std::string_view what) const {
     const Var w = node_.input(input);
     if (!quantized_) return {ops::swap_axes(parameter(w, direction, {gates_ * hidden_, depth}, what), 0, 1)};
     auto of_direction = [&](size_t index) {
       require(node_.symbols().equal(node_.input(index).dim(0), directions_), "a scale or zero point lacks a direction");
       return element_at(node_.input(index), 0, direction);
     };
-    return {element_at(with_shape(w, {directions_, depth, gates_ * hidden_}, what), 0, direction),
-            of_direction(6 + 2 * input), of_direction(7 + 2 * input)};
+    const size_t scale = input == kW ? kWScale : kRScale;
+    return {element_at(with_shape(w, {directions_, depth, gates_ * hidden_}, what), 0, direction), of_direction(scale),
+            of_direction(scale + 1)};
   }
 
   Var project(Var x, std::span<const Var> w) const {
     return quantized_ ? dynamic_quantized_matmul(node_, x, w[0], w[1], w[2]) : ops::matmul(x, w[0]);
   }
 
+  /// The columns of `x` that belong to `count` gates from `first` on.
   Var gate(Var x, int64_t first, int64_t count = 1) const {
     return ops::slice(x, -1, first * hidden_, count * hidden_);
   }
 
-  Var activate(int64_t direction, int64_t which, Var x, bool clipped = true) const {
-    if (clipped && node_.has("clip")) {
-      x = clamp(x, -node_.real("clip"), node_.real("clip"));
-    }
-    return activations_[direction * std::ssize(activations_) / directions_ + which](node_, x);
+  Var activate(int64_t direction, ActivationRole role, Var x) const {
+    if (role != kOfCellState && node_.has("clip")) x = clamp(x, -node_.real("clip"), node_.real("clip"));
+    const int64_t per_direction = std::ssize(activations_) / directions_;
+    return activations_[direction * per_direction + role](node_, x);
   }
 
-  /// The gates are in the order update, reset, hidden. `captured` is R and the hidden gate's recurrent bias, or R's
-  /// part for the first two gates and its part for the third.
+  /// With `linear_before_reset`, `captured` is R and the hidden gate's recurrent bias. Without it, `captured` is R's
+  /// part for the first two gates and its part for the hidden gate.
   Var gru_step(int64_t direction, Var h, Var x, std::span<const Var> captured) const {
     const Var recurrent = ops::matmul(h, captured[0]);
-    const Var update = activate(direction, 0, gate(x, 0) + gate(recurrent, 0));
-    const Var reset = activate(direction, 0, gate(x, 1) + gate(recurrent, 1));
-    const Var remembered =
-        linear_before_reset_ ? reset * (gate(recurrent, 2) + captured[1]) : ops::matmul(reset * h, captured[1]);
-    return (1.0 - update) * activate(direction, 1, gate(x, 2) + remembered) + update * h;
+    const Var update = activate(direction, kOfGates, gate(x, kUpdateGate) + gate(recurrent, kUpdateGate));
+    const Var reset = activate(direction, kOfGates, gate(x, kResetGate) + gate(recurrent, kResetGate));
+    const Var remembered = linear_before_reset_ ? reset * (gate(recurrent, kHiddenGate) + captured[1])
+                                                : ops::matmul(reset * h, captured[1]);
+    return (1.0 - update) * activate(direction, kOfCandidate, gate(x, kHiddenGate) + remembered) + update * h;
   }
 
-  /// The gates are in the order input, output, forget, cell. So are the first three's peepholes.
-  std::vector<Var> lstm_step(int64_t direction, Var sums, Var c, Var peepholes) const {
-    auto open = [&](int64_t index, Var state) {
-      return activate(direction, 0, plus(gate(sums, index), peepholes ? gate(peepholes, index) * state : Var()));
+  /// Returns the next hidden state and the next cell state.
+  std::vector<Var> lstm_step(int64_t direction, Var sums, Var cell, Var peepholes) const {
+    const auto gate_value = [&](LstmGate which, Var state) {
+      const Var peeped = peepholes ? gate(peepholes, which) * state : Var();
+      return activate(direction, kOfGates, plus(gate(sums, which), peeped));
     };
-    const Var input = open(0, c);
-    const Var next = (input_forget_ ? 1.0 - input : open(2, c)) * c + input * activate(direction, 1, gate(sums, 3));
-    return {open(1, next) * activate(direction, 2, next, false), next};
+    const Var input = gate_value(kInputGate, cell);
+    const Var forget = input_forget_ ? 1.0 - input : gate_value(kForgetGate, cell);
+    const Var next_cell = forget * cell + input * activate(direction, kOfCandidate, gate(sums, kCellGate));
+    return {gate_value(kOutputGate, next_cell) * activate(direction, kOfCellState, next_cell), next_cell};
+  }
+
+  Var first_state(Input input, int64_t direction) const {
+    const Shape shape = {x_.dim(1), hidden_};
+    const Var given = parameter(time_first(node_.optional_input(input)), direction, shape, "a first state");
+    return given ? given : ops::full(node_.builder(), dtype_, shape, 0);
   }
 
   /// The last states, then the hidden state of every step if Y is wanted.
@@ -168,29 +202,32 @@ class Recurrence {
     Builder& builder = node_.builder();
     const Size steps = x_.dim(0);
     const Size batch = x_.dim(1);
-    std::vector<Var> captured = weights(2, direction, hidden_, "R");
-    Var projected = project(x_, weights(1, direction, x_.dim(2), "W"));
+    std::vector<Var> captured = weights(kR, direction, hidden_, "R");
+    Var projected = project(x_, weights(kW, direction, x_.dim(2), "W"));
 
-    const Var biases = parameter(node_.optional_input(3), direction, {2 * gates_ * hidden_}, "B");
+    // B holds W's bias for each gate, and then R's. Both are added before the loop, where that is possible.
+    const Var biases = parameter(node_.optional_input(kBiases), direction, {2 * gates_ * hidden_}, "B");
     if (linear_before_reset_) {
-      captured.push_back(biases ? gate(biases, 5) : ops::scalar_like(x_, 0));
-      if (biases) projected = projected + (gate(biases, 0, 3) + resized(gate(biases, 3, 2), 0, 3 * hidden_));
+      // The reset gate multiplies the hidden gate's recurrent bias, so that one is added in the loop.
+      captured.push_back(biases ? gate(biases, kGruGates + kHiddenGate) : ops::scalar_like(x_, 0));
+      if (biases) {
+        const Var recurrent = resized(gate(biases, kGruGates, 2), 0, gates_ * hidden_);
+        projected = projected + (gate(biases, 0, gates_) + recurrent);
+      }
     } else {
-      if (cell_ == Cell::Gru) captured = {gate(captured[0], 0, 2), gate(captured[0], 2)};
+      if (cell_ == Cell::Gru) captured = {gate(captured[0], kUpdateGate, 2), gate(captured[0], kHiddenGate)};
       if (biases) projected = projected + (gate(biases, 0, gates_) + gate(biases, gates_, gates_));
     }
-    const Var peepholes =
-        cell_ == Cell::Lstm ? parameter(node_.optional_input(7), direction, {3 * hidden_}, "P") : Var();
-    if (peepholes) captured.push_back(peepholes);
 
-    std::vector<Var> states;
-    for (size_t input = 5; input < (cell_ == Cell::Lstm ? 7 : 6); ++input) {
-      const Var given =
-          parameter(time_first(node_.optional_input(input)), direction, {batch, hidden_}, "a first state");
-      states.push_back(given ? given : ops::full(builder, dtype_, {batch, hidden_}, 0));
+    std::vector<Var> states = {first_state(kFirstHidden, direction)};
+    Var peepholes;
+    if (cell_ == Cell::Lstm) {
+      states.push_back(first_state(kFirstCell, direction));
+      peepholes = parameter(node_.optional_input(kPeepholes), direction, {3 * hidden_}, "P");
+      if (peepholes) captured.push_back(peepholes);
     }
     std::vector<Var> scanned = {projected};
-    if (const Var lengths = with_shape(node_.optional_input(4), {batch}, "sequence_lens")) {
+    if (const Var lengths = with_shape(node_.optional_input(kLengths), {batch}, "sequence_lens")) {
       scanned.push_back(ops::binary(BinaryOp::Less, ops::iota(builder, lengths.dtype(), {steps, 1, 1}),
                                     ops::unsqueeze(lengths, {1})));
     }
@@ -199,10 +236,11 @@ class Recurrence {
       std::vector<Var> next;
       if (cell_ == Cell::Gru) {
         next = {gru_step(direction, state[0], rows[0], outer)};
-      } else if (const Var sums = project(state[0], outer) + rows[0]; cell_ == Cell::Lstm) {
+      } else if (cell_ == Cell::Lstm) {
+        const Var sums = project(state[0], outer) + rows[0];
         next = lstm_step(direction, sums, state[1], peepholes ? outer.back() : Var());
       } else {
-        next = {activate(direction, 0, sums)};
+        next = {activate(direction, kOfGates, project(state[0], outer) + rows[0])};
       }
       // Past the end of its sequence, a row keeps its state and gives zeros.
       auto if_running = [&](Var value, Var otherwise) {
@@ -213,13 +251,14 @@ class Recurrence {
       if (node_.wants_output(0)) next.push_back(y);
       return next;
     };
-    return ops::scan(states, scanned, captured, direction == 1 || direction_ == 1, step);
+    const bool reverse = direction == 1 || direction_ == Direction::Reverse;
+    return ops::scan(states, scanned, captured, reverse, step);
   }
 
   Context& node_;
   Cell cell_;
   bool quantized_;
-  int direction_;  // forward, reverse or both; opset 1 of GRU misspells the first
+  Direction direction_;
   int64_t directions_;
   int64_t gates_;
   bool batch_first_;

@@ -10,7 +10,7 @@ namespace {
 
 using namespace ops;
 
-/// Keeps the reduced axes.
+/// A reduction whose result keeps the reduced axes, with size 1.
 using Reduction = Var (*)(Var x, const Dims& axes);
 
 template <ReduceOp op>
@@ -18,7 +18,7 @@ Var plain(Var x, const Dims& axes) {
   return reduce(op, x, axes);
 }
 
-/// Integers stay exact.
+/// Widens floats. Integers keep their type, in which their sums are exact.
 Var summable(Var x) { return is_float(x.dtype()) ? widened(x) : x; }
 
 /// No type is wide enough for a sum of 64-bit integers, so this sums their quotients and their remainders apart.
@@ -102,7 +102,8 @@ void add_reductions(Registry& registry) {
   registry.add("ReduceLogSum", 1, reduce_operator<log_sum>);
   registry.add("ReduceLogSumExp", 1, reduce_operator<log_sum_exp>);
   registry.add("ReduceMax", 1, reduce_operator<plain<ReduceOp::Max>>);
-  registry.add("ReduceMean", 1, reduce_operator<average>);
+  registry.add("ReduceMean", 1, reduce_operator<average>,
+               "A mean of integers never overflows, and is rounded towards zero.");
   registry.add("ReduceMin", 1, reduce_operator<plain<ReduceOp::Min>>);
   registry.add("ReduceProd", 1, reduce_operator<plain<ReduceOp::Prod>>);
   registry.add("ReduceSum", 1, reduce_operator<plain<ReduceOp::Sum>, 13>);

@@ -13,6 +13,7 @@ namespace {
 using namespace ops;
 
 enum class Mode : uint8_t { Nearest, Linear, Cubic };
+/// The attribute `coordinate_transformation_mode`.
 enum class Mapping : uint8_t {
   HalfPixel,
   Symmetric,
@@ -22,7 +23,8 @@ enum class Mapping : uint8_t {
   ShiftedForNearest,
   Crop
 };
-/// Legacy is opset 10 and Upsample, which state none; as in ONNX Runtime, it rounds up only when shrinking.
+/// The attribute `nearest_mode`. Opset 10 and Upsample lack it, and get Legacy, which rounds up only when shrinking, as
+/// ONNX Runtime does.
 enum class Tie : uint8_t { PreferFloor, PreferCeil, Floor, Ceil, Legacy };
 
 struct Settings {
@@ -35,20 +37,23 @@ struct Settings {
   float extrapolation = 0;
 };
 
+/// How one axis is resized, from one length to another.
 struct AxisPlan {
   int axis = 0;
   Size from;
   Size to;
-  std::optional<double> scale;  // `to` over `from`, if none
+  std::optional<double> scale;  // if absent, it is `to` over `from`
   Var crop_start;               // as fractions of the axis
   Var crop_end;
 };
 
-/// Taps up to this many are summed one by one, which fuses into one pass.
+/// A tap is one input element that an output element reads. Up to this many are summed one by one, which fuses into one
+/// pass.
 constexpr int64_t kMaxUnrolledTaps = 16;
 
 Size scaled_size(Symbols& symbols, const Size& size, float scale) {
   require(scale > 0 && scale < 0x1p31F, "a scale of {} is not valid", scale);
+  // A scale that is a whole number of these parts keeps the size symbolic.
   constexpr int kExactParts = 256;
   if (const float parts = scale * kExactParts; parts == std::trunc(parts)) {
     return floor_div(size * static_cast<int64_t>(parts), kExactParts);
@@ -83,6 +88,7 @@ Var source_positions(Builder& builder, const AxisPlan& plan, const Settings& set
   return start + unless_single(index * extent / (to - 1.0), extent / 2.0);
 }
 
+/// The positions, clamped to the input's axis.
 Var inside(Var positions, const AxisPlan& plan) {
   const Var last = size_scalar(*positions.builder, plan.from - 1, positions.dtype());
   return binary(BinaryOp::Min, binary(BinaryOp::Max, positions, 0.0), last);
@@ -148,9 +154,11 @@ std::optional<Size> repeat_count(const AxisPlan& plan, const Settings& settings)
   const Mapping mapping = settings.mapping;
   if (*count == 1 && mapping != Mapping::Crop && mapping != Mapping::ShiftedForNearest) return count;
   const bool floors = settings.tie == Tie::Floor || settings.tie == Tie::Legacy;
-  const bool repeats = mapping <= Mapping::PytorchHalfPixel
-                           ? settings.tie <= Tie::PreferCeil
-                           : floors && (mapping == Mapping::Asymmetric || mapping == Mapping::ShiftedForNearest);
+  const bool rounds = settings.tie == Tie::PreferFloor || settings.tie == Tie::PreferCeil;
+  const bool from_centres =
+      mapping == Mapping::HalfPixel || mapping == Mapping::Symmetric || mapping == Mapping::PytorchHalfPixel;
+  const bool from_edges = mapping == Mapping::Asymmetric || mapping == Mapping::ShiftedForNearest;
+  const bool repeats = (from_centres && rounds) || (from_edges && floors);
   return settings.mode == Mode::Nearest && repeats ? count : std::nullopt;
 }
 
@@ -173,9 +181,11 @@ Var resample(Var input, std::vector<AxisPlan> plans, const Settings& settings) {
     if (count) repeats[plan.axis] = *count;
     return count.has_value();
   });
-  // Gathering along the last axis is slowest, so it runs where the tensor is smallest.
+  // Gathering along the last axis is slowest, so it runs where the tensor is smallest: the axes that shrink go
+  // first, from first to last, and then those that grow, from last to first.
   std::ranges::sort(plans, {}, [&](const AxisPlan& plan) {
-    return symbols.hint(plan.to) < symbols.hint(plan.from) ? plan.axis - 2 * kMaxRank : -plan.axis;
+    const bool shrinks = symbols.hint(plan.to) < symbols.hint(plan.from);
+    return shrinks ? std::pair(0, plan.axis) : std::pair(1, -plan.axis);
   });
 
   Var x = settings.mode == Mode::Nearest || plans.empty() ? input : widened(input);
@@ -236,26 +246,33 @@ std::vector<AxisPlan> plans_by_sizes(Var x, const Dims& axes, const Shape& sizes
   return plans;
 }
 
+Tensor upsample_scales(Context& node) {
+  if (node.opset() >= 9) return node.contents(node.input(1));
+  if (node.opset() < 7) return Tensor::of<float>({4}, {1, 1, node.real("height_scale"), node.real("width_scale")});
+  const std::vector<float> scales = node.reals("scales");
+  return Tensor::of({std::ssize(scales)}, scales);
+}
+
 Var upsample(Context& node) {
   const Var x = node.input(0);
   const Settings settings{node.choice("mode", {"nearest", "linear", "bilinear"}) == 0 ? Mode::Nearest : Mode::Linear};
-  const auto list = [](const std::vector<float>& values) { return Tensor::of({std::ssize(values)}, values); };
-  const Tensor scales = node.opset() < 7   ? list({1, 1, node.real("height_scale"), node.real("width_scale")})
-                        : node.opset() < 9 ? list(node.reals("scales"))
-                                           : node.contents(node.input(1));
+  const Tensor scales = upsample_scales(node);
   return resample(x, plans_by_scales(x, axis_range(0, x.rank()), scales), settings);
 }
 
 Settings settings_of(Context& node) {
-  return {static_cast<Mode>(node.choice("mode", {"nearest", "linear", "cubic"})),
+  return {
+      .mode = static_cast<Mode>(node.choice("mode", {"nearest", "linear", "cubic"})),
+      .mapping =
           static_cast<Mapping>(node.choice("coordinate_transformation_mode",
                                            {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                                             "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
+      .tie =
           static_cast<Tie>(node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
-          node.real("cubic_coeff_a", -0.75F),
-          node.flag("exclude_outside"),
-          node.flag("antialias"),
-          node.real("extrapolation_value", 0)};
+      .cubic_a = node.real("cubic_coeff_a", -0.75F),
+      .exclude_outside = node.flag("exclude_outside"),
+      .antialias = node.flag("antialias"),
+      .extrapolation = node.real("extrapolation_value", 0)};
 }
 
 Var resize(Context& node) {
@@ -269,7 +286,7 @@ Var resize(Context& node) {
   const Var crop = given(1);
   const Var scales = given(2);
   const Var sizes = given(3);
-  require(!scales != !sizes, "it needs either scales or sizes");
+  require(static_cast<bool>(scales) != static_cast<bool>(sizes), "it needs either scales or sizes");
   const Dims axes = node.has("axes") ? node.integers("axes") : axis_range(0, x.rank());
   const auto aspect =
       static_cast<Aspect>(node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
@@ -289,7 +306,8 @@ Var resize(Context& node) {
 void add_resizing(Registry& registry) {
   registry.add("Resize", 10, resize,
                "Compiles for each size with `antialias`, a kept aspect ratio, or a scale that is no multiple of 1/256. "
-               "With `align_corners` and scales, the resized length is the output's, as in PyTorch and ONNX Runtime.");
+               "With `align_corners` and scales, the resized length is the output's, as in PyTorch and ONNX Runtime. "
+               "`pytorch_half_pixel` down to one element takes the first, as the standard says.");
   registry.add("Upsample", 1, upsample);
 }
 

@@ -5,13 +5,15 @@
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
 
+// Operators that read or write an image at computed places. Most run as host kernels.
+
 namespace jumar::frontend {
 namespace {
 
 /// Far above any real window, and low enough that no index arithmetic overflows.
 constexpr int64_t kMaxWindowSetting = int64_t{1} << 30;
 
-/// The pixels that one sample reads multiply with each axis.
+/// Each further axis multiplies the number of pixels that one sample reads.
 constexpr int kMaxImageAxes = 6;
 
 /// A sliding window with explicit pads.
@@ -72,7 +74,8 @@ Var grid_sample(Context& node) {
   shape.back() = axes;
   grid = with_shape(ops::cast(grid, working_type(grid)), shape, "the grid");
   // Opset 20 renamed the modes, and exporters still write either name.
-  const int mode = node.choice("mode", {"linear", "nearest", "cubic", "bilinear", "nearest", "bicubic"}) % 3;
+  constexpr int kModes = 3;
+  const int mode = node.choice("mode", {"linear", "nearest", "cubic", "bilinear", "nearest", "bicubic"}) % kModes;
   const Var y = host_call(node, "GridSample", {ops::cast(x, dtype), grid},
                           {dtype, joined({x.dim(0), x.dim(1)}, {shape.begin() + 1, shape.end() - 1})},
                           {{"mode", int64_t{mode}},

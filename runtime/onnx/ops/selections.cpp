@@ -9,13 +9,16 @@
 namespace jumar::frontend {
 namespace {
 
+/// True for each number but zero, and for each string but the empty one.
+Var as_flags(Var x) {
+  if (x.dtype() != DType::String) return ops::cast(x, DType::Bool);
+  const Var empty_string = x.builder->constant(Tensor(DType::String, {}));
+  return ops::unary(UnaryOp::Not, equal(x, empty_string));
+}
+
 Var non_zero(Context& node) {
   const Var x = node.input(0);
-  const Var flags = x.dtype() == DType::String
-                        ? ops::unary(UnaryOp::Not, ops::binary(BinaryOp::Equal, x,
-                                                               node.builder().constant(Tensor(DType::String, {}))))
-                        : ops::cast(x, DType::Bool);
-  return host_call(node, "NonZero", {flags}, outlined(DType::I64, {x.rank(), kOpenSize}));
+  return host_call(node, "NonZero", {as_flags(x)}, outlined(DType::I64, {x.rank(), kOpenSize}));
 }
 
 /// The input and its axis. Without the attribute, they are the flattened input and 0.
@@ -51,9 +54,10 @@ Var non_max_suppression(Context& node) {
     const Var given = node.optional_input(index);
     return given ? ops::reshape(ops::cast(given, dtype), {}) : ops::scalar(node.builder(), dtype, fallback);
   };
-  return host_call(node, "NonMaxSuppression",
-                   {boxes, scores, setting(2, DType::I64, 0), setting(3, DType::F32, 0),
-                    setting(4, DType::F32, -std::numeric_limits<double>::infinity())},
+  const Var boxes_per_class = setting(2, DType::I64, 0);
+  const Var overlap_threshold = setting(3, DType::F32, 0);
+  const Var score_threshold = setting(4, DType::F32, -std::numeric_limits<double>::infinity());
+  return host_call(node, "NonMaxSuppression", {boxes, scores, boxes_per_class, overlap_threshold, score_threshold},
                    outlined(DType::I64, {kOpenSize, 3}), {{"center_point_box", node.integer("center_point_box", 0)}});
 }
 

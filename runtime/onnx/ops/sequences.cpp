@@ -9,6 +9,7 @@ namespace {
 /// Each edit of a traced sequence lists its elements again, so longer ones are left to the kernels.
 constexpr int64_t kMaxTracedLength = 512;
 
+/// The inputs of the HostCall that makes `x`, if that call has this name.
 std::optional<std::vector<Var>> operands_of(Var x, std::string_view call_name) {
   const auto* call = x.made_by<HostCall>();
   if (!call || call->custom || call->name != call_name) return std::nullopt;
@@ -36,8 +37,8 @@ struct Access {
   std::vector<Var> elements;
   std::optional<int64_t> index;  // set where the elements and the position are both known
 
-  /// `spare` is 1 where the place after the last element counts.
-  Access(Context& node, std::vector<Var> given, Var position, int64_t spare) : operands(std::move(given)) {
+  /// For an insertion, the place after the last element is a valid position too, and is the default.
+  Access(Context& node, std::vector<Var> given, Var position, bool inserts) : operands(std::move(given)) {
     if (position) {
       require(is_integer(position.dtype()) && node.symbols().equal(position.type().elements(), 1),
               "the position must be one integer");
@@ -47,8 +48,9 @@ struct Access {
     if (!traced || traced->size() > kMaxTracedLength || (position && !position.constant())) return;
     elements = std::move(*traced);
     const int64_t length = std::ssize(elements);
-    const int64_t at = position ? node.contents(position).integer_at(0) : length + spare - 1;
-    require(at >= -length && at < length + spare, "position {} is out of range for a sequence of {}", at, length);
+    const int64_t last = inserts ? length : length - 1;
+    const int64_t at = position ? node.contents(position).integer_at(0) : last;
+    require(at >= -length && at <= last, "position {} is out of range for a sequence of {}", at, length);
     index = at < 0 ? at + length : at;
   }
 };
@@ -61,7 +63,7 @@ Var insert(Context& node) {
   const Var sequence = sequence_input(node);
   const Var element = node.input(1);
   if (sequence.dtype() != DType::Undefined) with_dtype(element, sequence.dtype(), "the new element");
-  Access access(node, {sequence, element}, node.optional_input(2), 1);
+  Access access(node, {sequence, element}, node.optional_input(2), /*inserts=*/true);
   if (!access.index) return host_call(node, "SequenceInsert", access.operands, sequence_of(element.dtype()));
   access.elements.insert(access.elements.begin() + *access.index, element);
   return make_sequence(node, element.dtype(), access.elements);
@@ -69,7 +71,7 @@ Var insert(Context& node) {
 
 Var erase(Context& node) {
   const Var sequence = sequence_input(node);
-  Access access(node, {sequence}, node.optional_input(1), 0);
+  Access access(node, {sequence}, node.optional_input(1), /*inserts=*/false);
   if (!access.index) return host_call(node, "SequenceErase", access.operands, sequence.type());
   access.elements.erase(access.elements.begin() + *access.index);
   return make_sequence(node, sequence.dtype(), access.elements);
@@ -77,7 +79,7 @@ Var erase(Context& node) {
 
 Var at(Context& node) {
   const Var sequence = sequence_input(node);
-  const Access access(node, {sequence}, node.input(1), 0);
+  const Access access(node, {sequence}, node.input(1), /*inserts=*/false);
   if (access.index) return access.elements[*access.index];
   return host_call(node, "SequenceAt", access.operands, unsized(sequence.dtype()));
 }
@@ -99,7 +101,9 @@ Var concat_from_sequence(Context& node) {
                      {{"axis", axis}, {"new_axis", int64_t{new_axis}}});
   }
   require(!elements->empty(), "cannot concatenate an empty sequence");
-  for (Var& element : *elements) element = new_axis ? ops::unsqueeze(element, {axis}) : element;
+  if (new_axis) {
+    for (Var& element : *elements) element = ops::unsqueeze(element, {axis});
+  }
   return ops::concat(*elements, axis);
 }
 

@@ -30,7 +30,10 @@ Size remaining_size(Var x, Shape shape, size_t open) {
   Shape from = x.shape();
   shape[open] = 1;
   for (Size& size : shape) {
-    if (const auto same = std::ranges::find(from, size); same != from.end()) size = *same = 1;
+    const auto same = std::ranges::find(from, size);
+    if (same == from.end()) continue;
+    *same = 1;
+    size = 1;
   }
   return divide_evenly(x.builder->symbols(), product(from), product(shape), "a size");
 }
@@ -44,10 +47,12 @@ Var reshape_operator(Context& node) {
   std::optional<size_t> open;
   for (size_t axis = 0; axis < shape->size(); ++axis) {
     Size& size = (*shape)[axis];
-    const bool has_twin = axis < x.rank();
-    if ((has_twin && size == x.shape()[axis]) || symbols.less_or_equal(zero_is_a_size ? 0 : 1, size)) continue;
+    const bool input_has_axis = axis < x.rank();
+    if (input_has_axis && size == x.shape()[axis]) continue;
+    if (symbols.less_or_equal(zero_is_a_size ? 0 : 1, size)) continue;
+    // A 0 copies the input's size, and one -1 takes whatever size remains.
     const int64_t code = symbols.pin(size);
-    require(code == 0 ? has_twin : code == -1 && !open, "the shape cannot have {} at axis {}", code, axis);
+    require((code == 0 && input_has_axis) || (code == -1 && !open), "the shape cannot have {} at axis {}", code, axis);
     if (code == 0) size = x.shape()[axis];
     if (code == -1) open = axis;
   }

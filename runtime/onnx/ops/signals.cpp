@@ -14,7 +14,7 @@ int64_t parts_of(Context& node, Var x) {
   return parts;
 }
 
-/// Over the last axis but one.
+/// The Fourier transform over the last axis but one, which is first cut or padded to what `length` needs.
 Var transform(Context& node, Var x, const Size& length, bool inverse, bool onesided) {
   require(node.symbols().less(0, length), "the transform's length must be positive");
   if (node.symbols().less(kMaxTransformLength, length)) {
@@ -23,30 +23,31 @@ Var transform(Context& node, Var x, const Size& length, bool inverse, bool onesi
   const int64_t parts = parts_of(node, x);
   const DType dtype = working_type(x);
   const Size half = floor_div(length, 2) + 1;
-  const Size taken = onesided && inverse ? half : length;
-  Shape shape(x.shape().begin(), x.shape().end() - 2);
-  const Size rows = product(shape);
-  shape.push_back(onesided && !inverse ? half : length);
-  shape.emplace_back(onesided && inverse ? 1 : 2);
-  const Var y = host_call(node, "DFT", {ops::reshape(resized(ops::cast(x, dtype), -2, taken), {rows, taken, parts})},
-                          {dtype, {rows, shape.end()[-2], shape.back()}}, {{"inverse", int64_t{inverse}}});
-  return ops::cast(ops::reshape(y, shape), x.dtype());
+  // A one-sided spectrum holds half of the points, and the signal that goes with it is real.
+  const Size points_in = onesided && inverse ? half : length;
+  const Size points_out = onesided && !inverse ? half : length;
+  const int64_t parts_out = onesided && inverse ? 1 : 2;
+  const Shape batch = sizes_between(x, 0, x.rank() - 2);
+  const Var rows = ops::reshape(resized(ops::cast(x, dtype), -2, points_in), {product(batch), points_in, parts});
+  const Var y =
+      host_call(node, "DFT", {rows}, {dtype, {product(batch), points_out, parts_out}}, {{"inverse", int64_t{inverse}}});
+  return ops::cast(ops::reshape(y, joined(batch, {points_out, parts_out})), x.dtype());
+}
+
+int64_t dft_axis(Context& node) {
+  if (node.opset() < 20) return node.integer("axis", 1);
+  const Var given = node.optional_input(2);
+  return given ? node.symbols().pin(node.size(given)) : -2;
 }
 
 Var dft(Context& node) {
   const Var x = node.input(0);
-  const Var given_axis = node.opset() >= 20 ? node.optional_input(2) : Var();
-  const int axis = ops::normalize_axis(node.opset() < 20 ? node.integer("axis", 1)
-                                       : given_axis      ? node.symbols().pin(node.size(given_axis))
-                                                         : -2,
-                                       x.rank());
+  const int axis = ops::normalize_axis(dft_axis(node), x.rank());
   require(axis < x.rank() - 1, "the last axis holds real and imaginary parts, and cannot be transformed");
   const bool inverse = node.flag("inverse");
   const bool onesided = node.flag("onesided");
-  const Var given_length = node.optional_input(1);
-  const Size length = given_length          ? node.size(given_length)
-                      : inverse && onesided ? 2 * (x.dim(axis) - 1)
-                                            : x.dim(axis);
+  Size length = inverse && onesided ? 2 * (x.dim(axis) - 1) : x.dim(axis);
+  if (const Var given = node.optional_input(1)) length = node.size(given);
   return ops::move_axis(transform(node, ops::move_axis(x, axis, -2), length, inverse, onesided), -2, axis);
 }
 
@@ -56,8 +57,8 @@ Var stft(Context& node) {
   const Var signal = with_rank(given.rank() == 2 ? ops::unsqueeze(given, {2}) : given, 3, "the signal");
   const Size step = node.size(node.input(1));
   const Var window = with_rank(node.optional_input(2), 1, "the window");
-  const Var given_length = node.optional_input(3);
-  const Size length = given_length ? node.size(given_length) : window ? window.dim(0) : signal.dim(1);
+  Size length = window ? window.dim(0) : signal.dim(1);
+  if (const Var given_length = node.optional_input(3)) length = node.size(given_length);
   require(node.symbols().less(0, step) && node.symbols().less(0, length) &&
               node.symbols().less_or_equal(length, signal.dim(1)),
           "frame_step and frame_length must be positive, and a frame must fit in the signal");
