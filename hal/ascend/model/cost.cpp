@@ -18,17 +18,18 @@ constexpr double kCubeTileColumns = 256;
 constexpr double kBytesPerVectorCore = 32 << 10;
 constexpr double kAicpuGbps = 4;
 constexpr double kAicpuCores = 6;
-/// Of the vector unit over the data, for the operators that no single instruction does.
+/// The vector unit passes over the data this often for the operators below, which no single instruction does.
 constexpr double kLongPasses = 6;
 constexpr std::array kLongOperators = std::to_array<std::string_view>(
-    {"Softmax", "LayerNorm", "RmsNorm", "GeluV2", "Sigmoid", "Softplus", "Erf",  "Expm1", "Log1p", "PowTensorTensor",
-     "Sin",     "Cos",       "Tan",     "Asin",   "Acos",    "Atan",     "Sinh", "Cosh",  "Tanh",  "Asinh",
-     "Acosh",   "Atanh"});
+    {"GridSampler2D", "GridSampler3D", "Softmax", "LayerNorm", "RmsNorm", "GeluV2",
+     "Sigmoid",       "Softplus",      "Erf",     "Expm1",     "Log1p",   "PowTensorTensor",
+     "Sin",           "Cos",           "Tan",     "Asin",      "Acos",    "Atan",
+     "Sinh",          "Cosh",          "Tanh",    "Asinh",     "Acosh",   "Atanh"});
 
 double round_up(double value, double step) { return std::ceil(value / step) * step; }
 double count_of(std::span<const int64_t> sizes) { return static_cast<double>(element_count(sizes)); }
 double bytes_of(const AclTensor& tensor) {
-  return tensor.operand < 0 ? 0 : count_of(tensor.shape) * bits_of(tensor.dtype) / 8;
+  return tensor.is_given() ? count_of(tensor.shape) * bits_of(tensor.dtype) / 8 : 0;
 }
 const AclTensor& tensor_at(const AclCall& call, size_t index) { return std::get<AclTensor>(call.arguments[index]); }
 
@@ -44,15 +45,14 @@ Traffic traffic_of(const AclCall& call) {
   auto add = [&](const AclTensor& tensor) {
     traffic.total += bytes_of(tensor);
     traffic.largest = std::max(traffic.largest, bytes_of(tensor));
-    const double stored = tensor.operand < 0 ? 0 : count_of(tensor.storage) * bits_of(tensor.dtype) / 8;
+    const double stored = tensor.is_given() ? count_of(tensor.storage) * bits_of(tensor.dtype) / 8 : 0;
     traffic.stored += stored;
     if (stored > bytes_of(tensor)) traffic.in_parts += bytes_of(tensor);
   };
-  for (const AclArgument& argument : call.arguments) {
-    const bool is_table = call.name == "aclnnGatherV2" && &argument == call.arguments.data();
-    if (const auto* tensor = std::get_if<AclTensor>(&argument)) add(is_table ? tensor_at(call, 3) : *tensor);
-    if (const auto* list = std::get_if<std::vector<AclTensor>>(&argument)) std::ranges::for_each(*list, add);
-  }
+  std::vector<const AclTensor*> tensors = call.tensors();
+  // These touch only as much of their first tensor as their last one holds.
+  if (call.name == "aclnnGatherV2" || call.name == "aclnnInplaceIndexCopy") tensors.front() = tensors.back();
+  for (const AclTensor* tensor : tensors) add(*tensor);
   return traffic;
 }
 
@@ -119,6 +119,11 @@ Cost vector_cost(const ChipTiming& timing, const AclCall& call) {
   if (call.name == "aclnnMaxPool" || call.name == "aclnnAvgPool2d") {
     worked = bytes_of(std::get<AclTensor>(call.arguments.back())) * count_of(std::get<Dims>(call.arguments[1]));
   }
+  // A merge sort passes over the data once for each doubling of the sorted length.
+  if (call.name == "aclnnSort") {
+    const int64_t length = tensor_at(call, 0).shape[std::get<int64_t>(call.arguments[2])];
+    worked = largest * std::log2(static_cast<double>(length) + 1);
+  }
   const double cores =
       std::clamp(std::ceil(largest / kBytesPerVectorCore), 1.0, 1.0 * timing.vector_cores) / timing.vector_cores;
   Cost cost =
@@ -131,6 +136,24 @@ Cost vector_cost(const ChipTiming& timing, const AclCall& call) {
   return cost;
 }
 
+/// The two products, and the softmax on the vector cores beside them. The scores never leave the chip.
+Cost attention_cost(const ChipTiming& timing, const AclCall& call) {
+  const Dims& queries = call.tensors()[0]->shape;
+  const Dims& keys = call.tensors()[1]->shape;
+  // The query heads of one key head count as rows of one product.
+  const double batch = static_cast<double>(queries[0] * keys[1]);
+  const double rows = static_cast<double>(queries[1] * queries[2]) / static_cast<double>(keys[1]);
+  const auto length = static_cast<double>(keys[2]);
+  Cost cost = cube_cost(timing, call, {batch, rows, length, 2 * static_cast<double>(queries[3])});
+  const double score_bytes = batch * rows * length * sizeof(float);
+  const double softmax_us = microseconds(kLongPasses * score_bytes, timing.vector_gbps * cost.matrix);
+  const double us = std::max(cost.us, timing.cube_start_us + softmax_us);
+  cost.memory *= cost.us / us;
+  cost.vector = cost.matrix;
+  cost.us = us;
+  return cost;
+}
+
 Cost call_cost(const ChipTiming& timing, const AclCall& call, bool on_aicpu) {
   if (call.name == "aclnnMatmul") {
     return cube_cost(timing, call, matmul_products(tensor_at(call, 0), tensor_at(call, 1), tensor_at(call, 2).shape));
@@ -139,7 +162,9 @@ Cost call_cost(const ChipTiming& timing, const AclCall& call, bool on_aicpu) {
     return cube_cost(timing, call, matmul_products(tensor_at(call, 1), tensor_at(call, 2), tensor_at(call, 5).shape));
   }
   if (call.name == "aclnnConvolution") return cube_cost(timing, call, convolution_products(call));
-  if (!on_aicpu) return vector_cost(timing, call);
+  if (call.name == "aclnnFusedInferAttentionScoreV2") return attention_cost(timing, call);
+  const auto is_double = [](const AclTensor* tensor) { return tensor->dtype == DType::F64; };
+  if (!on_aicpu && std::ranges::none_of(call.tensors(), is_double)) return vector_cost(timing, call);
   return {.us = timing.aicpu_start_us + microseconds(traffic_of(call).total, kAicpuGbps), .scalar = 1 / kAicpuCores};
 }
 
@@ -152,7 +177,7 @@ Cost kernel_cost(const Chip& chip, const Kernel& kernel) {
     const auto bytes = static_cast<double>(kernel.outputs[0].bytes().value());
     return {.us = timing.aicpu_start_us + microseconds(bytes, timing.collective_gbps), .link = 1};
   }
-  const AclProgram program = lower_to_aclnn(kernel);
+  const AclProgram program = program_for(chip, kernel);
   std::vector<Cost> calls;
   for (const AclCall& call : program.calls) calls.push_back(call_cost(timing, call, role == EngineRole::Scalar));
   Cost total = in_sequence(calls);

@@ -13,24 +13,42 @@ namespace {
 /// A band of a layer leaves the rest of the L2 cache to the weights and to other streams.
 constexpr double kBandShareOfL2 = 0.5;
 
-/// The type of the first operand that is not in the chip's list for `owner`, which is an engine or an aclnn operator.
-std::optional<DType> unlisted_type(const Chip& chip, std::string_view owner, const Kernel& kernel) {
-  const auto listed = chip.types.find(owner);
+/// The type of the first operand that is not in the chip's list for `engine`.
+std::optional<DType> unlisted_type(const Chip& chip, std::string_view engine, const Kernel& kernel) {
+  const auto listed = chip.types.find(engine);
   if (listed == chip.types.end()) return std::nullopt;
   // Indices only address, so their type does not choose the engine.
-  const std::span<const Type> inputs(kernel.inputs.data(), is_any<Gather>(kernel.op) ? 1 : kernel.inputs.size());
-  for (const std::span<const Type> operands : {inputs, std::span(kernel.outputs)}) {
+  std::span<const Type> inputs = kernel.inputs;
+  std::span<const Type> outputs = kernel.outputs;
+  if (is_any<Gather, Scatter, TopK>(kernel.op)) {
+    inputs = inputs.first(1);
+    outputs = outputs.first(1);
+  }
+  for (const std::span<const Type> operands : {inputs, outputs}) {
     for (const Type& type : operands) {
-      if (std::ranges::count(listed->second, type.dtype) == 0) return type.dtype;
+      // A cast works on the bytes of integers that are packed.
+      const DType dtype = bits_of(type.dtype) < 8 && is_any<Cast>(kernel.op) ? DType::U8 : type.dtype;
+      if (std::ranges::count(listed->second, dtype) == 0) return type.dtype;
     }
   }
   return std::nullopt;
 }
 
-std::string type_refusal(const Chip& chip, std::string_view owner, const Kernel& kernel) {
-  const std::optional<DType> dtype = unlisted_type(chip, owner, kernel);
+std::string type_refusal(const Chip& chip, std::string_view engine, const Kernel& kernel) {
+  const std::optional<DType> dtype = unlisted_type(chip, engine, kernel);
   if (!dtype) return {};
   return fmt::format("{} has no {} {}", chip.soc, name_of(*dtype), name_of(kernel.op));
+}
+
+/// An operator's list holds the types of its first tensor.
+std::string call_refusal(const Chip& chip, const AclProgram& program) {
+  for (const AclCall& call : program.calls) {
+    const auto listed = chip.types.find(call.name);
+    const DType dtype = call.tensors()[0]->dtype;
+    if (listed == chip.types.end() || std::ranges::count(listed->second, dtype) > 0) continue;
+    return fmt::format("{} has no {} {}", chip.soc, name_of(dtype), name_of(program.kernel.op));
+  }
+  return program.refusal;
 }
 
 std::string collective_refusal(const Chip& chip, const Kernel& kernel) {
@@ -67,7 +85,7 @@ std::string refusal(const Chip& chip, EngineRole role, const Kernel& kernel, con
   if (role != needed) return "it has no kernel for " + name_of(kernel.op);
   if (role == EngineRole::Collective) return collective_refusal(chip, kernel);
 
-  const AclProgram program = lower_to_aclnn(kernel);
+  const AclProgram program = program_for(chip, kernel);
   if (!program.refusal.empty()) return program.refusal;
   if (const auto* loop = std::get_if<Loop>(&kernel.op)) {
     for (const Kernel& step : loop->body->kernels) {
@@ -76,21 +94,24 @@ std::string refusal(const Chip& chip, EngineRole role, const Kernel& kernel, con
     }
     return {};
   }
-  std::string reason = check(program);
-  if (!reason.empty() && kernel.outputs[0].dtype == DType::F32 && check(lower_to_aclnn(in_fp16(kernel))).empty()) {
+  std::string reason = check(kernel);
+  if (!reason.empty() && kernel.outputs[0].dtype == DType::F32 && check(in_fp16(kernel)).empty()) {
     reason += "; --precision fp16 would put it on the device";
   }
   return reason;
 }
 
 std::string refusal(const Chip& chip, EngineRole role, const Kernel& kernel) {
-  return refusal(chip, role, kernel, [&](const AclProgram& program) {
-    std::string reason = type_refusal(chip, engine_name(role_for(chip, program.kernel)), program.kernel);
-    for (const AclCall& call : program.calls) {
-      if (reason.empty()) reason = type_refusal(chip, call.name, program.kernel);
-    }
-    return reason;
+  return refusal(chip, role, kernel, [&](const Kernel& asked) {
+    const std::string reason = type_refusal(chip, engine_name(role_for(chip, asked)), asked);
+    return reason.empty() ? call_refusal(chip, program_for(chip, asked)) : reason;
   });
+}
+
+AclProgram program_for(const Chip& chip, const Kernel& kernel) {
+  AclProgram fused = lower_to_aclnn(kernel, {.is_310 = chip.is_310()});
+  if (call_refusal(chip, fused).empty()) return fused;
+  return lower_to_aclnn(kernel, {.is_310 = chip.is_310(), .fused_operators = false});
 }
 
 Layer fusable_part(const Chip& chip, const Kernel& kernel) {

@@ -17,10 +17,10 @@ class Descriptors {
     for (const auto& [handle, destroy] : owned_) destroy->status(handle);
   }
 
-  /// Null for a number, and for a tensor that is left out.
+  /// Returns null for a number, and for a tensor that is left out.
   void* make(const AclArgument& argument, std::span<void* const> operands) {
     if (const auto* tensor = std::get_if<AclTensor>(&argument)) {
-      if (tensor->operand < 0) return nullptr;
+      if (!tensor->is_given()) return nullptr;
       JUMAR_ASSERT(reinterpret_cast<uintptr_t>(operands[tensor->operand]) % 32 == 0);
       return own(cann_.aclCreateTensor(tensor->shape.data(), tensor->shape.size(), acl_type(tensor->dtype),
                                        tensor->strides.data(), tensor->offset, static_cast<int>(tensor->format),
@@ -40,6 +40,8 @@ class Descriptors {
       void* value = is_float(scalar->dtype) ? static_cast<void*>(&real) : &integer;
       return own(cann_.aclCreateScalar(value, acl_type(scalar->dtype)), cann_.aclDestroyScalar);
     }
+    // CANN declares text without const, but only reads it.
+    if (const auto* text = std::get_if<std::string>(&argument)) return const_cast<char*>(text->c_str());
     const auto* numbers = std::get_if<Dims>(&argument);
     if (numbers == nullptr) return nullptr;
     return own(cann_.aclCreateIntArray(numbers->data(), numbers->size()), cann_.aclDestroyIntArray);
@@ -58,11 +60,20 @@ class Descriptors {
   std::vector<std::pair<void*, const Destroy*>> owned_;
 };
 
+/// The bytes of the inputs, the outputs and the temporaries.
+std::vector<size_t> operand_bytes(const AclProgram& program) {
+  std::vector<size_t> bytes;
+  for (const Type& type : program.kernel.inputs) bytes.push_back(type.bytes().value());
+  for (const Type& type : program.kernel.outputs) bytes.push_back(type.bytes().value());
+  bytes.insert(bytes.end(), program.temporaries.begin(), program.temporaries.end());
+  return bytes;
+}
+
 /// CANN does not say how aclSetTensorAddr counts lists and absent tensors, so calls with those are not repeated.
 bool has_plain_tensors(const AclCall& call) {
   return std::ranges::none_of(call.arguments, [](const AclArgument& argument) {
     const auto* tensor = std::get_if<AclTensor>(&argument);
-    return tensor != nullptr ? tensor->operand < 0 : std::holds_alternative<std::vector<AclTensor>>(argument);
+    return tensor != nullptr ? !tensor->is_given() : std::holds_alternative<std::vector<AclTensor>>(argument);
   });
 }
 
@@ -74,7 +85,7 @@ class Invocation {
   Invocation(const Cann& cann, const AclCall& call, const std::array<void*, 2>& phases, std::span<void* const> operands)
       : cann_(cann), call_(call), second_phase_(phases[1]), descriptors_(cann) {
     for (const AclArgument& argument : call.arguments) handles_.push_back(descriptors_.make(argument, operands));
-    cann.check(call.invoke(phases[0], call, handles_.data(), &workspace_bytes_, &executor_), call.name);
+    cann.check_first_phase(call.invoke(phases[0], call, handles_.data(), &workspace_bytes_, &executor_), call.name);
   }
   ~Invocation() {
     if (executor_ != nullptr && cann_.aclDestroyAclOpExecutor.status(executor_) != 0) cann_.aclGetRecentErrMsg();
@@ -118,22 +129,29 @@ AclKernel::AclKernel(const Cann& cann, AclProgram program, void* somewhere)
     : cann_(cann), program_(std::move(program)) {
   if (!program_.refusal.empty()) fail(ErrorCode::Unsupported, "{}", program_.refusal);
   for (const size_t bytes : program_.temporaries) {
-    temporaries_at_.push_back(std::exchange(workspace_at_, workspace_at_ + footprint(bytes, Side::Device)));
+    temporaries_at_.push_back(workspace_at_);
+    workspace_at_ += footprint(bytes, Side::Device);
   }
-  // Each operand gets an address of its own, since CANN plans differently for tensors that alias.
+  // CANN plans differently for tensors that overlap, so the addresses are as far apart as real ones would be.
   std::vector<void*> operands;
-  const size_t count = program_.kernel.inputs.size() + program_.kernel.outputs.size() + temporaries_at_.size();
-  for (size_t i = 0; i < count; ++i) operands.push_back(static_cast<std::byte*>(somewhere) + i * kAlignment);
+  auto address = reinterpret_cast<uintptr_t>(somewhere);
+  for (const size_t bytes : operand_bytes(program_)) {
+    operands.push_back(reinterpret_cast<void*>(address));  // NOLINT(performance-no-int-to-ptr): nothing reads it.
+    address += footprint(bytes, Side::Device);
+  }
   for (const AclCall& call : program_.calls) {
     Invocation probe(cann, call, phases_.emplace_back(cann.find_operator(call.name)), operands);
-    probe.make_repeatable();  // 8.1 destroys no other executor
+    probe.make_repeatable();  // CANN 8.1 can destroy only a repeatable executor.
     workspace_bytes_ = std::max<size_t>(workspace_bytes_, probe.workspace_bytes());
   }
 }
 
 std::string AclKernel::implementation() const {
   std::string names;
-  for (const AclCall& call : program_.calls) names += (names.empty() ? "" : ", ") + call.name;
+  for (const AclCall& call : program_.calls) {
+    if (!names.empty()) names += ", ";
+    names += call.name;
+  }
   return names;
 }
 
@@ -160,6 +178,11 @@ void AclKernel::launch(std::span<void* const> operands, std::byte* scratch, void
     }
     invocation->launch(scratch + workspace_at_, stream);
   }
+}
+
+bool AclKernel::can_be_captured() const {
+  // aclnnAvgPool2d uploads a small weight from ordinary host memory at each call, which a capture would not keep alive.
+  return std::ranges::count(program_.calls, "aclnnAvgPool2d", &AclCall::name) == 0;
 }
 
 void* AclKernel::bad_index_flag(std::byte* scratch) const {

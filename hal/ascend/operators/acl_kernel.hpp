@@ -5,7 +5,7 @@
 #include "hal/device/device.hpp"
 #include "messages/base/lru_cache.hpp"
 
-// All of this needs a current context.
+// Every function here needs a current CANN context.
 
 namespace jumar::hal::ascend {
 
@@ -17,7 +17,8 @@ class AclKernel final : public PreparedKernel, public std::enable_shared_from_th
   /// `somewhere` is any device address; the first phase reads nothing there. Throws Unsupported where CANN refuses.
   AclKernel(const Cann& cann, AclProgram program, void* somewhere);
 
-  /// The temporaries, then the workspace.
+  const AclProgram& program() const { return program_; }
+  /// The scratch holds the temporaries, then the workspace.
   size_t scratch_bytes() const override { return workspace_at_ + workspace_bytes_; }
   std::string implementation() const override;
 
@@ -28,6 +29,7 @@ class AclKernel final : public PreparedKernel, public std::enable_shared_from_th
   /// The device address of a Bool that says if an index was out of range, where it checks_indices().
   void* bad_index_flag(std::byte* scratch) const;
   bool checks_indices() const { return program_.bad_index_flag >= 0; }
+  bool can_be_captured() const;
 
  private:
   const Cann& cann_;

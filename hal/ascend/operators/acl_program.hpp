@@ -14,7 +14,7 @@ namespace jumar::hal::ascend {
 /// CANN's aclFormat.
 enum class Format : int { NCHW = 0, ND = 2, NCDHW = 30, NCL = 47 };
 
-/// A view of an operand. Operands are the kernel's inputs, its outputs, then the program's temporaries.
+/// A view of an operand. Operands are numbered: the kernel's inputs, then its outputs, then the program's temporaries.
 struct AclTensor {
   int operand = -1;  // -1 for an optional argument that is left out
   DType dtype = DType::Undefined;
@@ -23,6 +23,8 @@ struct AclTensor {
   int64_t offset = 0;
   Dims storage;
   Format format = Format::ND;
+
+  bool is_given() const { return operand >= 0; }
 };
 
 struct AclScalar {
@@ -31,7 +33,7 @@ struct AclScalar {
 };
 
 using AclArgument =
-    std::variant<AclTensor, std::vector<AclTensor>, AclScalar, Dims, int64_t, int, int8_t, bool, double>;
+    std::variant<AclTensor, std::vector<AclTensor>, AclScalar, Dims, int64_t, int, int8_t, bool, double, std::string>;
 
 struct AclCall {
   /// Calls a first phase with this call's signature. `handles` has a descriptor for each argument that needs one.
@@ -41,6 +43,16 @@ struct AclCall {
   std::string name;  // such as "aclnnAdd"
   std::vector<AclArgument> arguments;
   Invoker invoke = nullptr;
+
+  /// The tensors that are given, in order, with those of lists among them.
+  std::vector<const AclTensor*> tensors() const;
+};
+
+/// What a lowering may assume of the card.
+struct Features {
+  bool is_310 = false;
+  /// Whether to use CANN's fused operators. A card that refuses one gets the same kernel again without them.
+  bool fused_operators = true;
 };
 
 struct AclProgram {
@@ -48,13 +60,13 @@ struct AclProgram {
   std::vector<AclCall> calls;
   std::vector<size_t> temporaries;  // their bytes
   int bad_index_flag = -1;          // an operand of one Bool that is true if an index was out of range
-  std::string refusal;              // why the table has no calls for the kernel
+  std::string refusal;              // why there are no calls for the kernel
 };
 
 /// The one table from primitives and composites to aclnn operators. `kernel` is bound.
-AclProgram lower_to_aclnn(const Kernel& kernel);
+AclProgram lower_to_aclnn(const Kernel& kernel, Features features = {});
 
-/// CANN's aclDataType; -1 where it has none.
+/// CANN's aclDataType, or -1 where it has none.
 int acl_type(DType dtype);
 
 }  // namespace jumar::hal::ascend

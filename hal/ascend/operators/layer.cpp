@@ -72,7 +72,7 @@ class Bands {
     Kernel part{Layer{layer_.product, layer_.bias}, to_.kernel().inputs, {band_of(result(), layer_, rows)}};
     part.inputs.resize(layer_.bias ? kBias + 1 : kBias);
     part.inputs[kData] = band_of(part.inputs[kData], layer_, rows);
-    return lower_to_aclnn(part);
+    return to_.lower_part(part);
   }
 
   void lower_tail(Place sums, int64_t first, int64_t rows) {
@@ -81,23 +81,37 @@ class Bands {
     const Place finished{output, first * result_row_};
     if (layer_.residual) {
       const Place residual{output - 1, finished.offset};
-      to_.include(lower_to_aclnn({Binary{BinaryOp::Add}, {band, band}, {band}}),
+      to_.include(to_.lower_part({Binary{BinaryOp::Add}, {band, band}, {band}}),
                   {sums, residual, layer_.activation ? sums : finished}, {});
     }
-    if (layer_.activation)
-      to_.include(lower_to_aclnn({Unary{*layer_.activation}, {band}, {band}}), {sums, finished}, {});
+    if (layer_.activation) {
+      const AclProgram activation = to_.lower_part({Unary{*layer_.activation}, {band}, {band}});
+      if (first == 0) activation_temporaries_ = to_.temporaries_for(activation);
+      to_.include(activation, {sums, finished}, activation_temporaries_);
+    }
   }
 
   Lowering& to_;
   const Layer& layer_;
-  int64_t data_row_;  // bytes
-  int64_t result_row_;
+  int64_t data_row_;    // bytes
+  int64_t result_row_;  // bytes
+  std::vector<Place> activation_temporaries_;
 };
 
 }  // namespace
 
+void lower(Lowering& to, const MatMul& /*matmul*/) {
+  to.require(is_float(to.in(0).dtype), "it on integers");
+  to.require(to.out().shape.size() <= kMaxMatmulRank && !is_empty(to.in(0)), "it past rank 6 or over no elements");
+  to.call("Matmul", to.in(0), to.in(1), to.out(), kKeepType);
+}
+
 void lower(Lowering& to, const Layer& layer) {
-  layer.residual || layer.activation ? Bands(to, layer).lower() : lower_product(to, layer);
+  if (layer.residual || layer.activation) {
+    Bands(to, layer).lower();
+  } else {
+    lower_product(to, layer);
+  }
 }
 
 }  // namespace jumar::hal::ascend

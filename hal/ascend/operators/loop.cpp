@@ -37,7 +37,8 @@ class Unroller {
   }
 
  private:
-  struct Step {
+  /// One command of the body, as calls.
+  struct BodyTask {
     const Command* command;
     AclProgram program;
     std::vector<Place> temporaries;
@@ -55,7 +56,7 @@ class Unroller {
     for (const Command& command : body_.commands) {
       const bool is_copy = command.kind == Command::Kind::Copy;
       if (is_copy && is_first(command.outputs[0], PlanBuffer::Home::Output)) continue;  // nothing reads the condition
-      Step step{&command, is_copy ? copy_of(command.bytes) : lower_to_aclnn(body_.kernels[command.kernel])};
+      BodyTask step{&command, is_copy ? copy_of(command.bytes) : to_.lower_part(body_.kernels[command.kernel])};
       // A refusal holds however few the trips are.
       if (!step.program.refusal.empty()) to_.include(step.program, {}, {});
       step.temporaries = to_.temporaries_for(step.program);
@@ -72,14 +73,14 @@ class Unroller {
     for (int i = 0; i < std::ssize(body_.inputs); ++i) inputs_.push_back({1 + i});
     outputs_.assign(body_.outputs.size(), spare(1));
     for (int i = 0; i < loop_.carried; ++i) spares_.push_back(spare(body_.inputs[1 + i].bytes()));
-    const auto reads_trip = [&](const Step& step) {
+    const auto reads_trip = [&](const BodyTask& step) {
       return std::ranges::any_of(step.command->inputs,
                                  [&](const Operand& input) { return is_first(input, PlanBuffer::Home::Input); });
     };
     if (std::ranges::none_of(steps_, reads_trip)) return;
     const Type counts{DType::I64, {trips_}};
     inputs_[0] = spare(counts.bytes());
-    to_.include(lower_to_aclnn({Iota(), {}, {counts}}), {inputs_[0]}, {});
+    to_.include(to_.lower_part({Iota(), {}, {counts}}), {inputs_[0]}, {});
   }
 
   /// A carried value alternates between a spare and its output, where the last trip leaves it.
@@ -90,11 +91,15 @@ class Unroller {
       inputs_[i].offset = row * body_.inputs[i].bytes().value();
     }
     for (int i = 0; i + 1 < std::ssize(outputs_); ++i) {
-      outputs_[1 + i] = i >= loop_.carried         ? Place{output(i), row * body_.outputs[1 + i].bytes().value()}
-                        : (trips_ - trip) % 2 == 1 ? Place{output(i)}
-                                                   : spares_[i];
+      if (i >= loop_.carried) {
+        outputs_[1 + i] = {output(i), row * body_.outputs[1 + i].bytes().value()};
+      } else if ((trips_ - trip) % 2 == 1) {
+        outputs_[1 + i] = {output(i)};
+      } else {
+        outputs_[1 + i] = spares_[i];
+      }
     }
-    for (const Step& step : steps_) {
+    for (const BodyTask& step : steps_) {
       std::vector<Place> operands;
       for (const Operand& input : step.command->inputs) operands.push_back(place_of(input));
       for (const Operand& result : step.command->outputs) operands.push_back(place_of(result));
@@ -105,9 +110,9 @@ class Unroller {
 
   Place place_of(const Operand& operand) const {
     const PlanBuffer& buffer = body_.buffers[operand.buffer];
-    const Place start = buffer.home == PlanBuffer::Home::Input    ? inputs_[buffer.index]
-                        : buffer.home == PlanBuffer::Home::Output ? outputs_[buffer.index]
-                                                                  : buffers_[operand.buffer];
+    Place start = buffers_[operand.buffer];
+    if (buffer.home == PlanBuffer::Home::Input) start = inputs_[buffer.index];
+    if (buffer.home == PlanBuffer::Home::Output) start = outputs_[buffer.index];
     return {start.operand, start.offset + operand.offset.value()};
   }
 
@@ -115,7 +120,7 @@ class Unroller {
   const Loop& loop_;
   const Plan& body_;
   int64_t trips_;
-  std::vector<Step> steps_;
+  std::vector<BodyTask> steps_;
   std::vector<Place> buffers_;  // of the body's arena
   std::vector<Place> inputs_;   // of the body, in this trip
   std::vector<Place> outputs_;

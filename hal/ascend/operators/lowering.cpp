@@ -12,6 +12,8 @@ int acl_type(DType dtype) {
     case DType::I32: return 3;
     case DType::U8: return 4;
     case DType::I16: return 6;
+    case DType::U16: return 7;
+    case DType::U32: return 8;
     case DType::I64: return 9;
     case DType::F64: return 11;
     case DType::Bool: return 12;
@@ -25,14 +27,50 @@ AclTensor dense(int operand, DType dtype, Dims shape, Format format) {
   return {operand, dtype, shape, strides, 0, shape, format};
 }
 
+AclTensor reshaped(const AclTensor& tensor, Dims shape) {
+  AclTensor result = dense(tensor.operand, tensor.dtype, std::move(shape));
+  if (element_count(tensor.shape) == element_count(tensor.storage)) return result;
+  // It is a part of a larger operand.
+  result.offset = tensor.offset;
+  result.storage = tensor.storage;
+  return result;
+}
+
+AclTensor window_of(AclTensor whole, const Dims& start, Dims shape) {
+  for (size_t axis = 0; axis < start.size(); ++axis) whole.offset += start[axis] * whole.strides[axis];
+  whole.shape = std::move(shape);
+  return whole;
+}
+
+AclTensor slice_of(AclTensor whole, size_t axis, int64_t first, int64_t count) {
+  whole.offset += first * whole.strides[axis];
+  whole.shape[axis] = count;
+  return whole;
+}
+
+AclScalar scalar(const AclTensor& like, double value) {
+  return {is_float(like.dtype) ? DType::F32 : DType::I64, value};
+}
+
+std::vector<const AclTensor*> AclCall::tensors() const {
+  std::vector<const AclTensor*> given;
+  for (const AclArgument& argument : arguments) {
+    if (const auto* tensor = std::get_if<AclTensor>(&argument); tensor && tensor->is_given()) given.push_back(tensor);
+    if (const auto* list = std::get_if<std::vector<AclTensor>>(&argument)) {
+      for (const AclTensor& member : *list) given.push_back(&member);
+    }
+  }
+  return given;
+}
+
 AclTensor Lowering::in(int index) const {
   const Type& type = program_.kernel.inputs[index];
   return dense(index, type.dtype, evaluate(type.shape));
 }
 
-AclTensor Lowering::out() const {
-  const Type& type = program_.kernel.outputs[0];
-  return dense(static_cast<int>(inputs()), type.dtype, evaluate(type.shape));
+AclTensor Lowering::out(int index) const {
+  const Type& type = program_.kernel.outputs[index];
+  return dense(static_cast<int>(inputs()) + index, type.dtype, evaluate(type.shape));
 }
 
 AclTensor Lowering::temporary(DType dtype, Dims shape, Format format) {
@@ -58,8 +96,9 @@ int64_t Lowering::bytes_of(int operand) const {
 
 std::vector<Place> Lowering::temporaries_for(const AclProgram& part) {
   std::vector<Place> places;
-  for (const size_t bytes : part.temporaries)
+  for (const size_t bytes : part.temporaries) {
     places.push_back({temporary(DType::U8, {static_cast<int64_t>(bytes)}).operand});
+  }
   return places;
 }
 
@@ -67,7 +106,7 @@ void Lowering::include(const AclProgram& part, std::vector<Place> operands, std:
   if (program_.refusal.empty()) program_.refusal = part.refusal;
   operands.insert(operands.end(), temporaries.begin(), temporaries.end());
   const auto relocate = [&](AclTensor& tensor) {
-    if (tensor.operand < 0) return;
+    if (!tensor.is_given()) return;
     const Place place = operands[tensor.operand];
     const int64_t width = bits_of(tensor.dtype) / 8;
     require(place.offset % width == 0, "it on elements that are not aligned");

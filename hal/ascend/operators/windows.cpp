@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <functional>
+#include <limits>
 
 #include "hal/ascend/operators/lowering.hpp"
 
@@ -49,8 +50,102 @@ Dims each(const std::vector<Axis>& axes, Field field) {
 }
 
 AclTensor as_image(AclTensor tensor) {
-  tensor.format = tensor.shape.size() == 3 ? Format::NCL : tensor.shape.size() == 4 ? Format::NCHW : Format::NCDHW;
+  switch (tensor.shape.size()) {
+    case 3: tensor.format = Format::NCL; break;
+    case 4: tensor.format = Format::NCHW; break;
+    default: tensor.format = Format::NCDHW;
+  }
   return tensor;
+}
+
+/// Whether an average pool must round its output's size up.
+bool rounds_up(const std::vector<Axis>& axes) {
+  return !std::ranges::all_of(axes, [](const Axis& axis) { return axis.fits(axis.before); });
+}
+
+/// Whether aclnnMaxPool or aclnnAvgPool2d takes the pool.
+bool has_pool_operator(const Pool& pool, const std::vector<Axis>& axes) {
+  if (axes.size() > 2) return false;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Axis& axis = axes[i];
+    if (axis.dilation != 1) return false;
+    if (pool.kind == Pool::Kind::Max) {
+      if (!axis.fits(axis.least_after()) || axis.before + axis.least_after() > axis.kernel) return false;
+      continue;
+    }
+    if (pool.kind == Pool::Kind::MeanWithPads && pool.pads_after[i] != axis.before) return false;
+    if (axis.before > axis.kernel / 2 || (rounds_up(axes) && !axis.fits_rounded_up())) return false;
+  }
+  return true;
+}
+
+/// Both operators convert their input to the cube's layout, which they can do only from NCHW.
+void call_pool_operator(Lowering& to, const Pool& pool, std::vector<Axis> axes) {
+  axes.insert(axes.begin(), 2 - axes.size(), Axis());
+  const auto image = [&](const AclTensor& tensor, int64_t Axis::* size) {
+    return as_image(reshaped(tensor, {tensor.shape[0], tensor.shape[1], axes[0].*size, axes[1].*size}));
+  };
+  const AclTensor x = image(to.in(0), &Axis::input);
+  const AclTensor y = image(to.out(), &Axis::output);
+  Dims padding = each(axes, &Axis::before);
+  if (pool.kind == Pool::Kind::Max) {
+    constexpr int64_t kExplicitPadding = 0;
+    constexpr int64_t kRoundDown = 0;
+    for (const Axis& axis : axes) padding.push_back(axis.least_after());
+    to.call("MaxPool", x, each(axes, &Axis::kernel), each(axes, &Axis::stride), kExplicitPadding, padding,
+            each(axes, &Axis::dilation), kRoundDown, y);
+  } else {
+    constexpr int64_t kUsualDivisor = 0;
+    to.call("AvgPool2d", x, each(axes, &Axis::kernel), each(axes, &Axis::stride), padding, rounds_up(axes),
+            pool.kind == Pool::Kind::MeanWithPads, kUsualDivisor, kKeepType, y);
+  }
+}
+
+/// The maximum or the sum of each window of `x`. It pads `x`, and then reduces overlapping views of it, axis by axis.
+AclTensor reduce_windows(Lowering& to, const AclTensor& x, const std::vector<Axis>& axes, bool maximum) {
+  Dims shape = x.shape;
+  Dims start(2, 0);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    shape[i + 2] += axes[i].before + axes[i].least_after();
+    start.push_back(axes[i].before);
+  }
+  AclTensor rest = x;
+  if (shape != x.shape) {
+    rest = to.temporary(x.dtype, shape);
+    to.call("InplaceFillScalar", rest, scalar(x, maximum ? -std::numeric_limits<double>::infinity() : 0));
+    to.call("InplaceCopy", window_of(rest, start, x.shape), x);
+  }
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Axis& axis = axes[i];
+    const int64_t outer = element_count(std::span(shape).first(i + 2));
+    const int64_t inner = element_count(std::span(shape).subspan(i + 3));
+    AclTensor windows = rest;
+    windows.shape = {outer, axis.output, axis.kernel, inner};
+    windows.strides = {shape[i + 2] * inner, axis.stride * inner, axis.dilation * inner, 1};
+    rest = to.temporary(x.dtype, {outer, axis.output, 1, inner});
+    if (maximum) {
+      to.call("Amax", windows, Dims{2}, true, rest);
+    } else {
+      to.call("ReduceSum", windows, Dims{2}, true, acl_type(x.dtype), rest);
+    }
+    shape[i + 2] = axis.output;
+  }
+  return reshaped(rest, shape);
+}
+
+/// How many elements each window of a mean counts, found as the sums over an image of ones.
+AclTensor count_in_windows(Lowering& to, const Pool& pool, std::vector<Axis> axes, DType dtype) {
+  Dims shape = {1, 1};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    if (pool.kind == Pool::Kind::MeanWithPads) {
+      axes[i].input += axes[i].before + pool.pads_after[i].value();
+      axes[i].before = 0;
+    }
+    shape.push_back(axes[i].input);
+  }
+  const AclTensor ones = to.temporary(dtype, shape);
+  to.call("InplaceFillScalar", ones, scalar(ones, 1));
+  return reduce_windows(to, ones, axes, false);
 }
 
 }  // namespace
@@ -82,7 +177,8 @@ void lower(Lowering& to, const Conv& conv, const AclTensor& bias) {
       shape[i + 2] += std::max<int64_t>(0, axes[i].before) + axes[i].least_after();
     }
     const AclTensor padded = to.temporary(x.dtype, shape);
-    to.call("ConstantPadNd", std::exchange(x, padded), border, AclScalar{DType::F32, 0}, padded);
+    to.call("ConstantPadNd", x, border, scalar(x, 0), padded);
+    x = padded;
     padding.assign(axes.size(), 0);
   }
   to.call("Convolution", as_image(x), as_image(weights), bias, each(axes, &Axis::stride), padding,
@@ -92,32 +188,20 @@ void lower(Lowering& to, const Conv& conv, const AclTensor& bias) {
 void lower(Lowering& to, const Pool& pool) {
   const AclTensor x = to.in(0);
   const AclTensor y = to.out();
-  std::vector<Axis> axes = axes_of(x.shape, y.shape, pool.kernel, pool.window);
-  if (!to.require(axes.size() <= 2, "it past two spatial axes")) return;
-  for (size_t i = 0; i < axes.size(); ++i) {
-    to.require(axes[i].dilation == 1 && axes[i].before >= 0 && axes[i].input > 0, "it with dilation or no elements");
-    to.require(pool.kind != Pool::Kind::MeanWithPads || pool.pads_after[i] == axes[i].before, "it with uneven padding");
-  }
-  axes.insert(axes.begin(), 2 - axes.size(), Axis());
-  auto image = [&](const AclTensor& tensor, int64_t Axis::* size, Format format) {
-    return dense(tensor.operand, tensor.dtype, {x.shape[0], x.shape[1], axes[0].*size, axes[1].*size}, format);
-  };
-  Dims padding = each(axes, &Axis::before);
-  if (pool.kind == Pool::Kind::Max) {
-    for (const Axis& axis : axes) {
-      padding.push_back(axis.least_after());
-      to.require(axis.fits(padding.back()) && axis.before + padding.back() <= axis.kernel, "it with this much padding");
-    }
-    return to.call("MaxPool", image(x, &Axis::input, Format::ND), each(axes, &Axis::kernel), each(axes, &Axis::stride),
-                   int64_t{0}, padding, Dims{1, 1}, int64_t{0}, image(y, &Axis::output, Format::ND));
-  }
-  const bool round_up = !std::ranges::all_of(axes, [](const Axis& axis) { return axis.fits(axis.before); });
-  for (const Axis& axis : axes) {
-    to.require(axis.before <= axis.kernel / 2 && (!round_up || axis.fits_rounded_up()), "it with this padding");
-  }
-  to.call("AvgPool2d", image(x, &Axis::input, Format::NCHW), each(axes, &Axis::kernel), each(axes, &Axis::stride),
-          padding, round_up, pool.kind == Pool::Kind::MeanWithPads, int64_t{0}, kKeepType,
-          image(y, &Axis::output, Format::NCHW));
+  const std::vector<Axis> axes = axes_of(x.shape, y.shape, pool.kernel, pool.window);
+  const auto is_plain = [](const Axis& axis) { return axis.before >= 0 && axis.input > 0; };
+  if (!to.require(std::ranges::all_of(axes, is_plain), "it with negative padding or no elements")) return;
+  if (!to.require(is_float(x.dtype), "it on integers")) return;
+  if (has_pool_operator(pool, axes)) return call_pool_operator(to, pool, axes);
+  if (pool.kind == Pool::Kind::Max) return to.call("InplaceCopy", y, reduce_windows(to, x, axes, true));
+
+  // A sum of 16-bit floats could overflow.
+  const DType working = x.dtype == DType::F64 ? DType::F64 : DType::F32;
+  const AclTensor sums = reduce_windows(to, converted(to, x, working), axes, false);
+  const AclTensor counts = count_in_windows(to, pool, axes, working);
+  const AclTensor means = y.dtype == working ? y : to.temporary(working, y.shape);
+  to.call("Div", sums, counts, means);
+  if (y.dtype != working) convert(to, means, y);
 }
 
 }  // namespace jumar::hal::ascend

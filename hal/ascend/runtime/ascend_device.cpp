@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 
 #include <charconv>
+#include <set>
 
+#include "hal/ascend/checks/first_use.hpp"
 #include "hal/ascend/model/support.hpp"
 #include "hal/ascend/runtime/ascend_stream.hpp"
+#include "hal/ascend/runtime/card.hpp"
 #include "hal/ascend/runtime/replay.hpp"
 #include "hal/device/fabric.hpp"
 #include "hal/device/host_kernel.hpp"
@@ -15,49 +18,6 @@
 namespace jumar::hal::ascend {
 namespace {
 
-constexpr int kHighBandwidthMemory = 1;
-constexpr int kCubeCores = 0;
-constexpr size_t kProbeBytes = size_t{1} << 20;
-
-uint32_t count_cards(const Cann& cann) {
-  uint32_t count = 0;
-  try {
-    cann.aclrtGetDeviceCount(&count);
-  } catch (const Error& error) {
-    throw Error(ErrorCode::Unavailable, error.what());
-  }
-  if (count == 0) fail(ErrorCode::Unavailable, "CANN sees no card; check the driver and ASCEND_RT_VISIBLE_DEVICES");
-  return count;
-}
-
-std::string soc_of(const Cann& cann) {
-  const char* name = cann.aclrtGetSocName();
-  return name != nullptr && *name != '\0' ? name : "an unknown Ascend chip";
-}
-
-/// The nearest built-in profile, scaled to the card's cores. It steers speed only, since CANN decides what runs.
-Chip chip_of(const Context& context, int card) {
-  const Cann& cann = context.cann();
-  const Context::Scope scope(context);
-  const std::string soc = soc_of(cann);
-  // A bare Ascend910B is a first-generation chip.
-  const bool second_generation = (soc.starts_with("Ascend910B") && soc.size() > 10) || soc.starts_with("Ascend910_9");
-  Chip chip = find_chip(second_generation ? "910b2" : "310p3").value();
-  chip.soc = soc;
-  int64_t cores = 0;
-  cann.aclGetDeviceCapability(card, kCubeCores, &cores);
-  ChipTiming& timing = chip.timing;
-  if (cores > 0 && cores != timing.cube_cores) {
-    const double scale = static_cast<double>(cores) / timing.cube_cores;
-    timing.vector_cores = std::max(1, static_cast<int>(timing.vector_cores * cores / timing.cube_cores));
-    timing.cube_cores = static_cast<int>(cores);
-    for (double* rate : {&timing.cube_fp16_tflops, &timing.cube_fp32_tflops, &timing.vector_gbps}) *rate *= scale;
-  }
-  size_t unused = 0;
-  cann.aclrtGetMemInfo(kHighBandwidthMemory, &unused, &chip.limits.memory);
-  return chip;
-}
-
 std::shared_ptr<DeviceMemory> make_memory(const Chip& chip, const DeviceOptions& options,
                                           const std::shared_ptr<Context>& context) {
   const size_t limit = options.memory_limit > 0 ? options.memory_limit : chip.limits.memory;
@@ -66,26 +26,29 @@ std::shared_ptr<DeviceMemory> make_memory(const Chip& chip, const DeviceOptions&
 
 class AscendDevice final : public Device {
  public:
-  AscendDevice(const Chip& chip, const DeviceOptions& options, Executor& executor, std::shared_ptr<Context> context)
+  AscendDevice(const Chip& chip, const DeviceOptions& options, Executor& executor, std::shared_ptr<Context> context,
+               std::unique_ptr<FirstUseChecks> checks)
       : Device(profile_of(chip, executor.workers().size()), options, executor, make_memory(chip, options, context)),
         chip_(chip),
         context_(std::move(context)),
-        probe_(context_->adopt(context_->allocate(kProbeBytes), context_->cann().aclrtFree)),
+        checks_(std::move(checks)),
+        probe_address_(context_->adopt(context_->allocate(kCopyAlignment), context_->cann().aclrtFree)),
         replays_(*context_) {}
 
   std::string refusal(std::string_view engine, const Kernel& kernel) override {
     const EngineInfo* info = profile().find_engine(engine);
     if (info == nullptr || info->side() == Side::Host) return Device::refusal(engine, kernel);
-    return ascend::refusal(chip_, info->role, kernel, [this](const AclProgram& program) -> std::string {
+    return ascend::refusal(chip_, info->role, kernel, [this](const Kernel& asked) -> std::string {
       try {
-        probe(program);
-        return {};
+        return checks_->late_refusal(prepare_on_card(asked)->program());
       } catch (const Error& error) {
         if (error.code() != ErrorCode::Unsupported) throw;
         return error.what();
       }
     });
   }
+
+  std::vector<CallVerdict> self_test() override { return checks_->check_all(); }
 
   std::shared_ptr<Stream> create_stream() override {
     return streams_.admit(make_stream(context_, options(), executor()));
@@ -94,8 +57,9 @@ class AscendDevice final : public Device {
 
   Buffer allocate(size_t bytes, Side side) override {
     if (side == Side::Device) return Device::allocate(bytes, side);
-    const Context::Scope scope(*context_);
-    const Handle pinned = context_->allocate_pinned(bytes);
+    Handle pinned;
+    context_->call([&] { pinned = context_->allocate_pinned(bytes); });
+    // The buffer may outlive the device, so it keeps the context alive.
     return {std::make_shared<std::pair<std::shared_ptr<Context>, Handle>>(context_, pinned), pinned.get()};
   }
 
@@ -107,7 +71,7 @@ class AscendDevice final : public Device {
   std::shared_ptr<const PreparedKernel> prepare(const Kernel& kernel, Side side) override {
     if (side == Side::Host) return std::make_shared<HostKernel>(kernel, *this);
     if (std::holds_alternative<Collective>(kernel.op)) return std::make_shared<CollectiveKernel>(kernel);
-    return probe(lower_to_aclnn(kernel));
+    return prepare_on_card(kernel);
   }
 
   /// Allocating can block, so a stream's thread gets the arena and the outputs.
@@ -122,23 +86,47 @@ class AscendDevice final : public Device {
 
   void transfer(void* to, Side to_side, const void* from, Side from_side, size_t bytes) override {
     context_->throw_if_lost();
-    const Context::Scope scope(*context_);
-    context_->cann().aclrtMemcpy(to, bytes, from, bytes, direction_of(from_side, to_side));
+    context_->copy_now(to, to_side, from, from_side, bytes);
   }
 
  private:
-  std::shared_ptr<const AclKernel> probe(AclProgram program) const {
-    const Context::Scope scope(*context_);
-    return std::make_shared<AclKernel>(context_->cann(), std::move(program), probe_.get());
+  /// It uses CANN's fused operators if it can, and else the plain ones. Throws Unsupported if neither will do.
+  std::shared_ptr<const AclKernel> prepare_on_card(const Kernel& kernel) {
+    try {
+      return prepare_program(lower_to_aclnn(kernel, {.is_310 = chip_.is_310()}));
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::Unsupported) throw;
+    }
+    return prepare_program(lower_to_aclnn(kernel, {.is_310 = chip_.is_310(), .fused_operators = false}));
+  }
+
+  std::shared_ptr<const AclKernel> prepare_program(AclProgram program) {
+    std::shared_ptr<const AclKernel> kernel;
+    context_->call(
+        [&] { kernel = std::make_shared<AclKernel>(context_->cann(), std::move(program), probe_address_.get()); });
+    const std::string objection = checks_->objection(kernel->program());
+    if (!objection.empty()) fail(ErrorCode::Unsupported, "{}", objection);
+    return kernel;
   }
 
   Chip chip_;
   std::shared_ptr<Context> context_;
-  Handle probe_;
+  std::unique_ptr<FirstUseChecks> checks_;
+  Handle probe_address_;
   ReplayTable replays_;
   Quota streams_{profile().limits.streams, "streams"};
   Quota events_{profile().limits.events, "events"};
 };
+
+/// A device is opened again after each fault, so a package that was found once is not looked for again.
+void require_kernel_package_once(const std::shared_ptr<const Cann>& cann, int card, const Chip& chip) {
+  static std::mutex mutex;
+  static std::set<std::string> found;
+  const std::lock_guard lock(mutex);
+  if (found.contains(chip.soc + chip.software)) return;
+  require_kernel_package(cann, card);
+  found.insert(chip.soc + chip.software);
+}
 
 }  // namespace
 
@@ -154,21 +142,22 @@ std::shared_ptr<Device> open_card(const DeviceOptions& options, Executor& execut
     fail(ErrorCode::Unavailable, "there is no {}: CANN sees {} cards, numbered from 0", options.name, cards);
   }
   const auto context = std::make_shared<Context>(cann, card);
+  const Chip chip = describe_card(*context, card);
+  require_kernel_package_once(cann, card, chip);
   DeviceOptions own = options;
   if (!own.fabric) own.fabric = make_fabric();
-  return std::make_shared<AscendDevice>(chip_of(*context, card), own, executor, context);
+  return std::make_shared<AscendDevice>(chip, own, executor, context,
+                                        std::make_unique<FirstUseChecks>(cann, card, chip, own));
 }
 
 std::vector<DeviceListing> list_cards() {
   try {
-    const Cann cann;
-    std::array<int32_t, 3> version{};
-    cann.aclrtGetVersion(&version[0], &version[1], &version[2]);
-    std::vector<DeviceListing> cards(count_cards(cann));
-    for (size_t card = 0; card < cards.size(); ++card) {
-      cards[card] = {fmt::format("ascend:{}", card),
-                     fmt::format("{} through CANN (ACL {}.{})", soc_of(cann), version[0], version[1])};
-    }
+    const auto cann = std::make_shared<const Cann>();
+    std::vector<DeviceListing> cards(count_cards(*cann));
+    require_kernel_package(cann, 0);
+    std::string description = soc_of(*cann) + " through CANN";
+    if (const std::string version = cann->version(); !version.empty()) description += " (" + version + ")";
+    for (size_t card = 0; card < cards.size(); ++card) cards[card] = {fmt::format("ascend:{}", card), description};
     return cards;
   } catch (const Error& error) {
     return {{"ascend", "a Huawei Ascend NPU through CANN", error.what()}};

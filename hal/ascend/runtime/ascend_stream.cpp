@@ -4,13 +4,15 @@
 #include <future>
 
 #include "hal/ascend/runtime/replay.hpp"
+#include "hal/ascend/runtime/staging.hpp"
 #include "hal/device/fabric.hpp"
 #include "messages/values/fail.hpp"
 
 namespace jumar::hal::ascend {
 namespace {
 
-constexpr size_t kIndexFlags = 4096;
+/// A stream synchronises when this many kernels have flags that it has not read yet.
+constexpr size_t kIndexFlags = 1024;
 
 /// Each record gets a CANN event of its own, once its stream's thread has really submitted it. So no wait can be
 /// issued before its record, or after the next one.
@@ -41,8 +43,7 @@ class AscendStream final : public Stream {
 
   void copy(void* to, Side to_side, const void* from, Side from_side, size_t bytes) override {
     post_guarded([=, this] {
-      if (to_side == Side::Device || from_side == Side::Device)
-        return device().copy(to, to_side, from, from_side, bytes);
+      if (to_side == Side::Device || from_side == Side::Device) return copy_safely(to, to_side, from, from_side, bytes);
       synchronize();
       if (bytes > 0) std::memmove(to, from, bytes);
     });
@@ -62,7 +63,11 @@ class AscendStream final : public Stream {
         fresh = context_->create_event();
         context_->cann().aclrtRecordEvent(fresh.get(), stream);
       });
-      broken_ ? submitted->set_exception(std::make_exception_ptr(*broken_)) : submitted->set_value(fresh);
+      if (broken_) {
+        submitted->set_exception(std::make_exception_ptr(*broken_));
+      } else {
+        submitted->set_value(fresh);
+      }
     });
   }
 
@@ -119,6 +124,7 @@ class AscendStream final : public Stream {
     }
   }
 
+  /// Marks the context as lost if `error` is a fault.
   Error note(const Error& error) {
     if (error.code() != ErrorCode::DeviceFault) return error;
     const std::lock_guard turn(context_->strict_turn());
@@ -126,7 +132,7 @@ class AscendStream final : public Stream {
     return error;
   }
 
-  /// The CANN stream, about to get work.
+  /// The CANN stream, for a caller that is about to give it work.
   Submitter& device() {
     context_->throw_if_lost();
     Submitter& submitter = open();
@@ -157,8 +163,8 @@ class AscendStream final : public Stream {
       if (waits || strict_) guard([this] { synchronize(); });
       if (kind == TaskKind::Collective) meet(launch, task);
       std::unique_lock turn(context_->strict_turn(), std::defer_lock);
-      if (strict_ && kind != TaskKind::OnHost && kind != TaskKind::Collective)
-        turn.lock();  // those may wait for others
+      // Host kernels and collectives may wait for other streams, so they must not hold the lock.
+      if (strict_ && kind != TaskKind::OnHost && kind != TaskKind::Collective) turn.lock();
       attempt(launch, task, [&] { run_task(launch, task, kind); });
       if (strict_) guard([this] { synchronize(); });
     }
@@ -191,17 +197,58 @@ class AscendStream final : public Stream {
     unconfirmed_.back().last = &task;
     if (kind == TaskKind::Collective) return submitter.run_collective(launch, task);
     if (kind != TaskKind::DeviceKernel) {
-      return submitter.copy(launch.address(task.operands[1]), kind == TaskKind::Download ? Side::Host : Side::Device,
-                            launch.address(task.operands[0]), kind == TaskKind::Upload ? Side::Host : Side::Device,
-                            task.bytes);
+      return copy_safely(launch.address(task.operands[1]), kind == TaskKind::Download ? Side::Host : Side::Device,
+                         launch.address(task.operands[0]), kind == TaskKind::Upload ? Side::Host : Side::Device,
+                         task.bytes);
     }
     if (!static_cast<const AclKernel&>(*task.kernel).checks_indices()) {
       return submitter.run_on_device(launch, task, nullptr, &executors_);
     }
-    if (!flags_) flags_ = context_->allocate_pinned(kIndexFlags);
-    uint8_t* flag = static_cast<uint8_t*>(flags_.get()) + flags_used_++;
+    if (!flags_) flags_ = context_->allocate_pinned(kIndexFlags * kCopyAlignment);
+    uint8_t* flag = static_cast<uint8_t*>(flags_.get()) + kCopyAlignment * flags_used_++;
     submitter.run_on_device(launch, task, flag, &executors_);
     unconfirmed_.back().checks.push_back({flag, static_cast<size_t>(&task - launch.binding().tasks().data())});
+  }
+
+  /// Copies between any addresses, in the stream's order. CANN's asynchronous copy takes only pinned, aligned memory.
+  void copy_safely(void* to, Side to_side, const void* from, Side from_side, size_t bytes) {
+    const auto suits_cann = [&](const void* address, Side side) {
+      return is_aligned_for_copy(address) && (side == Side::Device || context_->is_pinned(address, bytes));
+    };
+    const bool to_suits = suits_cann(to, to_side);
+    const bool from_suits = suits_cann(from, from_side);
+    if (to_suits && from_suits) return device().copy(to, to_side, from, from_side, bytes);
+    if (to_suits && from_side == Side::Host) return upload(to, from, bytes);
+    if (from_suits && to_side == Side::Host) return download(to, from, bytes);
+    synchronize();
+    context_->copy_now(to, to_side, from, from_side, bytes);
+  }
+
+  std::byte* stage(size_t bytes) {
+    open();
+    if (std::byte* place = staging_.take(*context_, bytes)) return place;
+    synchronize();
+    return staging_.take(*context_, bytes);
+  }
+
+  void upload(void* to, const void* from, size_t bytes) {
+    for (size_t done = 0; done < bytes; done += StagingBuffer::kBytes) {
+      const size_t part = std::min(bytes - done, StagingBuffer::kBytes);
+      std::byte* pinned = stage(part);
+      std::memcpy(pinned, static_cast<const std::byte*>(from) + done, part);
+      device().copy(static_cast<std::byte*>(to) + done, Side::Device, pinned, Side::Host, part);
+    }
+  }
+
+  /// It waits for the bytes, since another stream may read them as soon as this one has submitted its next record.
+  void download(void* to, const void* from, size_t bytes) {
+    for (size_t done = 0; done < bytes; done += StagingBuffer::kBytes) {
+      const size_t part = std::min(bytes - done, StagingBuffer::kBytes);
+      std::byte* pinned = stage(part);
+      device().copy(pinned, Side::Host, static_cast<const std::byte*>(from) + done, Side::Device, part);
+      synchronize();
+      std::memcpy(static_cast<std::byte*>(to) + done, pinned, part);
+    }
   }
 
   /// HCCL waits half an hour for a rank that never comes, so the ranks first meet on the host, where one can give up.
@@ -226,6 +273,7 @@ class AscendStream final : public Stream {
 
   /// Waits for the device, and hands each launch its results or its fault.
   void synchronize() {
+    staging_.reset();
     if (!std::exchange(has_work_, false)) return;
     flags_used_ = 0;
     const std::vector<Unconfirmed> work = std::exchange(unconfirmed_, {});
@@ -262,10 +310,11 @@ class AscendStream final : public Stream {
   std::mutex error_mutex_;
   std::optional<Error> error_;
 
-  // The thread's.
+  // Only the stream's own thread uses the rest.
   std::optional<Context::Scope> scope_;
   Handle flags_;
   size_t flags_used_ = 0;
+  StagingBuffer staging_;
   std::optional<Submitter> submitter_;
   ExecutorCache executors_;
   bool has_work_ = false;
@@ -280,11 +329,15 @@ class AscendStream final : public Stream {
 
 std::shared_ptr<Stream> make_stream(std::shared_ptr<Context> context, const DeviceOptions& options,
                                     Executor& executor) {
-  return std::shared_ptr<AscendStream>(new AscendStream(std::move(context), options.strict),
-                                       [&executor](AscendStream* stream) {
-                                         if (!stream->owns_this_thread()) return delete stream;
-                                         executor.post_slow([stream] { delete stream; });
-                                       });
+  // The last owner may be a job of the stream itself, and a thread cannot wait for its own end.
+  const auto destroy = [&executor](AscendStream* stream) {
+    if (stream->owns_this_thread()) {
+      executor.post_slow([stream] { delete stream; });
+    } else {
+      delete stream;
+    }
+  };
+  return std::shared_ptr<AscendStream>(new AscendStream(std::move(context), options.strict), destroy);
 }
 
 std::shared_ptr<Event> make_event(std::shared_ptr<Context> context) {

@@ -1,9 +1,11 @@
 #include "hal/ascend/runtime/cann.hpp"
 
 #include <dlfcn.h>
-#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <link.h>
 
 #include <cstdlib>
+#include <filesystem>
 
 #include "messages/values/fail.hpp"
 
@@ -12,53 +14,74 @@ namespace {
 
 constexpr int kAlreadyInitialised = 100002;
 
-/// Folders that end in a slash; the empty one stands for the loader's path.
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+/// Each folder ends in a slash. The empty one stands for the loader's path.
 std::vector<std::string> folders_to_search() {
-  auto variable = [](const char* name) { return std::string(std::getenv(name) != nullptr ? std::getenv(name) : ""); };
-  if (const std::string chosen = variable("JUMAR_CANN_PATH"); !chosen.empty()) return {chosen + "/"};
-  std::vector<std::string> folders = {"", "/usr/local/Ascend/cann/lib64/",
-                                      "/usr/local/Ascend/ascend-toolkit/latest/lib64/"};
-  if (const std::string home = variable("ASCEND_HOME_PATH"); !home.empty())
-    folders.insert(folders.begin(), home + "/lib64/");
+  if (const std::string chosen = environment_variable("JUMAR_CANN_PATH"); !chosen.empty()) return {chosen + "/"};
+  std::vector<std::string> folders;
+  if (const std::string home = environment_variable("ASCEND_HOME_PATH"); !home.empty()) {
+    folders.push_back(home + "/lib64/");
+  }
+  folders.insert(folders.end(),
+                 {"", "/usr/local/Ascend/cann/lib64/", "/usr/local/Ascend/ascend-toolkit/latest/lib64/"});
   return folders;
 }
 
+/// The libraries that were loaded from one folder.
+struct Loader {
+  bool open(const char* name) {
+    if (void* library = dlopen((folder + name).c_str(), RTLD_LAZY | RTLD_LOCAL)) {
+      libraries.push_back(library);
+      return true;
+    }
+    // A missing dependency says more than a missing file of the other version, so its message is kept.
+    const std::string text = dlerror();
+    if (problem.empty() || problem.starts_with(folder + "lib")) problem = text;
+    return false;
+  }
+
+  /// Version 9 splits the operators over several libraries, which must not be mixed with the whole one.
+  bool open_operators() {
+    if (!open("libnnopbase.so")) return false;
+    bool is_split = false;
+    for (const char* part :
+         {"libopapi_math.so", "libopapi_nn.so", "libopapi_transformer.so", "libopapi_cv.so", "libopapi_legacy.so"}) {
+      is_split |= open(part);
+    }
+    return is_split || open("libopapi.so");
+  }
+
+  std::string folder;
+  std::vector<void*> libraries;
+  std::string problem;
+};
+
 std::vector<void*> load_libraries() {
-  std::string attempts;
+  std::vector<std::string> attempts;
   for (const std::string& folder : folders_to_search()) {
-    std::vector<void*> libraries;
-    std::string problem;
-    auto open = [&](const char* name) {
-      void* library = dlopen((folder + name).c_str(), RTLD_LAZY | RTLD_LOCAL);
-      if (library != nullptr) return libraries.push_back(library), true;
-      // A missing dependency says more than a missing file of the other version.
-      const std::string text = dlerror();
-      if (problem.empty() || problem.starts_with(folder + "lib")) problem = text;
-      return false;
-    };
-    if (!open("libacl_rt.so") && !open("libascendcl.so")) {
-      attempts += fmt::format("{}{} ({})", attempts.empty() ? "" : "; ", folder.empty() ? "the loader's path" : folder,
-                              problem);
+    Loader loader{folder};
+    if (!loader.open("libacl_rt.so") && !loader.open("libascendcl.so")) {
+      attempts.push_back(fmt::format("{} ({})", folder.empty() ? "the loader's path" : folder, loader.problem));
       continue;
     }
-    problem.clear();
-    // Version 9 splits the operators, and its parts must not be mixed with the whole.
-    const bool has_base = open("libnnopbase.so");
-    const size_t before = libraries.size();
-    for (const char* part : {"libopapi_math.so", "libopapi_nn.so", "libopapi_legacy.so"}) open(part);
-    if (!has_base || (libraries.size() == before && !open("libopapi.so"))) {
-      fail(ErrorCode::Unavailable, "CANN's runtime is installed, but not its operator libraries: {}", problem);
+    loader.problem.clear();
+    if (!loader.open_operators()) {
+      fail(ErrorCode::Unavailable, "CANN's runtime is installed, but not its operator libraries: {}", loader.problem);
     }
-    if (open("libhccl.so")) open("libhcomm.so");
-    return libraries;
+    if (loader.open("libhccl.so")) loader.open("libhcomm.so");
+    return loader.libraries;
   }
   fail(ErrorCode::Unavailable,
        "CANN was not found. Install CANN 8.1 or 9 and source its set_env.sh, or set JUMAR_CANN_PATH to its lib64 "
-       "folder. "
-       "Looked in: {}",
-       attempts);
+       "folder. Looked in: {}",
+       fmt::join(attempts, "; "));
 }
 
+/// What a range of CANN's codes means.
 struct Meaning {
   int first;
   int last;
@@ -66,13 +89,13 @@ struct Meaning {
   const char* text;
 };
 
-/// The first that matches holds.
+/// The first range that holds a code gives its meaning.
 constexpr Meaning kMeanings[] = {
     {207000, 207000, ErrorCode::Unsupported, "not supported on this device"},
     {207001, 207001, ErrorCode::ResourceExhausted, "out of device memory"},
     {207018, 207018, ErrorCode::ResourceExhausted, "out of device memory"},
     {207004, 207004, ErrorCode::Unavailable, "no device"},
-    {207005, 207009, ErrorCode::ResourceExhausted, "out of streams, events or other resources"},
+    {207005, 207010, ErrorCode::ResourceExhausted, "out of streams, events or other resources"},
     {507002, 507002, ErrorCode::ResourceExhausted, "the stream is full"},
     {507014, 507014, ErrorCode::DeviceFault, "a timeout"},
     {507017, 507017, ErrorCode::DeviceFault, "a timeout"},
@@ -97,7 +120,7 @@ constexpr Meaning kMeanings[] = {
 Cann::Cann() : libraries_(load_libraries()) {
   const int status = aclInit.status(nullptr);
   if (status == kAlreadyInitialised) {
-    aclGetRecentErrMsg();  // or it would be taken for the next error's
+    aclGetRecentErrMsg();  // Otherwise the text would be taken for the next error's.
     return;
   }
   try {
@@ -115,8 +138,9 @@ void* Cann::find(const char* name) const {
 }
 
 void* Cann::require(void* address, const char* name) const {
-  if (address == nullptr)
+  if (address == nullptr) {
     fail(ErrorCode::Unsupported, "this CANN has no {}; Jumar needs 8.1 or 9, with HCCL for collectives", name);
+  }
   return address;
 }
 
@@ -130,9 +154,27 @@ std::array<void*, 2> Cann::find_operator(const std::string& name) const {
 
 void* Cann::current_context() const {
   void* context = nullptr;
-  if (aclrtGetCurrentContext.status(&context) == 0) return context;
-  aclGetRecentErrMsg();
-  return nullptr;
+  return aclrtGetCurrentContext.succeeds(&context) ? context : nullptr;
+}
+
+std::string Cann::version() const {
+  int32_t major = 0;
+  int32_t minor = 0;
+  int32_t patch = 0;
+  return aclrtGetVersion.succeeds(&major, &minor, &patch) ? fmt::format("ACL {}.{}", major, minor) : "";
+}
+
+std::string Cann::installation() const {
+  std::string text = version();
+  for (void* library : libraries_) {
+    link_map* loaded = nullptr;
+    if (dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) != 0) continue;
+    std::error_code ignored;
+    const std::filesystem::path file = std::filesystem::canonical(loaded->l_name, ignored);
+    text += fmt::format("; {} {} {}", file.native(), std::filesystem::file_size(file, ignored),
+                        std::filesystem::last_write_time(file, ignored).time_since_epoch().count());
+  }
+  return text;
 }
 
 ContextScope::ContextScope(const Cann& cann, void* context) : cann_(cann), outer_(cann.current_context()) {
@@ -141,7 +183,7 @@ ContextScope::ContextScope(const Cann& cann, void* context) : cann_(cann), outer
 }
 
 ContextScope::~ContextScope() {
-  if (outer_ != nullptr && cann_.aclrtSetCurrentContext.status(outer_) != 0) cann_.aclGetRecentErrMsg();
+  if (outer_ != nullptr) cann_.aclrtSetCurrentContext.succeeds(outer_);
 }
 
 void Cann::check(int status, std::string_view call) const {
@@ -151,6 +193,17 @@ void Cann::check(int status, std::string_view call) const {
   while (status < meaning->first || status > meaning->last) ++meaning;
   fail(meaning->code, "CANN error {} in {} ({}){}{}", status, call, meaning->text, recent != nullptr ? ": " : "",
        recent != nullptr ? recent : "");
+}
+
+void Cann::check_first_phase(int status, std::string_view call) const {
+  try {
+    check(status, call);
+  } catch (const Error& error) {
+    // Operators report a failed shape inference, tiling or search for a kernel with any of these.
+    const bool is_refusal = status == 161001 || status == 361001 || (status >= 561000 && status <= 561103);
+    if (!is_refusal) throw;
+    throw Error(ErrorCode::Unsupported, error.what());
+  }
 }
 
 }  // namespace jumar::hal::ascend

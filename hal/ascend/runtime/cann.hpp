@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include <jumar/error.hpp>
@@ -30,6 +31,13 @@ class Cann {
     int status(Parameters... arguments) const {
       return reinterpret_cast<int (*)(Parameters...)>(cann_->require(address_, name_))(arguments...);
     }
+    /// For a function that Jumar can do without. It is false if this CANN lacks the function, or if the call fails.
+    bool succeeds(Parameters... arguments) const {
+      if (address_ == nullptr) return false;
+      if (status(arguments...) == 0) return true;
+      cann_->aclGetRecentErrMsg();  // Otherwise the text would be taken for the next error's.
+      return false;
+    }
 
    private:
     const Cann* cann_;
@@ -44,7 +52,13 @@ class Cann {
 
   /// Throws unless `status` is 0, with the calling thread's last error text.
   void check(int status, std::string_view call) const;
-  /// The calling thread's, or null.
+  /// The same for an operator's first phase, where more codes mean only that CANN does not take the call.
+  void check_first_phase(int status, std::string_view call) const;
+  /// Such as "ACL 1.17". It is empty if CANN does not say.
+  std::string version() const;
+  /// A text that changes when any of the libraries is replaced.
+  std::string installation() const;
+  /// The calling thread's context, or null.
   void* current_context() const;
   /// Both phases of an aclnn operator, from one library. Throws Unsupported.
   std::array<void*, 2> find_operator(const std::string& name) const;
@@ -66,6 +80,8 @@ class Cann {
   JUMAR_CANN(aclrtGetVersion, int32_t*, int32_t*, int32_t*);
   JUMAR_CANN(aclrtGetDeviceCount, uint32_t*);
   JUMAR_CANN(aclGetDeviceCapability, uint32_t, int, int64_t*);
+  JUMAR_CANN(aclrtGetStreamAvailableNum, uint32_t*);
+  JUMAR_CANN(aclrtGetEventAvailNum, uint32_t*);
   JUMAR_CANN(aclrtCreateContext, void**, int32_t);
   JUMAR_CANN(aclrtDestroyContext, void*);
   JUMAR_CANN(aclrtSetCurrentContext, void*);
@@ -122,7 +138,8 @@ class Cann {
 #undef JUMAR_CANN
 };
 
-/// Makes a context current on this thread, and puts back the one that was.
+/// Makes a context current on this thread, and puts back the one that was. CANN cannot put back "none", so a thread of
+/// the host application that has no context must not use it.
 class ContextScope {
  public:
   ContextScope(const Cann& cann, void* context);

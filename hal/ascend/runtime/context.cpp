@@ -1,5 +1,8 @@
 #include "hal/ascend/runtime/context.hpp"
 
+#include <chrono>
+#include <future>
+
 #include "hal/device/fabric.hpp"
 
 namespace jumar::hal::ascend {
@@ -7,6 +10,8 @@ namespace {
 
 constexpr int kHugePagesFirst = 0;
 constexpr uint64_t kStopOnError = 1;
+/// HCCL_E_AGAIN: the communicator is still busy.
+constexpr int kTryAgain = 20;
 
 }  // namespace
 
@@ -30,12 +35,36 @@ Context::~Context() {
   destroyer_.drain();
 }
 
+void Context::call(const Job& work) {
+  const auto in_scope = [&] {
+    const Scope scope(*this);
+    work();
+  };
+  if (cann_->current_context() != nullptr) return in_scope();
+  const auto task = std::make_shared<std::packaged_task<void()>>(in_scope);
+  std::future<void> done = task->get_future();
+  callers_.post([task] { (*task)(); });
+  done.get();
+}
+
 void* Context::allocate(size_t bytes) {
-  destroyer_.drain();  // so that what was freed is free
-  const Scope scope(*this);
+  destroyer_.drain();  // Memory that was given back must really be free by now.
   void* data = nullptr;
-  cann_->aclrtMalloc(&data, bytes, kHugePagesFirst);
+  call([&] { cann_->aclrtMalloc(&data, bytes, kHugePagesFirst); });
   return data;
+}
+
+void Context::copy_now(void* to, Side to_side, const void* from, Side from_side, size_t bytes) {
+  if (bytes > 0) call([&] { cann_->aclrtMemcpy(to, bytes, from, bytes, direction_of(from_side, to_side)); });
+}
+
+bool Context::is_pinned(const void* data, size_t bytes) const {
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  const std::lock_guard lock(pinned_mutex_);
+  const auto after = pinned_.upper_bound(address);
+  if (after == pinned_.begin()) return false;
+  const auto& [first, size] = *std::prev(after);
+  return address + bytes <= first + size;
 }
 
 void Context::free(void* data, size_t /*bytes*/) {
@@ -59,7 +88,24 @@ Handle Context::create_event() {
 Handle Context::allocate_pinned(size_t bytes) {
   void* raw = nullptr;
   cann_->aclrtMallocHost(&raw, std::max<size_t>(bytes, 1));
-  return adopt(raw, cann_->aclrtFreeHost);
+  const std::lock_guard lock(pinned_mutex_);
+  pinned_[reinterpret_cast<uintptr_t>(raw)] = bytes;
+  return {raw, [this](void* dropped) {
+            {
+              const std::lock_guard erase_lock(pinned_mutex_);
+              pinned_.erase(reinterpret_cast<uintptr_t>(dropped));
+            }
+            destroyer_.post([this, dropped] { cann_->aclrtFreeHost.status(dropped); });
+          }};
+}
+
+/// HCCL does not wait for a communicator that another thread is still using, as may happen after a fault.
+void Context::destroy_communicator(void* communicator) const {
+  constexpr int kAttempts = 100;
+  constexpr std::chrono::milliseconds kPause{20};
+  for (int attempt = 0; attempt < kAttempts && cann_->HcclCommDestroy.status(communicator) == kTryAgain; ++attempt) {
+    std::this_thread::sleep_for(kPause);
+  }
 }
 
 void Context::with_communicator(const Collective& collective, const DeviceOptions& options,
@@ -80,7 +126,8 @@ void Context::with_communicator(const Collective& collective, const DeviceOption
   if (!communicator.handle) {
     void* raw = nullptr;
     cann_->HcclCommInitRootInfo(collective.ranks, &communicator.root->info, options.rank, &raw);
-    communicator.handle = adopt(raw, cann_->HcclCommDestroy);
+    communicator.handle = {
+        raw, [this](void* dropped) { destroyer_.post([this, dropped] { destroy_communicator(dropped); }); }};
   }
   use(communicator.handle.get());
 }

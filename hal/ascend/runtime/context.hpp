@@ -13,7 +13,19 @@ namespace jumar::hal::ascend {
 using Handle = std::shared_ptr<void>;
 
 /// CANN's aclrtMemcpyKind, where at least one side is the device's.
-constexpr int direction_of(Side from, Side to) { return from == Side::Host ? 1 : to == Side::Host ? 2 : 3; }
+constexpr int direction_of(Side from, Side to) {
+  constexpr int kHostToDevice = 1;
+  constexpr int kDeviceToHost = 2;
+  constexpr int kDeviceToDevice = 3;
+  if (from == Side::Host) return kHostToDevice;
+  return to == Side::Host ? kDeviceToHost : kDeviceToDevice;
+}
+
+/// CANN's manuals ask that both ends of an asynchronous copy be aligned to this.
+constexpr size_t kCopyAlignment = 64;
+inline bool is_aligned_for_copy(const void* address) {
+  return reinterpret_cast<uintptr_t>(address) % kCopyAlignment == 0;
+}
 
 /// Jumar's own context on one card. It leaves the default context to CANN's other users.
 class Context final : public Allocator {
@@ -27,15 +39,24 @@ class Context final : public Allocator {
 
   const Cann& cann() const { return *cann_; }
 
+  /// Runs `work` with this context current, and waits for it. The calling thread's own context stays as it was, even
+  /// if it had none: PyTorch takes any context on a thread to be its own.
+  void call(const Job& work);
+
   void* allocate(size_t bytes) override;
   void free(void* data, size_t bytes) override;
+  /// A blocking copy, which is not ordered with any stream.
+  void copy_now(void* to, Side to_side, const void* from, Side from_side, size_t bytes);
+  /// Whether these bytes lie in memory from allocate_pinned().
+  bool is_pinned(const void* data, size_t bytes) const;
 
   // These need the context to be current.
 
-  /// In stop-on-error mode.
+  /// The stream stops at its first error.
   Handle create_stream();
   Handle create_event();
   Handle allocate_pinned(size_t bytes);
+  /// Takes over `object`, which the CANN function `destroy` will destroy.
   template <class Destroy>
   Handle adopt(void* object, const Destroy& destroy) {
     return {object,
@@ -49,8 +70,8 @@ class Context final : public Allocator {
   /// After a fault all streams of the context stand still for good.
   void mark_lost(const Error& error);
   void throw_if_lost() const;
-  /// A fault stops all of a context's streams. Strict ones take turns with this, so that the one at fault reports
-  /// first.
+  /// A fault stops all of a context's streams. Under `strict`, a stream holds this lock while its task runs, so that
+  /// the stream at fault is the first to report.
   std::recursive_mutex& strict_turn() { return strict_turn_; }
 
  private:
@@ -64,9 +85,14 @@ class Context final : public Allocator {
     Handle handle;
   };
 
+  void destroy_communicator(void* communicator) const;
+
   std::shared_ptr<const Cann> cann_;
   void* context_ = nullptr;
+  mutable std::mutex pinned_mutex_;
+  std::map<uintptr_t, size_t> pinned_;  // the bytes of each block, by its address
   ThreadLane destroyer_{"jumar-cann-free", 1};
+  ThreadLane callers_{"jumar-cann-call", 4};  // for threads that have no context
   std::mutex collectives_mutex_;
   std::map<std::string, Communicator> communicators_;
   std::recursive_mutex strict_turn_;

@@ -41,7 +41,8 @@ class Replay::CaptureStream final : public Stream {
     submitter_.copy(to, to_side, from, from_side, bytes);
   }
   void record(Event& event) override {
-    void* fresh = records_[&event] = replay_.streams_and_events_.emplace_back(replay_.context_.create_event()).get();
+    void* fresh = replay_.streams_and_events_.emplace_back(replay_.context_.create_event()).get();
+    records_[&event] = fresh;
     replay_.context_.cann().aclrtRecordEvent(fresh, raw());
   }
   void wait(Event& event) override { replay_.context_.cann().aclrtStreamWaitEvent(raw(), records_.at(&event)); }
@@ -88,6 +89,10 @@ bool Replay::can_capture(const Binding& binding) {
     if (is_callers_on_device(buffer)) copied += buffer.bytes.evaluate(binding.symbols());
   }
   if (copied > kMaxCopiedBytes) return false;
+  for (const Task& task : binding.tasks()) {
+    const bool calls_cann = kind_of(plan, *task.command) == TaskKind::DeviceKernel;
+    if (calls_cann && !static_cast<const AclKernel&>(*task.kernel).can_be_captured()) return false;
+  }
   auto home = [&](const Operand& operand) { return plan.buffers[operand.buffer].home; };
   auto is_fixed = [&](const Operand& operand) {
     return home(operand) == Home::Arena || home(operand) == Home::Constant ||
@@ -101,8 +106,8 @@ bool Replay::can_capture(const Binding& binding) {
       case TaskKind::Collective: return false;
       case TaskKind::OnHost:
         if (command.kind == Command::Kind::Kernel) {
-          const Op& op = plan.kernels[command.kernel].op;  // these two may draw random numbers, or never end
-          if (std::holds_alternative<HostCall>(op) || std::holds_alternative<Loop>(op)) return false;
+          // A host call may draw random numbers, and a loop may never end.
+          if (is_any<HostCall, Loop>(plan.kernels[command.kernel].op)) return false;
         }
         [[fallthrough]];
       default: return std::ranges::all_of(command.inputs, is_fixed) && std::ranges::all_of(command.outputs, is_fixed);
@@ -161,14 +166,16 @@ void Replay::allocate_operands(const Binding& binding) {
     if (!is_callers_on_device(buffer)) continue;
     const bool is_input = buffer.home == Home::Input;
     const Type& type = (is_input ? plan.inputs : plan.outputs)[buffer.index];
-    (is_input ? device_inputs_ : device_outputs_)[buffer.index] =
+    std::vector<Value>& operands = is_input ? device_inputs_ : device_outputs_;
+    operands[buffer.index] =
         allocate_tensor(*binding.resident().device, type.dtype, evaluate(type.shape, binding.symbols()));
   }
 }
 
 std::byte* Replay::stage(size_t bytes) {
-  return static_cast<std::byte*>(pinned_.get()) +
-         std::exchange(pinned_used_, pinned_used_ + footprint(bytes, Side::Host));
+  std::byte* place = static_cast<std::byte*>(pinned_.get()) + pinned_used_;
+  pinned_used_ += footprint(bytes, Side::Host);
+  return place;
 }
 
 void Replay::launch(const Launch& launch, const Submitter& submitter) const {

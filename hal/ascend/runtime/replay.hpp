@@ -16,7 +16,7 @@ class Replay {
   Replay(Context& context, const std::shared_ptr<const Binding>& binding);
 
   void launch(const Launch& launch, const Submitter& submitter) const;
-  /// Once that stream has been synchronised.
+  /// Hands the launch its outputs. The stream of launch() must have been synchronised.
   void collect(Launch& launch) const;
 
  private:
@@ -48,8 +48,8 @@ class Replay {
 struct LaunchState {
   std::once_flag started;
   Block arena;
-  std::shared_ptr<const Replay> replay;  // on lease
-  Job capture;                           // to run first, where this launch makes its binding a repeated one
+  std::shared_ptr<const Replay> replay;  // no other launch gets it meanwhile
+  Job capture;                           // runs first, if this is the binding's second launch
 };
 
 /// Decides which bindings are captured: those that come a second time, and of them the most recent few. Thread-safe.

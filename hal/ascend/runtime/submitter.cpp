@@ -22,7 +22,12 @@ int hccl_type(DType dtype) {
 }
 
 int hccl_reduction(ReduceOp op) {
-  return op == ReduceOp::Sum ? 0 : op == ReduceOp::Prod ? 1 : op == ReduceOp::Max ? 2 : 3;
+  switch (op) {
+    case ReduceOp::Sum: return 0;
+    case ReduceOp::Prod: return 1;
+    case ReduceOp::Max: return 2;
+    default: return 3;
+  }
 }
 
 }  // namespace
@@ -45,7 +50,11 @@ TaskKind kind_of(const Plan& plan, const Command& command) {
 }
 
 void Submitter::copy(void* to, Side to_side, const void* from, Side from_side, size_t bytes) const {
-  if (bytes > 0) context_.cann().aclrtMemcpyAsync(to, bytes, from, bytes, direction_of(from_side, to_side), stream());
+  if (bytes == 0) return;
+  if (!is_aligned_for_copy(to) || !is_aligned_for_copy(from)) {
+    fail(ErrorCode::Unsupported, "an asynchronous copy needs addresses that are aligned to {} bytes", kCopyAlignment);
+  }
+  context_.cann().aclrtMemcpyAsync(to, bytes, from, bytes, direction_of(from_side, to_side), stream());
 }
 
 void Submitter::run_on_device(const Launch& launch, const Task& task, uint8_t* flag, ExecutorCache* executors) {
@@ -59,8 +68,10 @@ void Submitter::run_on_device(const Launch& launch, const Task& task, uint8_t* f
 void Submitter::run_on_host(Launch& launch, const Task& task) {
   const Binding& binding = launch.binding();
   const std::span<void* const> addresses = resolve_operands(launch, task, addresses_);
-  if (task.kernel == nullptr)
-    return cpu::copy_operand(binding.plan(), *task.command, addresses[1], addresses[0], task.bytes);
+  if (task.kernel == nullptr) {
+    cpu::copy_operand(binding.plan(), *task.command, addresses[1], addresses[0], task.bytes);
+    return;
+  }
   Workers& workers = binding.resident().device->executor().workers();
   static_cast<const HostKernel&>(*task.kernel).run(launch, task, addresses, workers, true, nullptr);
 }

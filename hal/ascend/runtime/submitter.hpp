@@ -27,6 +27,7 @@ class Submitter {
   void* stream() const { return stream_.get(); }
   const Handle& handle() const { return stream_; }
 
+  /// Both addresses are aligned for a copy, and the host's is pinned.
   void copy(void* to, Side to_side, const void* from, Side from_side, size_t bytes) const;
   /// With `flag`, which is pinned, a kernel that checks indices copies its verdict there.
   void run_on_device(const Launch& launch, const Task& task, uint8_t* flag, ExecutorCache* executors);

@@ -1,11 +1,13 @@
 # Stand-ins for CANN, in the library layouts of 8.1 and 9.x, under <build>/cann/<version>/lib64. Never installed.
-add_library(standin_machine SHARED standin/machine.cpp standin/operators.cpp)
+add_library(standin_machine SHARED standin/machine.cpp standin/operators.cpp standin/kernel_tables.cpp)
 target_link_libraries(standin_machine PRIVATE jumar_hal)
 add_library(standin_math OBJECT standin/math_api.cpp)
 add_library(standin_nn OBJECT standin/nn_api.cpp)
+add_library(standin_cv OBJECT standin/cv_api.cpp)
+add_library(standin_transformer OBJECT standin/transformer_api.cpp)
 add_library(standin_hccl OBJECT standin/hccl_api.cpp)
 add_library(standin_hcomm OBJECT standin/hcomm_api.cpp)
-foreach(part math nn hccl hcomm)
+foreach(part math nn cv transformer hccl hcomm)
   target_link_libraries(standin_${part} PRIVATE jumar_messages)
 endforeach()
 add_custom_target(standin_cann)
@@ -22,12 +24,15 @@ endfunction()
 
 standin_library(8 ascendcl standin/runtime_api.cpp)
 standin_library(8 nnopbase standin/opbase_api.cpp)
-standin_library(8 opapi $<TARGET_OBJECTS:standin_math> $<TARGET_OBJECTS:standin_nn>)
+standin_library(8 opapi $<TARGET_OBJECTS:standin_math> $<TARGET_OBJECTS:standin_nn>
+  $<TARGET_OBJECTS:standin_cv> $<TARGET_OBJECTS:standin_transformer>)
 standin_library(8 hccl $<TARGET_OBJECTS:standin_hccl> $<TARGET_OBJECTS:standin_hcomm>)
 standin_library(9 acl_rt standin/runtime_api.cpp)
 standin_library(9 nnopbase standin/opbase_api.cpp)
 standin_library(9 opapi_math $<TARGET_OBJECTS:standin_math>)
 standin_library(9 opapi_nn $<TARGET_OBJECTS:standin_nn>)
+standin_library(9 opapi_cv $<TARGET_OBJECTS:standin_cv>)
+standin_library(9 opapi_transformer $<TARGET_OBJECTS:standin_transformer>)
 standin_library(9 hccl $<TARGET_OBJECTS:standin_hccl>)
 standin_library(9 hcomm $<TARGET_OBJECTS:standin_hcomm>)
 
@@ -40,13 +45,16 @@ if(JUMAR_SANITIZERS MATCHES undefined)
 endif()
 target_compile_definitions(test_ascend PRIVATE STANDIN_FOLDER="${PROJECT_BINARY_DIR}/cann/9/lib64")
 
+# The verdicts of first-use checks stay out of the user's own cache folder.
+set(own_cache XDG_CACHE_HOME=${PROJECT_BINARY_DIR}/cann/cache)
 add_test(NAME test_ascend_cases COMMAND jumar_cli check tests/cases --device ascend WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(test_ascend_cases PROPERTIES ENVIRONMENT JUMAR_CANN_PATH=${PROJECT_BINARY_DIR}/cann/8/lib64)
+set_tests_properties(test_ascend_cases PROPERTIES
+  ENVIRONMENT "JUMAR_CANN_PATH=${PROJECT_BINARY_DIR}/cann/8/lib64;${own_cache}")
 
 add_dependencies(tests_below_actors standin_cann)
 function(conformance_test name)
   add_test(NAME test_hal_conformance_${name} COMMAND test_hal_conformance)
-  set_tests_properties(test_hal_conformance_${name} PROPERTIES ENVIRONMENT "${ARGN}")
+  set_tests_properties(test_hal_conformance_${name} PROPERTIES ENVIRONMENT "${ARGN};${own_cache}")
 endfunction()
 
 conformance_test(cann8 JUMAR_TEST_DEVICE=ascend JUMAR_CANN_PATH=${PROJECT_BINARY_DIR}/cann/8/lib64)

@@ -1,5 +1,8 @@
+#include <unistd.h>
+
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <filesystem>
 
 #include "hal/device/fabric.hpp"
 #include "tests/hal/ascend/runtime.hpp"
@@ -12,8 +15,22 @@ using Catch::Matchers::ContainsSubstring;
 
 namespace {
 
-/// For the whole program, so that no test here can reach a real card.
-[[maybe_unused]] const int kUsesStandIn = setenv("JUMAR_CANN_PATH", STANDIN_FOLDER, 1);
+/// For the whole program, so that no test here can reach a real card, or the user's cache of verdicts.
+struct Surroundings {
+  Surroundings() {
+    setenv("JUMAR_CANN_PATH", STANDIN_FOLDER, 1);
+    setenv("XDG_CACHE_HOME", cache.c_str(), 1);
+    std::filesystem::create_directories(cache);
+  }
+  Surroundings(const Surroundings&) = delete;
+  ~Surroundings() {
+    std::error_code ignored;
+    std::filesystem::remove_all(cache, ignored);
+  }
+
+  std::filesystem::path cache = std::filesystem::temp_directory_path() / ("jumar-test-" + std::to_string(getpid()));
+};
+const Surroundings kSurroundings;
 
 struct Card {
   explicit Card(bool strict = false) : device(hal::open_device({.name = "ascend", .strict = strict}, *executor)) {}
@@ -126,10 +143,15 @@ TEST_CASE("a group gets new communicators once a lost rank is opened again") {
     run_on(devices[1], hand, {Tensor::of<float>({1}, {2})});
     return elements(first.result()[0])[0];
   };
+  const auto run_diamond = [&] { run_on(devices[1], diamond(Side::Device), {Tensor::zeros(DType::F32, {1})}, {1}); };
   CHECK(sum() == 3);
+  run_diamond();  // Otherwise the fault would strike a first-use check.
   standin::inject("task", 507015);
-  CHECK_THAT(failure_of([&] { run_on(devices[1], diamond(Side::Device), {Tensor::zeros(DType::F32, {1})}, {1}); }),
-             ContainsSubstring("device_fault"));
+  CHECK_THAT(failure_of(run_diamond), ContainsSubstring("device_fault"));
+  // HCCL may be busy when the old communicator is destroyed.
+  const int destroyed = standin::calls_of("HcclCommDestroy");
+  standin::inject("HcclCommDestroy", 20, 0, 2);
   devices[1] = open(1);
   CHECK(sum() == 3);
+  CHECK(standin::calls_of("HcclCommDestroy") >= destroyed + 3);
 }

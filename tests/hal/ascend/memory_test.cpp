@@ -48,6 +48,7 @@ TEST_CASE("a fault on the card loses its variables, and says so") {
   const GraphHandle graph =
       session.add("g", model_named("accumulate"), GraphOptions{.variables = {{"sum", "before", "after"}}});
   session.set_variable("sum", row({1}));
+  graph.run({row({2})});  // Otherwise the fault would strike a first-use check.
   standin::inject("task", 507015);
   CHECK(contains(failure_of([&] { graph.run({row({2})}); }), "the variable 'sum' was lost"));
   session.set_variable("sum", row({3}));

@@ -50,16 +50,21 @@ TEST_CASE("the simulator and the stand-in get the same plan") {
 TEST_CASE("an fp32 matmul on a 310P stays exact on the host, and names the option that moves it") {
   standin::set_soc("Ascend310P3");
   Session session({.devices = {"ascend"}});
+  const GraphHandle in_fp32 = session.add("exact", branches());
+  in_fp32.build(zeros(8));  // First-use checks make calls of their own.
   const int before = standin::calls_of("aclnnMatmul");
-  const std::string exact = session.add("exact", branches()).explain(zeros(8));
+  const std::string exact = in_fp32.explain(zeros(8));
   const int between = standin::calls_of("aclnnMatmul");
   GraphOptions options;
   options.compile.precision = "fp16";
-  session.add("halved", branches(), options).run(zeros(8));
+  const GraphHandle halved = session.add("halved", branches(), options);
+  halved.build(zeros(8));
+  const int compiled = standin::calls_of("aclnnMatmul");
+  halved.run(zeros(8));
   standin::set_soc("Ascend910B2");
   CHECK_THAT(exact, ContainsSubstring("161002") && ContainsSubstring("--precision fp16"));
   CHECK(between == before);
-  CHECK(standin::calls_of("aclnnMatmul") == before + 2);
+  CHECK(standin::calls_of("aclnnMatmul") == compiled + 2);
 }
 
 TEST_CASE("a matmul split over two devices, with an all-reduce, gives the single device's result") {
@@ -111,6 +116,7 @@ TEST_CASE("each group of CANN's errors ends one request clearly, and leaves the 
       {"aclrtMemcpyAsync", 107003, ErrorCode::Internal},
       {"aclrtMalloc", 207001, ErrorCode::ResourceExhausted},
       {"aclrtCreateEventExWithFlag", 207007, ErrorCode::ResourceExhausted},
+      {"aclnnTanh", 207010, ErrorCode::ResourceExhausted},
       {"aclnnMatmul", 507002, ErrorCode::ResourceExhausted},
       {"aclrtSynchronizeStream", 507046, ErrorCode::DeviceFault},
       {"task", 507014, ErrorCode::DeviceFault},

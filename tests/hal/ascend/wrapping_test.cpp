@@ -21,7 +21,7 @@ class CannHost {
     call("aclrtCreateStream", &stream);
     call("aclrtCreateEventExWithFlag", &event, 1U);
     call("aclrtCreateEventWithFlag", &blocker_, 1U);
-    call("aclrtMallocHost", &pinned_, 2 * kBytes);
+    call("aclrtMallocHost", &pinned_, 64 + kBytes);
     for (void*& address : memory_) call("aclrtMalloc", &address, kBytes, 0);
     x = session.wrap_device_memory(DType::F32, {2}, memory_[0]);
     y = session.wrap_device_memory(DType::F32, {2}, memory_[1]);
@@ -48,7 +48,7 @@ class CannHost {
 
   /// Copies `y` on the stream, and waits with CANN's calls alone.
   Floats fetch_output() {
-    float* result = static_cast<float*>(pinned_) + 2;
+    float* result = static_cast<float*>(pinned_) + 16;  // A copy must be aligned to 64 bytes.
     call("aclrtMemcpyAsync", result, kBytes, memory_[1], kBytes, 2, stream);
     call("aclrtSynchronizeStream", stream);
     return {result, result + 2};

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <set>
 #include <utility>
 
 namespace standin {
@@ -28,6 +29,8 @@ struct Machine {
   std::map<const void*, std::shared_ptr<Block>> blocks;
   std::map<std::string, Injection> injections;
   std::map<std::string, int> calls;
+  std::set<std::string> removed_kernels;
+  std::set<std::string> spoiled = {std::getenv("STANDIN_SPOILED") != nullptr ? std::getenv("STANDIN_SPOILED") : ""};
   uintptr_t next_address = kFirstDeviceAddress;
 };
 
@@ -90,6 +93,28 @@ const char* take_error_text() {
 void inject(const std::string& name, int code, int skip, int times) {
   api("", [&] { machine().injections[name] = {code, skip, times}; });
 }
+
+void remove_kernel(const std::string& name) {
+  api("", [&] { machine().removed_kernels.insert(name); });
+}
+
+void spoil(const std::string& name) {
+  api("", [&] { machine().spoiled.insert(name); });
+}
+
+void repair() {
+  api("", [] {
+    machine().removed_kernels.clear();
+    machine().spoiled.clear();
+    machine().injections.clear();
+  });
+}
+
+bool lacks_kernel(const std::string& name) {
+  return machine().removed_kernels.contains(name) || machine().removed_kernels.contains("*");
+}
+
+bool is_spoiled(const std::string& name) { return machine().spoiled.contains(name); }
 
 int calls_of(const std::string& name) {
   const std::lock_guard lock(machine().mutex);

@@ -17,6 +17,7 @@
 namespace standin {
 
 constexpr int kCards = 2;
+constexpr int kStreamsOfUnknownChip = 777;
 constexpr int kBadParameter = 107000;
 
 struct Failure {
@@ -40,6 +41,12 @@ const char* take_error_text();
 
 /// Makes `times` calls of `name` fail with `code`, after `skip` others. The name "task" stands for a kernel as it runs.
 void inject(const std::string& name, int code, int skip = 0, int times = 1);
+/// Takes away the kernel of an operator such as "Add", or with "*" the whole kernel package.
+void remove_kernel(const std::string& name);
+/// Makes an operator give wrong values. So does STANDIN_SPOILED, which names one.
+void spoil(const std::string& name);
+/// Undoes both, and drops what was injected.
+void repair();
 int calls_of(const std::string& name);
 /// How many contexts, streams, events, blocks, descriptors, executors, graphs and communicators exist.
 size_t living_objects();
@@ -48,6 +55,8 @@ void set_soc(const std::string& name);
 
 const std::string& soc();
 bool is_310p();
+bool lacks_kernel(const std::string& name);
+bool is_spoiled(const std::string& name);
 
 /// What a handle points at.
 struct Object {

@@ -1,12 +1,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <utility>
 
 #include "messages/values/numeric.hpp"
 #include "tests/hal/ascend/standin/operators.hpp"
 
 // Elementwise operators, reductions and moves, one element at a time, with PyTorch's meaning.
+// Comments name the files of hicann/ops-math, or of ops-nn, that say where CANN departs from it.
 
 using namespace standin;
 using jumar::Tensor;
@@ -70,20 +72,6 @@ struct Around {
   int64_t inner;
 };
 
-Tensor converted(const Tensor& x, DType dtype) {
-  Tensor y(dtype, x.shape());
-  for (int64_t i = 0; i < x.size(); ++i) {
-    if (dtype == Bool) {
-      jumar::store_integer(dtype, y.data(), i, x.number_at(i) != 0 ? 1 : 0);
-    } else if (is_float(x.dtype()) || is_float(dtype)) {
-      jumar::store_number(dtype, y.data(), i, x.number_at(i));
-    } else {
-      jumar::store_integer(dtype, y.data(), i, x.integer_at(i));
-    }
-  }
-  return y;
-}
-
 /// The running results along an axis, or only the last of them.
 Tensor fold(const Rule& rule, const Tensor& x, int64_t axis, bool running) {
   const Tensor wide = converted(x, is_float(x.dtype()) ? F64 : I64);
@@ -130,8 +118,10 @@ int arg_extreme(Phase phase, Handle self, int64_t dim, Handle out, double sign) 
       const Tensor x = t[0].load();
       const Tensor best = Tensor::zeros(I64, t[1].shape);
       for (int64_t i = 0; i < best.size(); ++i) {
-        auto at = [&](int64_t k) {
-          return sign * x.number_at((i / around.inner * around.size + k) * around.inner + i % around.inner);
+        auto at = [&](int64_t k) -> long double {
+          const int64_t index = (i / around.inner * around.size + k) * around.inner + i % around.inner;
+          if (is_float(x.dtype())) return sign * x.number_at(index);
+          return sign * static_cast<long double>(x.integer_at(index));
         };
         int64_t& found = best.values<int64_t>()[i];
         for (int64_t k = 1; k < around.size && !std::isnan(at(found)); ++k) found = at(k) <= at(found) ? found : k;
@@ -161,6 +151,47 @@ T floor_remainder(T rest, T divisor) {
 }
 int64_t remainder_of(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }
 
+int64_t through_float(int64_t x) { return static_cast<int64_t>(static_cast<float>(x)); }
+
+/// The docs of math/sin, math/cos and math/tan promise nothing for float32 angles past `limit`.
+int trigonometry(Phase phase, Handle self, Handle out, double (*function)(double), double limit) {
+  return elementwise(phase, {self, out}, [&] {
+    const double largest = get<View>(self)->dtype == F64 ? INFINITY : limit;
+    return Rule{[=](double x, double) { return function(std::clamp(x, -largest, largest)); }};
+  });
+}
+
+/// math/cast/docs/aclnnCast.md promises some pairs of types only within a range. This makes the others wrong.
+Tensor as_cast_sees(const Tensor& x, DType target) {
+  const bool narrows = x.dtype() == I32 && target == I8;
+  const bool in_32_bits = is_310p() && ((x.dtype() == F32 && target == I64) || (x.dtype() == I64 && target == F32));
+  if (!narrows && !in_32_bits) return x;
+  const double low = narrows ? -2047 : INT32_MIN;
+  const double high = narrows ? 1919 : INT32_MAX;
+  for (int64_t i = 0; i < x.size(); ++i)
+    jumar::store_number(x.dtype(), x.data(), i, std::clamp(x.number_at(i), low, high));
+  return x;
+}
+
+/// An operation between each element and a scalar.
+template <class Operation>
+int with_scalar(Phase phase, Handle self, Handle other, Handle out, Operation operation, bool gives_bool) {
+  return elementwise(phase, {self, out}, [&] {
+    const Tensor value = get<Scalar>(other)->value;
+    return Rule{[=](double x, double) { return operation(x, value.number_at(0)); },
+                [=](int64_t x, int64_t) { return operation(x, value.integer_at(0)); }, gives_bool};
+  });
+}
+
+int running(Phase phase, Handle self, const std::function<int64_t()>& dim, int dtype, Handle out, const Rule& rule) {
+  return first_phase(phase, {self, out}, [&](const Tensors& given) -> Compute {
+    expect(type_numbered(dtype) == given[1].dtype && given[0].shape == given[1].shape, kInvalid, "a bad out");
+    return [axis = axis_of(given[0], dim()), rule](const Tensors& t) {
+      t[1].store(converted(fold(rule, t[0].load(), axis, true), t[1].dtype));
+    };
+  });
+}
+
 /// A view of the part of `whole` that starts at `start` along `axis` and has `shape`.
 View part_of(View whole, int64_t axis, int64_t start, const Dims& shape) {
   whole.offset += start * whole.strides[axis];
@@ -183,7 +214,7 @@ View part_of(View whole, int64_t axis, int64_t start, const Dims& shape) {
 // clang-format off
 REAL(Floor, floor) REAL(Ceil, ceil) REAL(Round, nearbyint) REAL(Trunc, trunc) REAL(Sqrt, sqrt) REAL(Erf, erf)
 REAL(Exp, exp) REAL(Expm1, expm1) REAL(Log, log) REAL(Log1p, log1p)
-REAL(Sin, sin) REAL(Cos, cos) REAL(Tan, tan) REAL(Asin, asin) REAL(Acos, acos) REAL(Atan, atan)
+REAL(Asin, asin) REAL(Acos, acos) REAL(Atan, atan)
 REAL(Sinh, sinh) REAL(Cosh, cosh) REAL(Tanh, tanh) REAL(Asinh, asinh) REAL(Acosh, acosh) REAL(Atanh, atanh)
 UNARY(Neg, both([](auto x, auto) { return -x; }))
 UNARY(Abs, both([](auto x, auto) { return std::abs(x); }))
@@ -195,9 +226,11 @@ UNARY(BitwiseNot, Rule{nullptr, [](int64_t x, int64_t) { return ~x; }})
 BINARY(Mul, product())
 BINARY(Div, Rule{std::divides()})
 BINARY(PowTensorTensor, Rule{[](double a, double b) { return std::pow(a, b); }})
-BINARY(FmodTensor, Rule{[](double a, double b) { return std::fmod(a, b); }, remainder_of})
+// math/floor_mod/docs: integers are exact only within 2^24, and a zero divisor gives the dividend.
+BINARY(FmodTensor, Rule{[](double a, double b) { return std::fmod(a, b); },
+                        [](int64_t a, int64_t b) { return remainder_of(through_float(a), b); }})
 BINARY(RemainderTensorTensor, Rule{[](double a, double b) { return floor_remainder(std::fmod(a, b), b); },
-                                   [](int64_t a, int64_t b) { return floor_remainder(remainder_of(a, b), b); }})
+                                   [](int64_t a, int64_t b) { return b == 0 ? a : floor_remainder(remainder_of(through_float(a), b), b); }})
 BINARY(Minimum, both(kSmaller)) BINARY(Maximum, both(kLarger))
 BINARY(LogicalAnd, both(std::logical_and(), true)) BINARY(LogicalOr, both(std::logical_or(), true))
 BINARY(LogicalXor, both([](auto a, auto b) { return (a != 0) != (b != 0); }, true))
@@ -211,17 +244,35 @@ STANDIN_OPERATOR(Add, Handle self, Handle other, Handle alpha, Handle out) {
 }
 // clang-format on
 
+STANDIN_OPERATOR(Sin, Handle self, Handle out) {
+  return trigonometry(PHASE, self, out, std::sin, is_310p() ? 65504 : 1e7);
+}
+STANDIN_OPERATOR(Cos, Handle self, Handle out) {
+  return trigonometry(PHASE, self, out, std::cos, is_310p() ? 65504 : 1e7);
+}
+STANDIN_OPERATOR(Tan, Handle self, Handle out) { return trigonometry(PHASE, self, out, std::tan, 65504); }
+
 STANDIN_OPERATOR(Sub, Handle self, Handle other, Handle alpha, Handle out) {
   return elementwise(PHASE, {self, other, out}, [&] { return scaled_sum(-whole(alpha)); });
 }
 
+// math/div/op_api/aclnn_div.cpp: mode 2 rounds down in the operands' type. Mode 1 truncates in float32, except for
+// int32 on a 910B. Nothing is promised for a zero divisor.
 STANDIN_OPERATOR(DivMod, Handle self, Handle other, int mode, Handle out) {
   return elementwise(PHASE, {self, other, out}, [&] {
-    expect(mode == 1, kInvalid, "only truncation is stood in for");
-    return Rule{nullptr, [](int64_t a, int64_t b) { return b == 0 ? 0 : b == -1 ? product().integer(a, b) : a / b; }};
+    expect(mode == 1 || mode == 2, kInvalid, "only truncation and rounding down are stood in for");
+    const bool in_float = mode == 1 && (is_310p() || get<View>(self)->dtype != I32);
+    return Rule{nullptr, [=](int64_t a, int64_t b) {
+                  expect(b != 0, 507018, "a division by zero");
+                  if (in_float) return static_cast<int64_t>(static_cast<float>(a) / static_cast<float>(b));
+                  const int64_t truncated = b == -1 ? product().integer(a, b) : a / b;
+                  const bool rounded_up = remainder_of(a, b) != 0 && (a < 0) != (b < 0);
+                  return mode == 2 && rounded_up ? truncated - 1 : truncated;
+                }};
   });
 }
 
+// math/add/op_api/aclnn_add.cpp: where alpha is 1, integers are added as integers.
 STANDIN_OPERATOR(Adds, Handle self, Handle other, Handle alpha, Handle out) {
   return elementwise(PHASE, {self, out},
                      [&] { return both([step = whole(other) * whole(alpha)](auto x, auto) { return x + step; }); });
@@ -248,14 +299,44 @@ STANDIN_OPERATOR(InplaceMaskedFillScalar, Handle self, Handle mask, Handle value
   });
 }
 
+STANDIN_OPERATOR(InplaceFillScalar, Handle self, Handle value) {
+  return first_phase(PHASE, {self}, [&](const Tensors& /*given*/) -> Compute {
+    return [fill = get<Scalar>(value)->value.number_at(0)](const Tensors& t) {
+      const Tensor result(t[0].dtype, t[0].shape);
+      for (int64_t i = 0; i < result.size(); ++i) jumar::store_number(result.dtype(), result.data(), i, fill);
+      t[0].store(result);
+    };
+  });
+}
+
 STANDIN_OPERATOR(LtScalar, Handle self, Handle other, Handle out) {
+  return with_scalar(PHASE, self, other, out, std::less(), true);
+}
+
+STANDIN_OPERATOR(EqScalar, Handle self, Handle other, Handle out) {
+  return with_scalar(PHASE, self, other, out, std::equal_to(), true);
+}
+
+STANDIN_OPERATOR(NeScalar, Handle self, Handle other, Handle out) {
+  return with_scalar(PHASE, self, other, out, std::not_equal_to(), true);
+}
+
+STANDIN_OPERATOR(BitwiseAndScalar, Handle self, Handle other, Handle out) {
   return elementwise(PHASE, {self, out},
-                     [&] { return both([bound = whole(other)](auto x, auto) { return x < bound; }, true); });
+                     [&] { return Rule{nullptr, [bits = whole(other)](int64_t x, int64_t) { return x & bits; }}; });
+}
+
+STANDIN_OPERATOR(BitwiseXorScalar, Handle self, Handle other, Handle out) {
+  return elementwise(PHASE, {self, out},
+                     [&] { return Rule{nullptr, [bits = whole(other)](int64_t x, int64_t) { return x ^ bits; }}; });
 }
 
 STANDIN_OPERATOR(Clamp, Handle self, Handle low, Handle high, Handle out) {
   return elementwise(PHASE, {self, out}, [&] {
-    return both([from = whole(low), to = whole(high)](auto x, auto) { return std::clamp<decltype(x)>(x, from, to); });
+    const Tensor from = get<Scalar>(low)->value;
+    const Tensor to = get<Scalar>(high)->value;
+    return Rule{[=](double x, double) { return std::clamp(x, from.number_at(0), to.number_at(0)); },
+                [=](int64_t x, int64_t) { return std::clamp(x, from.integer_at(0), to.integer_at(0)); }};
   });
 }
 
@@ -287,10 +368,44 @@ STANDIN_OPERATOR(ArgMin, Handle self, int64_t dim, bool /*keep*/, Handle out) {
 }
 
 STANDIN_OPERATOR(Cumsum, Handle self, int64_t dim, int dtype, Handle out) {
-  return first_phase(PHASE, {self, out}, [&](const Tensors& given) -> Compute {
-    expect(type_numbered(dtype) == given[1].dtype && given[0].shape == given[1].shape, kInvalid, "a bad out");
-    return [axis = axis_of(given[0], dim)](const Tensors& t) {
-      t[1].store(converted(fold(sum(), t[0].load(), axis, true), t[1].dtype));
+  return running(PHASE, self, [dim] { return dim; }, dtype, out, sum());
+}
+
+STANDIN_OPERATOR(Cumprod, Handle self, Handle dim, int dtype, Handle out) {
+  return running(PHASE, self, [dim] { return whole(dim); }, dtype, out, product());
+}
+
+// math/sort/op_api/aclnn_sort.cpp
+STANDIN_OPERATOR(Sort, Handle self, bool stable, int64_t dim, bool descending, Handle values, Handle indices) {
+  return first_phase(PHASE, {self, values, indices}, [&](const Tensors& given) -> Compute {
+    expect(given[1].dtype == given[0].dtype && given[2].dtype == I64, kInvalid, "bad types");
+    expect(given[1].shape == given[0].shape && given[2].shape == given[0].shape, kInvalid, "bad shapes");
+    return [=, around = Around(given[0].shape, axis_of(given[0], dim))](const Tensors& t) {
+      const Tensor x = t[0].load();
+      const Tensor sorted(x.dtype(), x.shape());
+      const Tensor order(I64, x.shape());
+      const size_t width = bits_of(x.dtype()) / 8;
+      const auto is_less = [&](int64_t i, int64_t j) {
+        if (!is_float(x.dtype())) return x.integer_at(i) < x.integer_at(j);
+        return !std::isnan(x.number_at(i)) && !(x.number_at(i) >= x.number_at(j));
+      };
+      Dims line(around.size);
+      for (int64_t lane = 0; lane < around.outer * around.inner; ++lane) {
+        const auto at = [&](int64_t k) {
+          return (lane / around.inner * around.size + k) * around.inner + lane % around.inner;
+        };
+        std::iota(line.begin(), line.end(), 0);
+        // Without `stable`, ties come in an order that a caller would not expect.
+        if (!stable) std::ranges::reverse(line);
+        std::ranges::stable_sort(
+            line, [&](int64_t a, int64_t b) { return descending ? is_less(at(b), at(a)) : is_less(at(a), at(b)); });
+        for (int64_t k = 0; k < around.size; ++k) {
+          std::memcpy(sorted.data() + at(k) * width, x.data() + at(line[k]) * width, width);
+          order.values<int64_t>()[at(k)] = line[k];
+        }
+      }
+      t[1].store(sorted);
+      t[2].store(order);
     };
   });
 }
@@ -298,7 +413,7 @@ STANDIN_OPERATOR(Cumsum, Handle self, int64_t dim, int dtype, Handle out) {
 STANDIN_OPERATOR(Cast, Handle self, int dtype, Handle out) {
   return first_phase(PHASE, {self, out}, [&](const Tensors& given) -> Compute {
     expect(type_numbered(dtype) == given[1].dtype && given[0].shape == given[1].shape, kInvalid, "a bad out");
-    return [](const Tensors& t) { t[1].store(converted(t[0].load(), t[1].dtype)); };
+    return [](const Tensors& t) { t[1].store(converted(as_cast_sees(t[0].load(), t[1].dtype), t[1].dtype)); };
   });
 }
 
@@ -404,6 +519,58 @@ STANDIN_OPERATOR(GatherV2, Handle self, int64_t dim, Handle index, Handle out) {
         expect(row >= 0 && row < t[0].shape[axis], 507035, "the vector core read outside a tensor");
         part_of(t[2], axis, i, shape).store(part_of(t[0], axis, row, shape).load());
       }
+    };
+  });
+}
+
+namespace {
+
+void expect_rows(const View& self, int64_t dim, const View& index, const View& source) {
+  expect_type(index.dtype, {I32, I64});
+  Dims shape = self.shape;
+  shape[axis_of(self, dim)] = jumar::element_count(index.shape);
+  expect(dim == 0 && index.rank() <= 1 && source.shape == shape && source.dtype == self.dtype, kInvalid,
+         "a bad source");
+}
+
+/// Calls `update` with each row of `source` and its row of `target`. It goes backwards, since CANN keeps no order.
+void for_each_row(const View& target, const View& index, const View& source,
+                  const std::function<void(const View& to, const View& from)>& update) {
+  const Tensor indices = index.load();
+  Dims shape = target.shape;
+  shape[0] = 1;
+  for (int64_t i = indices.size() - 1; i >= 0; --i) {
+    const int64_t row = indices.integer_at(i);
+    expect(row >= 0 && row < target.shape[0], 507035, "the vector core wrote outside a tensor");
+    update(part_of(target, 0, row, shape), part_of(source, 0, i, shape));
+  }
+}
+
+}  // namespace
+
+// ops-nn index/scatter_update/op_api/aclnn_index_copy.cpp
+STANDIN_OPERATOR(InplaceIndexCopy, Handle self, int64_t dim, Handle index, Handle source) {
+  return first_phase(PHASE, {self, index, source}, [&](const Tensors& given) -> Compute {
+    expect_rows(given[0], dim, given[1], given[2]);
+    return [](const Tensors& t) {
+      for_each_row(t[0], t[1], t[2], [](const View& to, const View& from) { to.store(from.load()); });
+    };
+  });
+}
+
+// ops-nn index/inplace_scatter_add/op_host/op_api/aclnn_index_add.cpp
+STANDIN_OPERATOR(IndexAdd, Handle self, int64_t dim, Handle index, Handle source, Handle alpha, Handle out) {
+  return first_phase(PHASE, {self, index, source, out}, [&](const Tensors& given) -> Compute {
+    expect_rows(given[0], dim, given[1], given[2]);
+    expect(given[3].shape == given[0].shape && given[3].dtype == given[0].dtype, kInvalid, "a bad out");
+    return [rule = scaled_sum(whole(alpha))](const Tensors& t) {
+      t[3].store(t[0].load());
+      for_each_row(t[3], t[1], t[2], [&](const View& to, const View& from) {
+        const Tensor sums = to.load();
+        const Tensor addends = from.load();
+        for (int64_t i = 0; i < sums.size(); ++i) put(rule, sums, i, addends, i, sums, i);
+        to.store(sums);
+      });
     };
   });
 }

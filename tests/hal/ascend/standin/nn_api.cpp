@@ -135,8 +135,18 @@ Dims numbers(Handle handle) { return get<Numbers>(handle)->values; }
 
 }  // namespace
 
+// ops-nn activation/relu/op_api/aclnn_relu.cpp
 STANDIN_OPERATOR(Relu, Handle self, Handle out) {
-  return activation(PHASE, self, out, {F32, F16, BF16, I8, I32, I64}, [](double x) { return x < 0 ? 0 : x; });
+  return first_phase(PHASE, {self, out}, [](const Tensors& given) -> Compute {
+    expect_alike(given[0], given[1], {F32, F16, BF16, I8, U8, I32, I64});
+    return [](const Tensors& t) {
+      const Tensor x = t[0].load();
+      for (int64_t i = 0; i < x.size(); ++i) {
+        if (x.number_at(i) < 0) jumar::store_number(x.dtype(), x.data(), i, 0);
+      }
+      t[1].store(x);
+    };
+  });
 }
 
 STANDIN_OPERATOR(Sigmoid, Handle self, Handle out) {
@@ -191,6 +201,8 @@ STANDIN_OPERATOR(RmsNorm, Handle x, Handle gamma, double epsilon, Handle out, Ha
   return first_phase(PHASE, {x, gamma, out, deviation}, [&](const Tensors& given) {
     expect(given[3].dtype == F32 && given[3].rank() == given[0].rank() && given[3].shape.back() == 1, kInvalid,
            "a bad rstd");
+    // ops-nn norm/rms_norm/docs/aclnnRmsNorm.md
+    expect(!is_310p() || given[0].shape.back() * bits_of(given[0].dtype) >= 32 * 8, 561002, "rows under 32 bytes");
     return normalisation({given[0], given[1], given[2]}, epsilon, false);
   });
 }
@@ -198,7 +210,11 @@ STANDIN_OPERATOR(RmsNorm, Handle x, Handle gamma, double epsilon, Handle out, Ha
 STANDIN_OPERATOR(MaxPool, Handle self, Handle kernel, Handle strides, int64_t auto_pad, Handle pads, Handle dilations,
                  int64_t round_up, Handle out) {
   return first_phase(PHASE, {self, out}, [&](const Tensors& given) {
-    is_310p() ? expect_type(given[0].dtype, {F16}) : expect_type(given[0].dtype, {F16, F32});
+    expect_type(given[0].dtype, {F16, F32});
+    if (is_310p()) expect_type(given[0].dtype, {F16});
+    // ops-nn pooling/max_pool_v3/op_api/aclnn_max_pool.cpp converts the input to NC1HWC0, and ops-math's
+    // conversion/trans_data/op_api/transdata.cpp cannot do that from ND.
+    expect(given[0].format == 0, 561103, "TransData does not take this format");
     expect(auto_pad == 0 && numbers(dilations) == Dims{1, 1}, kInvalid, "autoPad or dilation");
     return pool(given, {numbers(kernel), numbers(strides), numbers(pads), round_up != 0, true, false});
   });

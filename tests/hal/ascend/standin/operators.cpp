@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "hal/cpu/kernel.hpp"
+#include "messages/values/numeric.hpp"
+#include "tests/hal/ascend/standin/kernel_tables.hpp"
 
 namespace standin {
 namespace {
@@ -40,6 +42,21 @@ std::byte* storage_of(const View& view) {
   return reach(view.data, (view.stored * width_of(view.dtype) + 31) / 32 * 32 + 32);
 }
 
+/// "Add" for "aclnnAddGetWorkspaceSize".
+std::string operator_of(std::string_view first_phase) {
+  first_phase.remove_prefix(std::string_view("aclnn").size());
+  first_phase.remove_suffix(std::string_view("GetWorkspaceSize").size());
+  return std::string(first_phase);
+}
+
+/// Changes one element of a result, as a kernel with a bad edge case would.
+void spoil_last_element(const View& view) {
+  const jumar::Tensor result = view.load();
+  const int64_t last = result.size() - 1;
+  jumar::store_number(view.dtype, result.data(), last, result.number_at(last) > 0.5 ? 0 : 1);
+  view.store(result);
+}
+
 }  // namespace
 
 jumar::Tensor View::load(const Dims& as) const {
@@ -71,7 +88,11 @@ int first_phase(Phase phase, std::vector<const void*> tensors, const std::functi
       }
     }
     for (const View& view : executor->tensors) expect(!is_310p() || view.dtype != DType::BF16, kInvalid, "no bfloat16");
+    executor->name = operator_of(phase.name);
+    expect_listed_types(executor->name, executor->tensors);
     executor->compute = check(executor->tensors);
+    const int missing = lacks_kernel(executor->name) ? code_for_missing_kernel(executor->name, executor->tensors) : 0;
+    expect(missing == 0, missing, "no kernel was found");
     // CANN copies a strided tensor into the workspace first, and cannot repeat such an executor.
     for (const View& view : executor->tensors) {
       const int64_t count = jumar::element_count(view.shape);
@@ -93,10 +114,13 @@ int second_phase(const char* name, void* workspace, uint64_t bytes, void* execut
     const auto stream = own_stream(stream_handle);
     if (executor->thread != std::this_thread::get_id()) violation("an executor moved between threads");
     if (bytes != executor->workspace || (bytes > 0 && workspace == nullptr)) violation("a workspace of the wrong size");
-    Task task{[tensors = executor->tensors, compute = executor->compute, workspace, bytes] {
+    expect(!lacks_kernel(executor->name), 561000, "no kernel was found");
+    const bool spoiled = is_spoiled(executor->name);
+    Task task{[tensors = executor->tensors, compute = executor->compute, workspace, bytes, spoiled] {
       strike("task");
       if (bytes > 0) std::memset(reach(workspace, bytes), 0xff, bytes);
       compute(tensors);
+      if (spoiled) spoil_last_element(tensors.back());
       return true;
     }};
     if (bytes > 0) task.uses.push_back(workspace);
@@ -138,6 +162,20 @@ Dims broadcast(const Dims& a, const Dims& b) {
 int64_t axis_of(const View& view, int64_t dim) {
   expect(dim >= -view.rank() && dim < view.rank(), kInvalid, "a dim outside the rank");
   return dim < 0 ? dim + view.rank() : dim;
+}
+
+jumar::Tensor converted(const jumar::Tensor& x, DType dtype) {
+  jumar::Tensor y(dtype, x.shape());
+  for (int64_t i = 0; i < x.size(); ++i) {
+    if (dtype == DType::Bool) {
+      jumar::store_integer(dtype, y.data(), i, x.number_at(i) != 0 ? 1 : 0);
+    } else if (is_float(x.dtype()) || is_float(dtype)) {
+      jumar::store_number(dtype, y.data(), i, x.number_at(i));
+    } else {
+      jumar::store_integer(dtype, y.data(), i, x.integer_at(i));
+    }
+  }
+  return y;
 }
 
 jumar::Tensor simulate(const jumar::Op& op, const std::vector<jumar::Tensor>& inputs, DType dtype, const Dims& shape) {

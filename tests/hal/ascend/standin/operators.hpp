@@ -41,6 +41,7 @@ using Tensors = std::vector<View>;
 using Compute = std::function<void(const Tensors&)>;
 
 struct Executor : Object {
+  std::string name;  // such as "Add"
   std::vector<const void*> descriptors;
   Tensors tensors;
   Compute compute;
@@ -66,6 +67,8 @@ DType type_numbered(int acl_type);
 void expect_type(DType dtype, std::initializer_list<DType> allowed);
 Dims broadcast(const Dims& a, const Dims& b);
 int64_t axis_of(const View& view, int64_t dim);
+/// An exact cast.
+jumar::Tensor converted(const jumar::Tensor& x, DType dtype);
 /// Runs one of the simulator's kernels.
 jumar::Tensor simulate(const jumar::Op& op, const std::vector<jumar::Tensor>& inputs, DType dtype, const Dims& shape);
 

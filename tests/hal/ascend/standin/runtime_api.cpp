@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <utility>
 
@@ -92,9 +93,21 @@ STANDIN_EXPORT int aclrtGetDeviceCount(uint32_t* count) {
 
 STANDIN_EXPORT int aclGetDeviceCapability(uint32_t /*card*/, int info, int64_t* value) {
   return api(__func__, [&] {
-    expect(info == 0, kBadParameter, "only the AI cores are counted here");
-    *value = is_310p() ? 8 : soc() == "Ascend910B2" ? 24 : 20;
+    // The cube cores, the vector cores and the L2 cache, from the runtime's src/platform/platform_config.
+    std::array<int64_t, 3> values = {20, 40, 96 << 20};
+    if (soc() == "Ascend910B2") values = {24, 48, 192 << 20};
+    if (is_310p()) values = {8, 7, 16 << 20};
+    expect(info >= 0 && info < 3, kBadParameter, "no such capability");
+    *value = values[info];
   });
+}
+
+STANDIN_EXPORT int aclrtGetStreamAvailableNum(uint32_t* count) {
+  return api(__func__, [&] { *count = kStreamsOfUnknownChip - current_context()->streams; });
+}
+
+STANDIN_EXPORT int aclrtGetEventAvailNum(uint32_t* count) {
+  return api(__func__, [&] { *count = 65536 - current_context()->events; });
 }
 
 STANDIN_EXPORT int aclrtCreateContext(void** handle, int32_t card) {
@@ -170,11 +183,17 @@ STANDIN_EXPORT int aclrtMemcpy(void* to, size_t room, const void* from, size_t c
 STANDIN_EXPORT int aclrtMemcpyAsync(void* to, size_t room, const void* from, size_t count, int kind, void* handle) {
   return api(__func__, [&] {
     const auto stream = own_stream(handle);
-    const bool pinned = check_copy(to, room, from, count, kind);
-    if (!pinned) forbid_under_capture(*stream, 207000, "a copy of unpinned memory during capture");
-    const Mark end =
-        enqueue(stream, {[=] { return std::memcpy(reach(to, count), reach(from, count), count), true; }, {to, from}});
-    if (!pinned) await([&] { return advance(end); });
+    // The runtime's src/runtime/api/impl/api_error.cc waits for a copy of ordinary memory only if the driver can tell
+    // such memory. The manuals of 7.0 and 8.0 call the result unpredictable, and ask for 64-byte alignment.
+    if (!check_copy(to, room, from, count, kind)) violation("an asynchronous copy of memory that is not pinned");
+    if ((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % 64 != 0) {
+      violation("an asynchronous copy of memory that is not aligned to 64 bytes");
+    }
+    const auto copy = [=] {
+      std::memcpy(reach(to, count), reach(from, count), count);
+      return true;
+    };
+    enqueue(stream, {copy, {to, from}});
   });
 }
 

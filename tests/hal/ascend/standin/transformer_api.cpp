@@ -1,0 +1,127 @@
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+
+#include "tests/hal/ascend/standin/operators.hpp"
+
+// Fused attention. The rules are those of ops-transformer's attention/fused_infer_attention_score, in
+// docs/aclnnFusedInferAttentionScoreV2.md, and of the tiling of the two operators that it dispatches to.
+
+using namespace standin;
+using jumar::Tensor;
+using Handle = const void*;
+
+namespace {
+
+/// The kernel takes the softmax a block of keys at a time.
+constexpr int64_t kKeysPerBlock = 32;
+
+struct Attention {
+  int64_t key_heads;
+  double scale;
+  bool has_bias;
+
+  /// The tensors are the queries, keys, values, the bias if there is one, and the result.
+  void operator()(const Tensors& t) const {
+    const Dims& shape = t[0].shape;
+    const int64_t length = t[1].shape[2];
+    const int64_t size = shape[3];
+    const Tensor q = converted(t[0].load(), DType::F64);
+    const Tensor k = converted(t[1].load(), DType::F64);
+    const Tensor v = converted(t[2].load(), DType::F64);
+    const Tensor bias = has_bias ? t[3].load({shape[0], shape[1], shape[2], length}) : Tensor();
+    const Tensor result = Tensor::zeros(DType::F64, shape);
+    std::vector<double> scores(length);
+    for (int64_t row = 0; row < shape[0] * shape[1] * shape[2]; ++row) {
+      const int64_t key_head = row / shape[2] / (shape[1] / key_heads);
+      const auto query = q.values<double>().subspan(row * size, size);
+      const auto keys = k.values<double>().subspan(key_head * length * size);
+      for (int64_t key = 0; key < length; ++key) {
+        double sum = 0;
+        for (int64_t i = 0; i < size; ++i) sum += query[i] * keys[key * size + i];
+        // The bias is added after the scale: prompt_flash_attention/op_kernel/prompt_flash_attention_s1s2_bns1_x910.h.
+        scores[key] = sum * scale + (has_bias ? bias.number_at(row * length + key) : 0);
+      }
+      weigh(scores, v.values<double>().subspan(key_head * length * size),
+            result.values<double>().subspan(row * size, size));
+    }
+    t.back().store(converted(result, t.back().dtype));
+  }
+
+  /// A running softmax. As on the card, a first block that is wholly minus infinity gives NaN.
+  static void weigh(std::span<const double> scores, std::span<const double> values, std::span<double> result) {
+    double largest = -INFINITY;
+    double total = 0;
+    for (size_t first = 0; first < scores.size(); first += kKeysPerBlock) {
+      const auto block = scores.subspan(first, std::min<size_t>(kKeysPerBlock, scores.size() - first));
+      const double new_largest = std::max(largest, std::ranges::max(block));
+      const double correction = std::exp(largest - new_largest);
+      largest = new_largest;
+      total *= correction;
+      for (double& element : result) element *= correction;
+      for (size_t key = 0; key < block.size(); ++key) {
+        const double weight = std::exp(block[key] - largest);
+        total += weight;
+        for (size_t i = 0; i < result.size(); ++i) result[i] += weight * values[(first + key) * result.size() + i];
+      }
+    }
+    for (double& element : result) element /= total;
+  }
+};
+
+}  // namespace
+
+STANDIN_OPERATOR(FusedInferAttentionScoreV2, Handle query, Handle key, Handle value, Handle bias, Handle mask,
+                 Handle query_lengths, Handle key_lengths, Handle dequant_scale_1, Handle quant_scale_1,
+                 Handle dequant_scale_2, Handle quant_scale_2, Handle quant_offset_2, Handle antiquant_scale,
+                 Handle antiquant_offset, Handle block_table, Handle query_padding, Handle key_padding,
+                 Handle key_scale, Handle key_offset, Handle value_scale, Handle value_offset, Handle key_prefix,
+                 Handle value_prefix, Handle prefix_length, int64_t heads, double scale, int64_t /*tokens_before*/,
+                 int64_t /*tokens_after*/, char* layout, int64_t key_heads, int64_t sparse_mode, int64_t precision,
+                 int64_t /*block_size*/, int64_t /*antiquant_mode*/, bool wants_log_sums, int64_t /*key_mode*/,
+                 int64_t /*value_mode*/, Handle out, Handle log_sums) {
+  std::vector tensors = {query, key, value, out};
+  if (bias != nullptr) tensors.insert(tensors.begin() + 3, bias);
+  return first_phase(PHASE, tensors, [&](const Tensors& given) -> Compute {
+    for (const Handle unused : {mask,
+                                query_lengths,
+                                key_lengths,
+                                block_table,
+                                dequant_scale_1,
+                                quant_scale_1,
+                                dequant_scale_2,
+                                quant_scale_2,
+                                quant_offset_2,
+                                antiquant_scale,
+                                antiquant_offset,
+                                query_padding,
+                                key_padding,
+                                key_scale,
+                                key_offset,
+                                value_scale,
+                                value_offset,
+                                key_prefix,
+                                value_prefix,
+                                prefix_length,
+                                log_sums}) {
+      if (unused != nullptr) violation("an argument of fused attention that is not stood in for");
+    }
+    if (precision != 0) violation("a mode of fused attention that lowers precision");
+    expect(!is_310p(), 561103, "this chip has no such kernel");
+    expect(std::string_view(layout) == "BNSD" && sparse_mode == 0 && !wants_log_sums, kInvalid, "a bad mode");
+    expect_type(given[0].dtype, {DType::F16, DType::BF16});
+    for (const View& view : given) expect(view.dtype == given[0].dtype && view.rank() == 4, kInvalid, "bad tensors");
+    const Dims& q = given[0].shape;
+    const Dims& k = given[1].shape;
+    expect(given.back().shape == q && given[2].shape == k && k == Dims{q[0], key_heads, k[2], q[3]}, 561002,
+           "bad shapes");
+    expect(heads == q[1] && heads <= 256 && heads % key_heads == 0 && heads / key_heads <= 64, 561002, "bad heads");
+    expect(q[0] <= 65536 && q[3] <= 512 && (q[2] == 1 || q[3] % 16 == 0), 561002, "a bad batch or head size");
+    // prompt_flash_attention/op_host/prompt_flash_attention_tiling.cpp: only the bias's batch may be broadcast.
+    if (bias != nullptr) {
+      const Dims& b = given[3].shape;
+      expect((b[0] == 1 || b[0] == q[0]) && b == Dims{b[0], heads, q[2], k[2]}, 561002, "a bad pseShift");
+    }
+    return Attention{key_heads, scale, bias != nullptr};
+  });
+}
