@@ -63,6 +63,8 @@ struct Arguments {
   bool profile = false;
   std::string html_file;
   bool no_run = false;
+  bool self_test = false;
+  std::string report_file = "jumar-self-test.json";
   std::vector<std::string> baseline;  // KEY=VALUE
 };
 

@@ -17,5 +17,6 @@ int explain(const Arguments& arguments);
 int diff(const Arguments& arguments);
 int scenario(const Arguments& arguments);
 int devices(const Arguments& arguments);
+int self_test(const Arguments& arguments);  // devices --self-test
 
 }  // namespace jumar::cli

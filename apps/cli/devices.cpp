@@ -9,6 +9,7 @@
 namespace jumar::cli {
 
 int devices(const Arguments& arguments) {
+  if (arguments.self_test) return self_test(arguments);
   Json list = Json::array();
   SessionOptions options = session_options(arguments.session);
   options.log = nullptr;  // the list says it all

@@ -32,7 +32,7 @@ void add_cluster_flags(CLI::App& app, SessionFlags& flags) {
 void add_session_flags(CLI::App& app, SessionFlags& flags) {
   add_cluster_flags(app, flags);
   app.option_defaults()->group("Session");
-  add_list(app, "--device", flags.devices, "LIST", "sim, sim:910b2, sim:310p3 or ascend[:N|:all]")->delimiter(',');
+  add_list(app, "--device", flags.devices, "LIST", "cpu, sim:910b2, sim:310p3 or ascend[:N|:all]")->delimiter(',');
   app.add_option("--device-memory", flags.device_memory, "Memory of each device, such as 512MiB")->type_name("BYTES");
   app.add_option("--threads", flags.threads, "Default: the cores that this process may use")
       ->check(CLI::Range(1, 4096).description(""));
@@ -145,9 +145,21 @@ void define_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
   scenario_app.add_flag("--log", arguments.log, "Print every message");
   add_list(scenario_app, "--plugin", arguments.session.plugins, "LIB", "A shared library of custom operators");
 
-  add_cluster_flags(add("devices", devices, "List devices, and say why one is unavailable",
-                        "  jumar devices --json\n  jumar devices --nodes big:7470,small:7470"),
-                    arguments.session);
+  CLI::App& devices_app = add("devices", devices, "List devices, and say why one is unavailable",
+                              "  jumar devices --json\n  jumar devices --nodes big:7470,small:7470\n"
+                              "  jumar devices --self-test");
+  CLI::Option* self_test_flag =
+      devices_app.add_flag("--self-test", arguments.self_test, "Compare each kind of call on each card with the host");
+  devices_app.add_option("--report", arguments.report_file, "Default: jumar-self-test.json")
+      ->type_name("FILE")
+      ->needs(self_test_flag);
+  add_list(devices_app, "--device", arguments.session.devices, "LIST", "Test only these cards")
+      ->delimiter(',')
+      ->needs(self_test_flag);
+  devices_app.add_option("--cache-dir", arguments.session.cache_dir, "Keep the verdicts here")
+      ->type_name("DIR")
+      ->needs(self_test_flag);
+  add_cluster_flags(devices_app, arguments.session);
 
   CLI::App& node_app = add("node", node, "Serve this machine's devices to a cluster, until SIGTERM drains it",
                            "  jumar node\n  jumar node --listen 0.0.0.0:7470 --device ascend:all");

@@ -7,10 +7,19 @@
 #include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
+#include "fallbacks.hpp"
+
 namespace jumar::cli {
 namespace {
 
 using Names = std::vector<std::string>;
+
+void print_guards(const Names& guards) {
+  constexpr size_t kMostShown = 8;
+  const size_t shown = std::min(guards.size(), kMostShown);
+  for (size_t i = 0; i < shown; ++i) print("  guard: " + guards[i]);
+  if (shown < guards.size()) print("  and " + counted(guards.size() - shown, "other guard") + ", which --json lists");
+}
 
 void print_slice(const Json& slice, size_t index) {
   const Json& tasks = slice.at("tasks");
@@ -22,7 +31,7 @@ void print_slice(const Json& slice, size_t index) {
   print(fmt::format("slice {}: {}, {}, {}, {} of working memory", index, counted(tasks.size(), "task"),
                     counted(streams.size(), "stream"), counted(slice.at("events").size(), "event"),
                     format_bytes(slice.value("arena_bytes", 0.0))));
-  for (const std::string& guard : slice.value("guards", Names())) print("  guard: " + guard);
+  print_guards(slice.value("guards", Names()));
   for (const std::string& reason : slice.value("next", Names())) print("  ends at: " + reason);
   constexpr auto kRow = "  {:>4} {:>6}  {:8} {:>11}  {:26} {:24} {}";
   if (!tasks.empty()) print(fmt::format(kRow, "task", "stream", "engine", "modelled us", "kernel", "output", "nodes"));
@@ -70,6 +79,7 @@ void print_plan(const Json& plan) {
   size_t index = 0;
   for (const Json& slice : plan.at("slices")) print_slice(slice, index++);
   print(fmt::format("modelled time on the device: {:.1f} us", plan.at("modelled_us").get<double>()));
+  print_fallbacks(plan);
 }
 
 }  // namespace jumar::cli

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
+#include "fallbacks.hpp"
 #include "inputs.hpp"
 #include "outputs.hpp"
 #include "settings.hpp"
@@ -15,6 +16,7 @@ int run(const Arguments& arguments) {
     const Progress progress("compiling and running");
     return open.graph.run(inputs);
   }();
+  warn_of_heavy_fallbacks(open.graph, options);
   if (!arguments.output_folder.empty()) write_outputs(arguments.output_folder, outputs);
   if (arguments.json) {
     print_json({{"outputs", summarise_outputs(open.graph.outputs(), outputs)}});
