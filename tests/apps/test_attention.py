@@ -122,4 +122,22 @@ def test_grouped_attention_normalizes_queries_and_keys(device):
     queries = q / np.sqrt((q * q).mean(-1, keepdims=True) + 0.5) * a
     keys = k / np.sqrt((k * k).mean(-1, keepdims=True) + 2.0) * b
     expected = attention(queries, keys, k, np.where(np.tri(3), 0, -np.inf))
-    np.testing.assert_allclose(run(graph, device, q=q, k=k, a=a, b=b)[0], expected, atol=1e-5)
+    for spelling in (graph, graph.replace("qk_norm_epsilon", "q_norm_epsilon")):
+        np.testing.assert_allclose(run(spelling, device, q=q, k=k, a=a, b=b)[0], expected, atol=1e-5)
+
+
+@DEVICES
+def test_sparse_attention_sees_the_blocks_of_each_heads_layout(device):
+    graph = """g (float[1, S, 16] q, float[1, S, 8] k, float[1, 1, 48, 8] past, int32 total, int32[1] n) => (y, keys)
+        <int32[2, 4] starts = {0, 1, 2, 4, 0, 1, 3, 4}, int32[2, 4] columns = {0, 1, 0, 2, 0, 0, 1, 2}> {
+        y, keys, values = com.microsoft.SparseAttention<num_heads = 2, kv_num_heads = 1, sparse_block_size = 16>(
+            q, k, k, past, past, starts, columns, total, n) }"""
+    blocks = np.array([[[1, 0, 0], [0, 1, 0], [1, 0, 1]], [[1, 0, 0], [1, 1, 0], [0, 0, 1]]])
+    visible = (blocks.repeat(16, 1).repeat(16, 2) * np.tri(48))[:, :41, :41]
+    q, k = normal(1, 41, 16), normal(1, 41, 8)
+    expected = attention(q.reshape(41, 2, 8).swapaxes(0, 1), k, k, np.where(visible, 0, -np.inf)).swapaxes(0, 1)
+    past = np.full((1, 1, 48, 8), np.nan, np.float32)
+    for start, end in [(0, 40), (40, 41)]:
+        lengths = {"total": np.array(end, np.int32), "n": np.int32([end])}
+        y, past = run(graph, device, q=q[:, start:end], k=k[:, start:end], past=past, **lengths)
+        np.testing.assert_allclose(y.reshape(-1, 2, 8), expected[start:end], atol=1e-5)

@@ -30,11 +30,13 @@ KernelBody custom_body(const HostCall& call) {
 
 }  // namespace
 
-CpuKernelPtr prepare_host_call(const Kernel& kernel, int /*threads*/) {
+CpuKernelPtr prepare_host_call(const Kernel& kernel, int threads) {
   const auto& call = std::get<HostCall>(kernel.op);
   if (call.custom) return make_kernel(kernel, custom_body(call));
-  for (const auto family : {sequence_kernels, string_kernels, lookup_kernels, selection_kernels, suppression_kernels,
-                            sampling_kernels, image_kernels, signal_kernels, random_kernels, learning_kernels}) {
+  if (call.name == "ExpertMatMul") return prepare_expert_product(kernel, threads);
+  for (const auto family :
+       {sequence_kernels, string_kernels, token_kernels, lookup_kernels, selection_kernels, suppression_kernels,
+        sampling_kernels, image_kernels, signal_kernels, random_kernels, learning_kernels}) {
     for (const HostKernel& entry : family()) {
       if (entry.name == call.name) return make_kernel(kernel, entry.run ? entry.run : entry.prepare(kernel));
     }

@@ -19,6 +19,7 @@ using HostKernels = std::vector<HostKernel>;
 
 HostKernels sequence_kernels();
 HostKernels string_kernels();
+HostKernels token_kernels();
 HostKernels lookup_kernels();
 HostKernels selection_kernels();
 HostKernels suppression_kernels();
@@ -27,6 +28,9 @@ HostKernels image_kernels();
 HostKernels signal_kernels();
 HostKernels random_kernels();
 HostKernels learning_kernels();
+
+/// The HostCall "ExpertMatMul", which runs other kernels and so is a CpuKernel of its own.
+CpuKernelPtr prepare_expert_product(const Kernel& kernel, int threads);
 
 /// Between any two types, strings among them.
 Tensor cast_any(const Tensor& x, DType dtype);

@@ -81,6 +81,10 @@ onnx::TypeProto proto_of(const Type& type) {
 }  // namespace
 
 bool Importer::import_call(const onnx::NodeProto& proto, SourceOperator& op, SourceNode& node, Scope& scope) {
+  if (op.domain == "com.microsoft.nchwc") {
+    fail(ErrorCode::Unsupported,
+         "ONNX Runtime optimised this model for one CPU, with its nchwc operators; use the original .onnx file");
+  }
   const bool local = environment_->functions.contains({qualified_name(op.domain, op.op_type), proto.overload()});
   if (!local && !function_schema(op.domain, op.op_type, op.opset)) return false;
 

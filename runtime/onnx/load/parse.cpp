@@ -168,7 +168,20 @@ void expect_under_2_gib(int64_t size) {
   }
 }
 
+/// A file in ONNX Runtime's own format is a FlatBuffer, whose identifier follows a 32-bit offset.
+void refuse_ort_format(io::ZeroCopyInputStream& stream) {
+  const void* data = nullptr;
+  int size = 0;
+  if (!stream.Next(&data, &size)) return;
+  const std::string_view start(static_cast<const char*>(data), size);
+  if (start.size() >= 8 && start.substr(4, 4) == "ORTM") {
+    fail(ErrorCode::Unsupported, "this is in ONNX Runtime's own .ort format; use the original .onnx file");
+  }
+  stream.BackUp(size);
+}
+
 void parse_stream(io::ZeroCopyInputStream& stream, int64_t size, onnx::ModelProto& model) {
+  refuse_ort_format(stream);
   expect_under_2_gib(size);
   const std::string slim = Slimmer(stream).model(static_cast<int>(size));
   expect_under_2_gib(std::ssize(slim));

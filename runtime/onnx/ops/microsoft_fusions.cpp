@@ -51,8 +51,9 @@ std::vector<Var> skip_normalization(Context& node) {
   const Var y = normalize_sum(node, sum, node.input(2), kCenter ? node.optional_input(3) : Var(), kCenter, dtype);
 
   const Var x = ops::cast(sum, DType::F32);
-  const Var mean = ops::mean(x, {-1});
-  const Var spread = kCenter ? x - mean : x;
+  const Var center = ops::mean(x, {-1});
+  const Var mean = kCenter ? center : ops::full(node.builder(), DType::F32, center.shape(), 0);
+  const Var spread = x - mean;
   const Var variance = ops::mean(spread * spread, {-1});
   const Var inverse_deviation = 1.0 / ops::unary(UnaryOp::Sqrt, variance + node.real("epsilon", kDefaultEpsilon));
   return {y, mean, inverse_deviation, ops::cast(sum, dtype)};
@@ -177,6 +178,7 @@ void add_microsoft_fusions(Registry& registry) {
   registry.add("com.microsoft.SkipGroupNorm", 1, skip_group_norm);
   registry.add("com.microsoft.SkipLayerNormalization", 1, skip_normalization<true>);
   registry.add("com.microsoft.SkipSimplifiedLayerNormalization", 1, skip_normalization<false>);
+  registry.add("com.microsoft.TransposeMatMul", 1, fused_matmul);
   registry.add("SimplifiedLayerNormalization", 1, simplified_layer_normalization,
                "Not standard: ONNX Runtime's name for RMSNormalization.");
 }

@@ -1,10 +1,7 @@
-#include <bit>
-
-#include "runtime/ir/blocked_weights.hpp"
+#include "runtime/onnx/ops/microsoft_quantized.hpp"
 #include "runtime/onnx/ops/apply.hpp"
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
-#include "runtime/onnx/ops/microsoft_quantized.hpp"
 
 // Operators that ONNX Runtime's quantisation tools write.
 
@@ -77,6 +74,31 @@ Var qgemm(Context& node) {
   return node.optional_input(7) ? quantized(node, y, 7, node.input(0).dtype()) : y;
 }
 
+/// The attributes of a sliding window, for the standard operator.
+Attributes window_attributes(Context& node) {
+  return node.attributes({"auto_pad", "ceil_mode", "dilations", "group", "kernel_shape", "pads", "strides"});
+}
+
+/// The standard operator, but that its images may have their channels last. The weights never do.
+Var qlinear_conv(Context& node) {
+  constexpr size_t kInputs = 9;
+  const bool channels_last = node.flag("channels_last");
+  std::vector<Var> inputs = {channels_last ? ops::move_axis(node.input(0), -1, 1) : node.input(0)};
+  for (size_t index = 1; index < kInputs; ++index) inputs.push_back(node.optional_input(index));
+  const Var y = apply(node, "QLinearConv", inputs, window_attributes(node));
+  return channels_last ? ops::move_axis(y, 1, -1) : y;
+}
+
+Var nhwc_max_pool(Context& node) {
+  return ops::move_axis(apply(node, "MaxPool", {ops::move_axis(node.input(0), -1, 1)}, window_attributes(node)), 1, -1);
+}
+
+Var matmul_integer_16(Context& node) {
+  const bool is_unsigned = !is_signed(node.input(0).dtype()) && !is_signed(node.input(1).dtype());
+  const DType dtype = is_unsigned ? DType::U32 : DType::I32;
+  return ops::matmul(ops::cast(node.input(0), dtype), ops::cast(node.input(1), dtype));
+}
+
 Var matmul_integer_to_float(Context& node) {
   // In 16 bits, the integer sums would overflow and the product of the scales would underflow.
   const Var scale = widened(node.input(2)) * widened(node.input(3));
@@ -89,70 +111,6 @@ Var matmul_integer_to_float(Context& node) {
 Var dynamic_quantize_matmul(Context& node) {
   return plus(dynamic_quantized_matmul(node, node.input(0), node.input(1), node.input(2), node.optional_input(3)),
               node.optional_input(4));
-}
-
-/// The type of the numbers that the `bits` attribute packs into bytes.
-DType packed_type(Context& node) {
-  const int64_t bits = node.integer("bits", 4);
-  refuse_if(bits != 2 && bits != 4 && bits != 8, "a width other than 2, 4 or 8 bits");
-  return bits == 2 ? DType::U2 : bits == 4 ? DType::U4 : DType::U8;
-}
-
-Var matmul_n_bits(Context& node) {
-  refuse_if(static_cast<bool>(node.optional_input(4)), "g_idx");
-  BlockedWeights weights{node.integer("K"), node.integer("N"), node.integer("block_size"), packed_type(node)};
-  require(weights.depth > 0 && weights.columns > 0 && weights.block_size >= 16 &&
-              std::has_single_bit<uint64_t>(weights.block_size),
-          "K and N must be positive, and block_size a power of two from 16");
-  constexpr int64_t kInt8Level = 4;
-  weights.may_round_input = node.integer("accuracy_level", 0) == kInt8Level;
-  Digest key = digest_bytes(std::as_bytes(std::span<const int64_t>(
-      {weights.depth, weights.columns, weights.block_size, bits_of(weights.packed), weights.may_round_input})));
-  auto table = [&](Var x, const Size& per_column, std::string_view what) {
-    require(node.symbols().equal(x.type().elements(), per_column * weights.columns), "{} do not fit K and N", what);
-    ConstantPtr constant = x.constant() ? x.constant() : Constant::of(node.contents(x).clone());
-    key = combine(key, constant->key());
-    return constant;
-  };
-  weights.numbers = table(with_dtype(node.input(1), DType::U8, "B"),
-                          Size(weights.blocks()) * (weights.block_size / 8) * bits_of(weights.packed), "the weights");
-  weights.scales = table(node.input(2), weights.blocks(), "the scales");
-  if (const Var zeros = node.optional_input(3)) {
-    weights.zero_points =
-        table(zeros, zeros.dtype() == DType::U8 ? weights.zero_point_bytes() : weights.blocks(), "the zero points");
-  }
-  const Var a = node.input(0);
-  const Var b = node.builder().constant(Constant::derived(key, DType::F32, {weights.depth, weights.columns}, weights));
-  return plus(ops::cast(ops::matmul(ops::cast(a, DType::F32), b), a.dtype()), node.optional_input(5));
-}
-
-Var gather_block_quantized(Context& node) {
-  Var parts[] = {node.input(0), node.input(2), node.optional_input(3)};  // data, scales and zero points
-  const int rank = parts[0].rank();
-  const int gathered = ops::normalize_axis(node.integer("gather_axis", 0), rank);
-  const int blocked = ops::normalize_axis(node.integer("quantize_axis", 1), rank);
-  const DType packed = packed_type(node);
-  const bool in_bytes = parts[0].dtype() == DType::U8;
-  require(!in_bytes || (gathered == 0 && blocked == rank - 1), "bytes are gathered by rows and quantised by columns");
-  const Var indices = node.input(1);
-  // Only the chosen rows are expanded, unless the blocks lie along the gathered axis.
-  for (Var& part : parts) {
-    if (part && gathered != blocked) part = ops::gather(part, indices, gathered);
-  }
-  const int64_t axis = blocked > gathered ? blocked + indices.rank() - 1 : blocked;
-  auto unpacked = [&](Var bytes) {
-    Shape shape = with_dtype(bytes, DType::U8, "the zero points").shape();
-    shape.back() *= 8 / bits_of(packed);
-    return ops::cast(packed == DType::U8 ? bytes : node.builder().add(Reshape{}, {bytes}, {packed, shape}), DType::U8);
-  };
-  if (in_bytes) {
-    parts[0] = unpacked(parts[0]);
-    parts[2] = parts[2] ? resized(unpacked(parts[2]), -1, parts[1].dim(-1))
-                        : ops::full(node.builder(), DType::U8, parts[1].shape(), 1 << (bits_of(packed) - 1));
-  }
-  const Var y = apply(node, "DequantizeLinear", {parts[0], parts[1], parts[2]},
-                      {{"axis", axis}, {"block_size", node.integer("block_size", 128)}});
-  return gathered == blocked ? ops::gather(y, indices, gathered) : y;
 }
 
 }  // namespace
@@ -169,15 +127,14 @@ Var dynamic_quantized_matmul(Context& node, Var a, Var b, Var b_scale, Var b_zer
 void add_microsoft_quantized(Registry& registry) {
   registry.add("com.microsoft.DequantizeLinear", 1, as_standard);
   registry.add("com.microsoft.DynamicQuantizeMatMul", 1, dynamic_quantize_matmul);
-  registry.add("com.microsoft.GatherBlockQuantized", 1, gather_block_quantized);
+  registry.add("com.microsoft.MatMulInteger16", 1, matmul_integer_16);
   registry.add("com.microsoft.MatMulIntegerToFloat", 1, matmul_integer_to_float);
-  registry.add("com.microsoft.MatMulNBits", 1, matmul_n_bits,
-               "Without `g_idx`. At `accuracy_level` 4 the host rounds each block of the input to 8 bits;"
-               " other levels compute in float32.");
+  registry.add("com.microsoft.NhwcMaxPool", 1, nhwc_max_pool);
   registry.add("com.microsoft.QGemm", 1, qgemm);
   registry.add("com.microsoft.QLinearAdd", 1, qlinear_binary<BinaryOp::Add>);
   registry.add("com.microsoft.QLinearAveragePool", 1, qlinear_unary);
   registry.add("com.microsoft.QLinearConcat", 1, qlinear_concat);
+  registry.add("com.microsoft.QLinearConv", 1, qlinear_conv);
   registry.add("com.microsoft.QLinearGlobalAveragePool", 1, qlinear_unary);
   registry.add("com.microsoft.QLinearLeakyRelu", 1, qlinear_unary);
   registry.add("com.microsoft.QLinearMul", 1, qlinear_binary<BinaryOp::Mul>);

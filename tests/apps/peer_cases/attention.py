@@ -147,3 +147,13 @@ for bits, cache, step in [(8, int8_cache, 1), (4, int4_cache, 15)]:
         form |= {key: Weight(scales(*shape).array * step) for key in ("key_scale", "value_scale")}
         grouped(f"int{bits}_{kind}_prompt", 3, [0], capacity=4, **form)
         grouped(f"int{bits}_{kind}_token", 1, [3, 1], capacity=5, **form)
+
+inputs = [floats(2, 3, 6), weight(6, 24), weight(24), FLAGS]
+ms("Attention_soft_mask", inputs, num_heads=2, mask_filter_value=-1.5)
+inputs = [floats(2, 3, 8), floats(2, 3, 8), floats(2, 3, 8), None, FLAGS]
+ms("MultiHeadAttention_soft_mask", inputs, num_heads=2, mask_filter_value=-1.5, scale=0.2)
+inputs = [quantized(2, 2, 6), Weight(quantized(6, 24)), weight(24), scales(), scales(), FLAGS, None, None]
+inputs.append(floats(2, 2, 2, 1, 4))
+ms("QAttention_past", inputs, 2, num_heads=2, unidirectional=1, mask_filter_value=-1.5, scale=0.01)
+inputs = [floats(1, 3, 16), integers(0, 8, 3, 1, 3), weight(8, 4), weight(8, 4)]
+ms("MRotaryEmbedding_packed", inputs, mrope_section=[4, 0, 0], num_heads=2, is_packed_batching=1)
