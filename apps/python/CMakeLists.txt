@@ -14,7 +14,6 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(jumar_python NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(jumar_python PRIVATE jumar_bindings)
-target_compile_definitions(jumar_python PRIVATE JUMAR_VERSION="${Jumar_VERSION}")
 set_target_properties(jumar_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN/lib)
 
 if(SKBUILD)

@@ -33,6 +33,7 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = JUMAR_VERSION;
   define_model(module);
   define_session(module);
+  define_onnxruntime(module);
   define_graph(module);
   define_submission(module);
 }

@@ -7,6 +7,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/values.hpp"
+
 namespace jumar::python {
 namespace {
 
@@ -62,18 +64,6 @@ nb::object tensor_to_python(const Tensor& tensor) {
                               tensor.shape());
 }
 
-/// NumPy takes any byte but 0 for true, and Pillow writes 255. Kernels expect 0 or 1.
-Tensor with_plain_bools(Tensor tensor) {
-  if (tensor.dtype() != DType::Bool) return tensor;
-  const std::span bytes(reinterpret_cast<const uint8_t*>(tensor.data()), tensor.byte_size());
-  uint8_t bits_in_use = 0;
-  for (const uint8_t byte : bytes) bits_in_use |= byte;
-  if (bits_in_use <= 1) return tensor;
-  Tensor plain(DType::Bool, tensor.shape());
-  std::ranges::transform(bytes, plain.values<bool>().begin(), [](uint8_t byte) { return byte != 0; });
-  return plain;
-}
-
 }  // namespace
 
 std::optional<Tensor> Loans::borrow_in_place(nb::handle object) {
@@ -88,7 +78,7 @@ std::optional<Tensor> Loans::borrow_in_place(nb::handle object) {
 
 Tensor Loans::borrow_tensor(nb::handle object, DType declared) {
   std::optional<Tensor> tensor = borrow_in_place(object);
-  return with_plain_bools(tensor ? std::move(*tensor) : convert(object, declared));
+  return bindings::with_plain_bools(tensor ? std::move(*tensor) : convert(object, declared));
 }
 
 Tensor Loans::borrow_buffer(nb::handle array) {

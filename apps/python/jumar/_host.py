@@ -55,10 +55,10 @@ class SessionHost:
     def __init__(self, make_options: Callable[[], _core.SessionOptions], log_sink: LogSink = log_to_logging) -> None:
         self._make_options = make_options
         self._log_sink = log_sink
-        self._options = make_options()
+        self.options = make_options()
         self._recipes: dict[str, _Recipe] = {}
         self._closed = False
-        self._opened = _Opened(os.getpid(), _core.Session(self._options, log_sink), {})
+        self._opened = _Opened(os.getpid(), _core.Session(self.options, log_sink), {})
 
     def session(self) -> _core.Session:
         return self._current().session
@@ -108,9 +108,9 @@ class SessionHost:
 
     def _open_after_fork(self) -> _Opened:
         self._check_copyable("used in a forked process")
-        if any(device.startswith("ascend") for device in self._options.devices):
+        if any(device.startswith("ascend") for device in self.options.devices):
             raise Error("CANN does not survive a fork; start processes with spawn, or fork first", "unavailable")
-        session = _core.Session(self._options.for_forked_child(), self._log_sink)
+        session = _core.Session(self.options.for_forked_child(), self._log_sink)
         graphs = {}
         for id, recipe in self._recipes.items():
             # A thread of the parent may have held a lock on the inherited weights, so they serve only as a last resort.

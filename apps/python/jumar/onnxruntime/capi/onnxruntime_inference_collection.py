@@ -1,0 +1,1 @@
+from jumar.onnxruntime import *  # noqa: F403
