@@ -29,6 +29,7 @@ dependencies:
   - re2
   - leptonica
   - graphviz
+  - onnxruntime-cpp=1.24=*cpu # its C header; the tests also run on its library
   # Python module
   - python=3.11
   - nanobind

@@ -1,4 +1,5 @@
 option(JUMAR_PYTHON "Build the Python module" ${PROJECT_IS_TOP_LEVEL})
+option(JUMAR_C_API "Build libjumar_onnxruntime, which needs ONNX Runtime's C header" ${PROJECT_IS_TOP_LEVEL})
 option(JUMAR_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 
 # What a host that uses jumar/actors.hpp links. JumarConfig.cmake defines the same for the installed tree.
@@ -7,8 +8,12 @@ add_library(Jumar::actors ALIAS jumar_caf_host)
 target_link_libraries(jumar_caf_host INTERFACE jumar CAF::core flatbuffers::flatbuffers)
 target_include_directories(jumar_caf_host SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/generated)
 
+include(JumarBundle)
 add_subdirectory(cli)
 add_subdirectory(bindings)
+if(JUMAR_C_API)
+  add_subdirectory(c_api)
+endif()
 if(JUMAR_PYTHON)
   add_subdirectory(python)
 endif()

@@ -1,6 +1,5 @@
 # The installed tree, its CMake package and the CPack archive.
 include(CMakePackageConfigHelpers)
-option(JUMAR_BUNDLE "Install private copies of the dependencies, so that the tree runs anywhere" ON)
 
 set_target_properties(jumar PROPERTIES
   VERSION ${PROJECT_VERSION}
@@ -15,6 +14,10 @@ set_target_properties(jumar jumar_onednn PROPERTIES INSTALL_RPATH_USE_LINK_PATH 
 install(TARGETS jumar EXPORT Jumar LIBRARY DESTINATION lib INCLUDES DESTINATION include)
 install(TARGETS jumar_onednn LIBRARY DESTINATION lib/jumar)
 install(TARGETS jumar_cli RUNTIME DESTINATION bin)
+if(JUMAR_C_API)
+  set_target_properties(jumar_onnxruntime PROPERTIES EXPORT_NAME onnxruntime INSTALL_RPATH $ORIGIN)
+  install(TARGETS jumar_onnxruntime EXPORT Jumar LIBRARY DESTINATION lib)
+endif()
 file(GLOB public_folders ${PROJECT_SOURCE_DIR}/*/include/jumar)
 install(DIRECTORY ${public_folders} DESTINATION include)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/messages/schema/ DESTINATION share/jumar/schemas)
@@ -26,10 +29,6 @@ install(FILES ${CMAKE_CURRENT_LIST_DIR}/JumarConfig.cmake ${PROJECT_BINARY_DIR}/
   DESTINATION lib/cmake/Jumar)
 
 if(JUMAR_BUNDLE)
-  find_package(Python REQUIRED COMPONENTS Interpreter)
-  find_program(PATCHELF patchelf REQUIRED)
-  add_library(jumar_cxx_bridge OBJECT ${CMAKE_CURRENT_LIST_DIR}/bundle/cxx_bridge.cpp)
-  set_target_properties(jumar_cxx_bridge PROPERTIES CXX_VISIBILITY_PRESET default VISIBILITY_INLINES_HIDDEN OFF)
   add_dependencies(jumar_cli jumar_cxx_bridge)
 
   # A host that uses CAF must be built against the very version that Jumar runs.
@@ -37,12 +36,17 @@ if(JUMAR_BUNDLE)
   install(DIRECTORY ${CAF_INCLUDE_DIR}/caf ${flatbuffers_include}/flatbuffers ${PROJECT_BINARY_DIR}/generated/messages
     DESTINATION include/jumar-actors MESSAGE_NEVER)
 
-  install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND
-    \"${Python_EXECUTABLE}\" \"${CMAKE_CURRENT_LIST_DIR}/bundle/bundle.py\"
-    --prefix \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\" --program \"$<TARGET_FILE:jumar_cli>\"
-    --module \"$<TARGET_FILE:jumar_onednn>\"
-    --bridge \"$<TARGET_OBJECTS:jumar_cxx_bridge>\" --compiler \"${CMAKE_CXX_COMPILER}\"
-    --patchelf \"${PATCHELF}\" --nm \"${CMAKE_NM}\")")
+  set(command ${JUMAR_BUNDLE_COMMAND} --library $<TARGET_FILE:jumar> --program $<TARGET_FILE:jumar_cli>)
+  if(JUMAR_C_API)
+    list(APPEND command --client $<TARGET_FILE:jumar_onnxruntime>)
+  endif()
+  install(CODE "set(command \"${command}\")")
+  install(CODE [[
+    set(prefix "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
+    message(STATUS "Bundling the dependencies into ${prefix}/lib/jumar")
+    execute_process(COMMAND ${command} --prefix ${prefix} --documents ${prefix}/share/doc/jumar
+      COMMAND_ERROR_IS_FATAL ANY)
+  ]])
 endif()
 
 set(CPACK_GENERATOR TGZ)

@@ -1,19 +1,19 @@
-"""Makes an installed tree self-contained.
+"""Makes a self-contained copy of libjumar, and of programs that use it, under a prefix.
 
 The dependencies are copied to lib/jumar under private names, and so are all their symbols, so that a host's own
 protobuf, ONNX or oneDNN never meets Jumar's. CAF keeps its names, because a host may share it.
 """
 
 import argparse
+import json
 import re
 import shutil
-import subprocess
 import tempfile
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 
 from build_paths import erase_environment_path
+from elf import Symbol, defined_names, dependencies, needed_symbols, output_of
 from licenses import copy_licenses
 
 SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+))\.so")
@@ -22,97 +22,119 @@ BRIDGE = "libcxx-bridge-jumar.so"
 CXX_FLOOR = {"GLIBCXX": (3, 4, 30), "CXXABI": (1, 3, 13)}
 
 
-def output_of(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+def private_name(name: str) -> str:
+    return name if name.startswith("libcaf_") else name.replace(".so", "-jumar.so", 1)
 
 
-@dataclass(frozen=True)
-class Symbol:
-    name: str
-    version: str  # such as GLIBC_2.34; may be empty
+class Bundle:
+    """`work` keeps a record of the copied dependencies, so that a second run with the same folder skips them."""
 
-    def release(self) -> tuple[str, tuple[int, ...]]:
-        family, _, number = self.version.partition("_")
-        return family, tuple(int(part) for part in re.findall(r"\d+", number))
+    def __init__(self, options: argparse.Namespace, work: Path) -> None:
+        self.options = options
+        self.work = work
+        self.folder: Path = options.prefix / "lib/jumar"
+        self.own_files: list[Path] = [options.library, options.module, *options.program]
+        self.found = dependencies(self.own_files)
+        self.bundled = {
+            name: path
+            for name, path in self.found.items()
+            if not name.startswith("libjumar.") and not SYSTEM.match(name)
+        }
+
+    def copy_dependencies(self) -> None:
+        inputs = [*self.bundled.values(), *Path(__file__).parent.glob("*.py")]
+        record = json.dumps({str(path): path.stat().st_mtime_ns for path in inputs}, sort_keys=True)
+        record_file = self.work / "dependencies.json"
+        if record_file.exists() and record_file.read_text() == record and self.folder.exists():
+            return
+        record_file.unlink(missing_ok=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.mkdir(parents=True)
+        self._list_private_symbols()
+        for name, path in self.bundled.items():
+            copy = self.folder / private_name(name)
+            self.copy(path, copy, "$ORIGIN")
+            erase_environment_path(path, copy)
+        record_file.write_text(record)
+
+    def copy(self, original: Path, destination: Path, search_path: str) -> None:
+        """The copy uses the private names. It replaces `destination` in one step, since a process may be using that."""
+        patchelf = self.options.patchelf
+        renames = {name: private_name(name) for name in self.bundled} | {"libstdc++.so.6": BRIDGE}
+        edits = [word for old, new in renames.items() if old != new for word in ("--replace-needed", old, new)]
+        if destination.parent == self.folder:
+            edits += ["--set-soname", destination.name]
+        unfinished = Path(shutil.copy(original, f"{destination}.unfinished"))
+        output_of(patchelf, "--rename-dynamic-symbols", self.work / "symbols.map", unfinished)
+        output_of(patchelf, *edits, "--set-rpath", search_path, unfinished)
+        unfinished.replace(destination)
+
+    def needed(self) -> set[Symbol]:
+        return needed_symbols(self.options.nm, [*self.own_files, *self.bundled.values()])
+
+    def link_bridge(self) -> None:
+        """The bridge stands in for libstdc++. It declares every version, defines the new symbols and loads the rest."""
+        new_symbols: dict[str, list[str]] = defaultdict(list)
+        for symbol in self.needed():
+            family, number = symbol.release()
+            if family in CXX_FLOOR:
+                new_symbols[symbol.version] += [symbol.name] if number > CXX_FLOOR[family] else []
+        nodes = [
+            f"{version} {{ {''.join(f'{name}; ' for name in sorted(names))}}};"
+            for version, names in new_symbols.items()
+        ]
+        versions = self.work / "versions.map"
+        versions.write_text("\n".join([*sorted(nodes), "JUMAR { local: *; };"]))
+        linker = ["-fuse-ld=bfd", "-B", str(Path(self.options.nm).parent)]
+        flags = f"-Wl,-soname,{BRIDGE},--version-script={versions},--no-undefined-version"
+        output_of(self.options.compiler, "-shared", *linker, self.options.bridge, flags, "-o", self.folder / BRIDGE)
+        output_of(self.options.patchelf, "--remove-rpath", self.folder / BRIDGE)
+        erase_environment_path(Path(self.options.compiler), self.folder / BRIDGE)  # the removed path's text remains
+
+    def _list_private_symbols(self) -> None:
+        """A symbol keeps its name if a library that is not private defines it too."""
+        private = {name for name in self.bundled if private_name(name) != name}
+        others = [path for name, path in self.found.items() if name not in private]
+        hidden = defined_names(self.options.nm, [self.found[name] for name in private])
+        hidden -= defined_names(self.options.nm, [self.options.library, *others])
+        (self.work / "symbols.map").write_text("".join(f"{name} {name}.jumar\n" for name in sorted(hidden)))
 
 
-def symbols(nm: str, files: list[Path], which: str) -> set[Symbol]:
-    lines = output_of(nm, "--dynamic", which, "--portability", *files).splitlines()
-    # Type A is the name of a version, not a symbol.
-    found = (re.match(r"([^@ ]+)@*(\S*) [^A]", line) for line in lines)
-    return {Symbol(match[1], match[2]) for match in found if match}
-
-
-def dependencies(program: Path) -> dict[str, Path]:
-    return {name: Path(path) for name, path in re.findall(r"\t(\S+) => (.+) \(0x", output_of("ldd", program))}
-
-
-def link_bridge(options: argparse.Namespace, needed: set[Symbol], work: Path, bridge: Path) -> None:
-    """The bridge stands in for libstdc++. It declares every version, defines the new symbols and loads the rest."""
-    versions: dict[str, list[str]] = defaultdict(list)
-    for symbol in needed:
-        family, number = symbol.release()
-        if family in CXX_FLOOR:
-            versions[symbol.version] += [symbol.name] if number > CXX_FLOOR[family] else []
-    nodes = [f"{version} {{ {''.join(f'{name}; ' for name in sorted(names))}}};" for version, names in versions.items()]
-    (work / "versions.map").write_text("\n".join([*sorted(nodes), "JUMAR { local: *; };"]))
-    flags = f"-Wl,-soname,{BRIDGE},--version-script={work}/versions.map,--no-undefined-version"
-    output_of(
-        options.compiler, "-shared", "-fuse-ld=bfd", "-B", Path(options.nm).parent, options.bridge, flags, "-o", bridge
-    )
-    output_of(options.patchelf, "--remove-rpath", bridge)
+def write_documents(bundle: Bundle, folder: Path) -> None:
+    copy_licenses(bundle.bundled.values(), folder / "licenses")
+    glibc = max(number for family, number in map(Symbol.release, bundle.needed()) if family == "GLIBC")
+    requirements = f"glibc {'.'.join(map(str, glibc))} or later\nlibstdc++ and libgcc from GCC 12 or later\n"
+    (folder / "requirements.txt").write_text(requirements)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ["prefix", "program", "module", "bridge", "compiler", "patchelf", "nm"]:
-        parser.add_argument(f"--{name}", required=True)
+    parser.add_argument("--prefix", type=Path, required=True)
+    parser.add_argument("--library", type=Path, required=True, help="libjumar, under the name that its copy gets")
+    parser.add_argument("--module", type=Path, required=True, help="the module that libjumar loads for oneDNN")
+    parser.add_argument("--program", type=Path, action="append", default=[], help="a program to copy to bin")
+    parser.add_argument("--client", type=Path, action="append", default=[], help="a library that needs only libjumar")
+    parser.add_argument("--documents", type=Path, help="a folder for the licences and the system's requirements")
+    parser.add_argument("--work", type=Path, help="a folder that is kept between runs, to make later ones quick")
+    for tool in ["bridge", "compiler", "patchelf", "nm"]:
+        parser.add_argument(f"--{tool}", required=True)
     options = parser.parse_args()
-    prefix = Path(options.prefix)
-    folder = prefix / "lib/jumar"
-    print(f"-- Bundling the dependencies into {folder}")
-
-    module = Path(options.module)
-    found = dependencies(module) | dependencies(options.program)
-    own = next(name for name in found if name.startswith("libjumar."))
-    bundled = {name: path for name, path in found.items() if name != own and not SYSTEM.match(name)}
-    private = {name: name.replace(".so", "-jumar.so", 1) for name in bundled if not name.startswith("libcaf_")}
-
-    def defined_in(names: set[str]) -> set[str]:
-        return {symbol.name for symbol in symbols(options.nm, [found[name] for name in names], "--defined-only")}
-
-    hidden = defined_in(set(private)) - defined_in(set(found) - set(private))
-    needed = symbols(options.nm, [options.program, module, found[own], *bundled.values()], "--undefined-only")
-
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    search_paths = {
-        prefix / "bin/jumar": "$ORIGIN/../lib:$ORIGIN/../lib/jumar",
-        (prefix / "lib" / own).resolve(): "$ORIGIN/jumar",
-        Path(shutil.copy(module, folder)): "$ORIGIN",
-    }
-    for name, path in bundled.items():
-        search_paths[Path(shutil.copy(path, folder / private.get(name, name)))] = "$ORIGIN"
 
     with tempfile.TemporaryDirectory() as temporary:
-        work = Path(temporary)
-        link_bridge(options, needed, work, folder / BRIDGE)
-        (work / "symbols.map").write_text("".join(f"{name} {name}.jumar\n" for name in sorted(hidden)))
-        renames = private | {"libstdc++.so.6": BRIDGE}
-        replacements = [word for old, new in renames.items() for word in ("--replace-needed", old, new)]
-        for file, search_path in search_paths.items():
-            soname = ["--set-soname", file.name] if file.parent == folder else []
-            output_of(options.patchelf, "--rename-dynamic-symbols", work / "symbols.map", file)
-            output_of(options.patchelf, *replacements, *soname, "--set-rpath", search_path, file)
-
-    for name, path in bundled.items():
-        erase_environment_path(path, folder / private.get(name, name))
-
-    documents = prefix / "share/doc/jumar"
-    copy_licenses(bundled.values(), documents / "licenses")
-    glibc = max(number for family, number in map(Symbol.release, needed) if family == "GLIBC")
-    requirements = f"glibc {'.'.join(map(str, glibc))} or later\nlibstdc++ and libgcc from GCC 12 or later\n"
-    (documents / "requirements.txt").write_text(requirements)
+        work = options.work or Path(temporary)
+        work.mkdir(parents=True, exist_ok=True)
+        bundle = Bundle(options, work)
+        bundle.copy_dependencies()
+        bundle.link_bridge()
+        bundle.copy(options.module, bundle.folder / options.module.name, "$ORIGIN")
+        for program in options.program:
+            bundle.copy(program, options.prefix / "bin" / program.name, "$ORIGIN/../lib:$ORIGIN/../lib/jumar")
+        for client in options.client:
+            copy = shutil.copy(client, options.prefix / "lib")
+            output_of(options.patchelf, "--set-rpath", "$ORIGIN", copy)
+        bundle.copy(options.library, options.prefix / "lib" / options.library.name, "$ORIGIN/jumar")
+        if options.documents:
+            write_documents(bundle, options.documents)
 
 
 if __name__ == "__main__":

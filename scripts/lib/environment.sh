@@ -33,17 +33,22 @@ download_micromamba() {
   chmod +x "$file"
 }
 
-install_environment() {
-  local PATH=$PATH:$deps/bin manager
+# install_packages PREFIX PACKAGE...: makes or updates a conda environment.
+install_packages() {
+  local PATH=$PATH:$deps/bin manager action=create
   if ! manager=$(type -P micromamba || type -P mamba || type -P conda); then
     download_micromamba
     manager=micromamba
   fi
+  [[ -d $1/conda-meta ]] && action=install
+  "$manager" "$action" --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}"
+}
+
+install_environment() {
   progress "Installing the toolchain and libraries into $deps/env"
-  local packages action=create
+  local packages
   mapfile -t packages < <(sed -n '/^dependencies:/,$ s/^  - //p' "$root/environment.yml")
-  [[ -d $deps/env/conda-meta ]] && action=install
-  "$manager" "$action" --yes --prefix "$deps/env" --override-channels --channel conda-forge "${packages[@]}"
+  install_packages "$deps/env" "${packages[@]}"
 }
 
 # apt works on private lists here, so this needs no root and leaves the system's packages alone.

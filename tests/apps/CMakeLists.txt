@@ -1,5 +1,9 @@
 find_package(Python REQUIRED COMPONENTS Interpreter)
 
+if(JUMAR_C_API)
+  add_subdirectory(c_api)
+endif()
+
 file(GLOB files CONFIGURE_DEPENDS test_*.py)
 foreach(file ${files})
   cmake_path(GET file STEM name)

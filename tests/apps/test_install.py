@@ -110,3 +110,17 @@ def test_a_plugin_adds_an_operator(prefix, save, tmp_path):
     compile_with_system_compiler(prefix, ROOT / "tests/apps/host/plugin.cpp", plugin, "-shared", "-fPIC", "-ljumar")
     model = save("g () => (float[2] y) <float[2] c = {1, 4}> { y = com.example.Twice(c) }")
     assert "[2, 8]" in execute(prefix / "bin/jumar", "run", model, "--plugin", plugin, env={}).stdout
+
+
+def test_a_c_program_builds_on_the_onnxruntime_library(prefix, tmp_path):
+    (tmp_path / "main.c").write_text("""#include <stdio.h>
+        #include <onnxruntime_c_api.h>
+        int main(void) { puts(OrtGetApiBase()->GetApi(ORT_API_VERSION)->GetBuildInfoString()); }""")
+    (tmp_path / "CMakeLists.txt").write_text(f"""cmake_minimum_required(VERSION 3.25)
+        project(Host C CXX)
+        find_package(Jumar 0.1 REQUIRED)
+        add_executable(main main.c)
+        target_include_directories(main PRIVATE {sys.prefix}/include/onnxruntime/core/session)
+        target_link_libraries(main PRIVATE Jumar::onnxruntime)""")
+    build_with_cmake(prefix, tmp_path, tmp_path / "out", "main")
+    assert execute(tmp_path / "out/main", env={}).stdout.startswith("Jumar")

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from helpers import AFFINE, ENDLESS, parse
+from helpers import AFFINE, BUILD, ENDLESS, execute, parse, system_program
 from sessions import in_new_process, session
 
 import jumar
@@ -330,3 +330,10 @@ def test_a_wrong_buffer_is_refused(buffer):
     with pytest.raises(jumar.Error) as caught:
         session(AFFINE).run(None, {"x": X, "b": B}, into={"y": buffer})
     assert caught.value.code == "invalid_argument"
+
+
+def test_the_module_loads_after_the_systems_libstdcxx():
+    """NumPy's wheel loads that library, which is older than the compiler's."""
+    library = execute(system_program("g++"), "-print-file-name=libstdc++.so.6", env={"PATH": os.defpath}).stdout.strip()
+    script = f"import jumar; jumar.InferenceSession({parse(AFFINE).SerializeToString()!r}).load()"
+    execute(sys.executable, "-c", script, env={"PYTHONPATH": BUILD / "python", "LD_PRELOAD": library})

@@ -1,0 +1,25 @@
+# test_c_api.py runs these programs. Each loads the library that it is given, so it also runs on ONNX Runtime itself.
+if(NOT JUMAR_SANITIZERS)
+  add_compile_options(-fsanitize=address)
+  add_link_options(-fsanitize=address)
+endif()
+add_compile_options(-O0 -pthread)
+
+# The C library's own sources under AddressSanitizer, on the usual libjumar.
+get_target_property(c_api_sources jumar_onnxruntime SOURCES)
+get_target_property(c_api_includes jumar_onnxruntime INCLUDE_DIRECTORIES)
+list(FILTER c_api_sources INCLUDE REGEX "\\.cpp$")
+add_library(jumar_onnxruntime_asan MODULE ${c_api_sources})
+target_include_directories(jumar_onnxruntime_asan PRIVATE ${c_api_includes})
+target_include_directories(jumar_onnxruntime_asan SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+target_link_libraries(jumar_onnxruntime_asan PRIVATE jumar_bindings)
+add_dependencies(jumar_onnxruntime_asan jumar_onnxruntime)
+
+add_executable(c_api_shared shared.c)
+add_executable(c_api_jumar_only jumar_only.c)
+add_executable(c_api_cxx_header cxx_header.cpp)
+foreach(program c_api_shared c_api_jumar_only c_api_cxx_header)
+  target_include_directories(${program} SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE_DIR})
+  target_link_libraries(${program} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  add_dependencies(${program} jumar_onnxruntime_asan)
+endforeach()
