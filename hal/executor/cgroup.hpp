@@ -12,6 +12,6 @@ struct CgroupLimits {
 
 /// The tightest limits of the process's cgroups and their ancestors, in version 1 or 2.
 CgroupLimits read_cgroup_limits(const std::string& membership = "/proc/self/cgroup",
-                                const std::string& mount = "/sys/fs/cgroup");
+                                const std::string& mountinfo = "/proc/self/mountinfo");
 
 }  // namespace jumar::hal

@@ -1,12 +1,12 @@
 #include "hal/executor/executor.hpp"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "hal/executor/cgroup.hpp"
+#include "hal/executor/topology.hpp"
 
 namespace jumar::hal {
 
@@ -24,9 +24,8 @@ void Latch::wait() {
 }
 
 int available_cores() {
-  cpu_set_t allowed;
-  const bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
-  const double cores = known ? CPU_COUNT(&allowed) : static_cast<double>(sysconf(_SC_NPROCESSORS_ONLN));
+  // The two threads of one core share its multipliers, and a spinning one slows the other down.
+  const double cores = count_cores(allowed_cpus());
   return std::max(1, static_cast<int>(std::ceil(std::min(cores, read_cgroup_limits().cores))));
 }
 

@@ -29,7 +29,10 @@ class SeededExecutor final : public Executor {
   uint64_t random(uint64_t bound);
 
   void post(Job job) override { ready_.push_back(std::move(job)); }
-  void post_slow(Job job) override { (stalled_ ? withheld_ : ready_).push_back(std::move(job)); }
+  void post_slow(Job job) override {
+    auto& queue = stalled_ ? withheld_ : ready_;
+    queue.push_back(std::move(job));
+  }
   void post_callback(Job job) override;
   Duration now() const override { return now_; }
   TimerId after(Duration delay, Job job) override;

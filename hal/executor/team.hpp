@@ -1,7 +1,7 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <exception>
 #include <thread>
 #include <utility>
@@ -11,17 +11,18 @@ namespace jumar::hal {
 
 constexpr size_t kCacheLine = 64;
 
-/// One round of waiting without sleep.
+/// Waits without sleeping.
 class Spinner {
  public:
-  /// Returns true about every 10 µs, having offered the core to a thread that may share it.
+  /// Returns true about every 10 µs, after it has offered the core to any thread that shares it.
   bool spin() {
+    constexpr unsigned kSpinsBetweenYields = 512;
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
     asm volatile("isb");
 #endif
-    if (++spins_ % 512 != 0) return false;
+    if (++spins_ % kSpinsBetweenYields != 0) return false;
     std::this_thread::yield();
     return true;
   }
@@ -30,8 +31,13 @@ class Spinner {
   unsigned spins_ = 0;
 };
 
-/// One thread's parallel_for, which others may join. Each worker starts on its own share of the chunks, so that a chunk
-/// meets the same core's cache from one kernel to the next, and then takes from the others' shares.
+/// One thread's parallel_for, which other threads may join as helpers. The chunks are dealt into one share for each
+/// thread that they can keep busy. A worker starts on its own share, so that a chunk meets the same core's cache from
+/// one kernel to the next, and then takes chunks from the other shares.
+///
+/// Ordering: open() publishes the work with a release of `state_`, which a helper acquires as it joins. A helper
+/// publishes its results and any exception with a release as it leaves, which finish() acquires. The counters of the
+/// shares only hand out numbers, so they are relaxed.
 class Team {
  public:
   using Function = void (*)(void* context, int64_t chunk, int worker);
@@ -39,21 +45,22 @@ class Team {
   void resize(int workers) { shares_ = std::vector<Share>(workers); }
 
   void open(int64_t chunks, Function function, void* context) {
-    const auto workers = static_cast<int64_t>(shares_.size());
-    for (int64_t worker = 0; worker < workers; ++worker) {
-      shares_[worker].next.store((chunks * worker + workers - 1) / workers, std::memory_order_relaxed);
-      shares_[worker].end = (chunks * (worker + 1) + workers - 1) / workers;
+    const int64_t count = std::min(chunks, std::ssize(shares_));
+    for (int64_t index = 0; index < count; ++index) {
+      shares_[index].next.store((chunks * index + count - 1) / count, std::memory_order_relaxed);
+      shares_[index].end = (chunks * (index + 1) + count - 1) / count;
     }
+    share_count_.store(static_cast<unsigned>(count), std::memory_order_relaxed);
     function_ = function;
     context_ = context;
     state_.store(kOpen, std::memory_order_release);
   }
 
-  /// The owner's part: works, waits for the helpers, and rethrows the first exception.
+  /// The owner's part: it works, waits for the helpers, and rethrows the first exception.
   void finish(int worker) {
     constexpr auto kNever = [] { return false; };
-    drain(shares_[worker], worker, kNever);
-    steal(worker, kNever);
+    run_share(share_at(worker), worker, kNever);
+    run_other_shares(worker, kNever);
     state_.fetch_and(~kOpen, std::memory_order_relaxed);
     for (Spinner spinner; state_.load(std::memory_order_acquire) != 0;) spinner.spin();
     if (!error_) return;
@@ -61,21 +68,25 @@ class Team {
     std::rethrow_exception(std::exchange(error_, nullptr));
   }
 
-  bool is_open() const { return (state_.load(std::memory_order_relaxed) & kOpen) != 0; }
+  /// It reads one cache line.
+  bool wants_help() const { return has_room(state_.load(std::memory_order_relaxed)); }
 
   /// Works until no chunk is left or `called_away` says so.
   template <class Predicate>
   void help(int worker, Predicate called_away) {
     // Each exchange starts from a guess, since loading the state first would move its cache line twice.
-    for (unsigned state = kOpen; !state_.compare_exchange_weak(state, state + kHelper, std::memory_order_acquire);) {
-      if ((state & kOpen) == 0) return;
+    unsigned state = kOpen;
+    while (!state_.compare_exchange_weak(state, state + kHelper, std::memory_order_acquire)) {
+      if (!has_room(state)) return;
     }
-    const bool stays = drain(shares_[worker], worker, called_away);
-    // Most often the owner has closed the team by now.
-    unsigned state = kHelper;
+    const bool stays = run_share(share_at(worker), worker, called_away);
+
+    // Most often the owner has closed the team by now, and this is the only helper.
+    state = kHelper;
     if (state_.compare_exchange_strong(state, 0, std::memory_order_release)) return;
-    const unsigned kept = stays && (state & kOpen) != 0 && steal(worker, called_away) ? ~kOpen : ~0U;
-    while (!state_.compare_exchange_weak(state, (state - kHelper) & kept, std::memory_order_release)) continue;
+    const bool found_no_more = stays && (state & kOpen) != 0 && run_other_shares(worker, called_away);
+    const unsigned kept_bits = found_no_more ? ~kOpen : ~0U;
+    while (!state_.compare_exchange_weak(state, (state - kHelper) & kept_bits, std::memory_order_release)) continue;
   }
 
  private:
@@ -87,10 +98,13 @@ class Team {
     int64_t end = 0;
   };
 
-  // Both return false where the worker was called away.
+  unsigned share_count() const { return share_count_.load(std::memory_order_relaxed); }
+  Share& share_at(unsigned index) { return shares_[index % share_count()]; }
+  bool has_room(unsigned state) const { return (state & kOpen) != 0 && state / kHelper + 1 < share_count(); }
 
+  /// Returns false if the worker was called away.
   template <class Predicate>
-  bool drain(Share& share, int worker, Predicate called_away) {
+  bool run_share(Share& share, int worker, Predicate called_away) {
     const Function function = function_;
     void* const context = context_;
     int64_t chunk = share.next.fetch_add(1, std::memory_order_relaxed);
@@ -106,16 +120,20 @@ class Team {
     return true;
   }
 
+  /// Returns false if the worker was called away.
   template <class Predicate>
-  bool steal(int worker, Predicate called_away) {
-    for (size_t turn = 1; turn < shares_.size(); ++turn) {
-      Share& share = shares_[(worker + turn) % shares_.size()];
-      if (share.next.load(std::memory_order_relaxed) < share.end && !drain(share, worker, called_away)) return false;
+  bool run_other_shares(int worker, Predicate called_away) {
+    const unsigned count = share_count();
+    for (unsigned turn = 1; turn < count; ++turn) {
+      Share& share = shares_[(worker + turn) % count];
+      const bool has_chunks = share.next.load(std::memory_order_relaxed) < share.end;
+      if (has_chunks && !run_share(share, worker, called_away)) return false;
     }
     return true;
   }
 
   alignas(kCacheLine) std::atomic<unsigned> state_ = 0;  // kOpen, plus kHelper for each helper inside
+  std::atomic<unsigned> share_count_ = 0;
   std::atomic<bool> failed_ = false;
   Function function_ = nullptr;
   void* context_ = nullptr;

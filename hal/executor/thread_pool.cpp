@@ -4,8 +4,8 @@
 #include "hal/executor/thread_lane.hpp"
 #include "hal/executor/timer_queue.hpp"
 
-// The pool has one seat per thread that may be busy. Its own threads, and threads lent to it, hold a seat while they
-// run jobs or chunks, and a seat's number is its holder's worker index.
+// The pool has one slot per thread that may be busy. Its own threads, and threads lent to it, hold a slot while they
+// run jobs or chunks, and a slot's number is its holder's worker index.
 //
 // The system may refuse to start a thread. Then the threads that exist share the work. Jobs of a kind that has no
 // thread at all are stranded, and are run by the timer thread and by callers who wait in lend().
@@ -18,8 +18,9 @@ using Clock = std::chrono::steady_clock;
 
 /// Longer than the serial stretches inside a request, since waking a thread costs 50 to 100 µs.
 constexpr Duration kSpinBeforeSleep = 500us;
-/// How long kernels go on while a new job waits, and while only other kernels wait.
+/// How long a request's kernels go on while a new job waits.
 constexpr Duration kTurnBeforeJobs = 50us;
+/// How long they go on while only other requests' kernels wait.
 constexpr Duration kTurnBeforeKernels = 2ms;
 /// Enough for a request's messages from submission to result.
 constexpr int kFollowUpsInARow = 16;
@@ -29,27 +30,27 @@ constexpr Duration kStrandedPollInterval = 200us;
 
 class ThreadPool;
 
-/// A thread while it holds a seat.
-struct Member {
+/// A thread while it holds a slot.
+struct Worker {
   ThreadPool* pool = nullptr;
-  int seat = -1;
-  const Latch* done = nullptr;  // where it is lent
+  int slot = -1;
+  const Latch* done = nullptr;  // what a lent thread waits for
   bool in_chunk = false;
   Clock::time_point work_began;
 
   bool called_back() const { return done != nullptr && done->is_open(); }
 };
 
-thread_local Member* this_member = nullptr;
+thread_local Worker* this_worker = nullptr;
 
-class Membership {
+class WorkerScope {
  public:
-  explicit Membership(Member& member) : outer_(std::exchange(this_member, &member)) {}
-  Membership(const Membership&) = delete;
-  ~Membership() { this_member = outer_; }
+  explicit WorkerScope(Worker& worker) : outer_(std::exchange(this_worker, &worker)) {}
+  WorkerScope(const WorkerScope&) = delete;
+  ~WorkerScope() { this_worker = outer_; }
 
  private:
-  Member* outer_;
+  Worker* outer_;
 };
 
 template <class Flag>
@@ -63,9 +64,9 @@ class ClearOnExit {
   Flag& flag_;
 };
 
-struct Seat {
-  /// The holder while it spins for work. Whoever clears this has the seat, so a lender can take it from a spinner.
-  alignas(kCacheLine) std::atomic<const Member*> spinner = nullptr;
+struct Slot {
+  /// The holder while it spins for work. Whoever clears this has the slot, so a lender can take it from a spinner.
+  alignas(kCacheLine) std::atomic<const Worker*> spinner = nullptr;
   bool free = true;  // under the pool's mutex
   /// Jobs that the holder posted. Nobody else sees them until it shares them.
   alignas(kCacheLine) Ring<Job> follow_ups;
@@ -75,7 +76,7 @@ struct Seat {
 struct OwnThread {
   std::thread thread;
   std::condition_variable woken;
-  int seat = -1;  // handed to it while it sleeps
+  int slot = -1;  // handed to it while it sleeps
 };
 
 struct SharedJob {
@@ -85,8 +86,8 @@ struct SharedJob {
 
 class ThreadPool final : public Executor, private Workers {
  public:
-  explicit ThreadPool(int threads) : seats_(threads), free_seats_(threads) {
-    for (Seat& seat : seats_) seat.team.resize(threads);
+  explicit ThreadPool(int threads) : slots_(threads), free_slots_(threads) {
+    for (Slot& slot : slots_) slot.team.resize(threads);
     asleep_.reserve(threads);
     // It starts first, so that it is there to run stranded jobs when later threads are refused.
     timer_thread_ = ThreadStarter("jumar-timers").try_start([this] { serve_timers(); });
@@ -115,8 +116,8 @@ class ThreadPool final : public Executor, private Workers {
   }
 
   void post(Job job) override {
-    if (const Member* self = member(); self != nullptr && !self->in_chunk) {
-      return seats_[self->seat].follow_ups.push(std::move(job));
+    if (const Worker* self = current_worker(); self != nullptr && !self->in_chunk) {
+      return slots_[self->slot].follow_ups.push(std::move(job));
     }
     share({std::move(job)});
   }
@@ -133,7 +134,7 @@ class ThreadPool final : public Executor, private Workers {
   }
 
   bool cancel(TimerId timer) override {
-    Job job;  // dies after the lock
+    Job job;  // It is destroyed after the lock is released.
     const std::lock_guard lock(timer_mutex_);
     job = timers_.remove(timer);
     return job != nullptr;
@@ -143,7 +144,7 @@ class ThreadPool final : public Executor, private Workers {
     {
       Loan loan(*this, &done);
       start();
-      if (loan.member.seat >= 0) serve(loan.member);
+      if (loan.worker.slot >= 0) serve(loan.worker);
     }
     while (short_of_threads_ && !done.is_open()) {
       share_due_timers();
@@ -155,13 +156,13 @@ class ThreadPool final : public Executor, private Workers {
   Workers& workers() override { return *this; }
 
   void begin_work() override {
-    Member* self = member();
+    Worker* self = current_worker();
     share_follow_ups(*self);
     self->work_began = Clock::now();
   }
 
   bool should_yield() override {
-    const Member* self = member();
+    const Worker* self = current_worker();
     if (self->called_back()) return true;
     // This thread may be the one that serves the timers, or there may be none.
     if (short_of_threads_.load(std::memory_order_relaxed)) share_due_timers();
@@ -173,70 +174,71 @@ class ThreadPool final : public Executor, private Workers {
   void yield(Duration /*modelled*/, Job rest) override { share({std::move(rest), true}); }
 
  private:
-  /// A seat for a thread from outside, if one is free or only spun in.
+  /// A slot for a thread from outside, if one is free or only spun in.
   struct Loan {
-    Loan(ThreadPool& pool, const Latch* done) : pool(pool), member{&pool, pool.take_seat(), done} {}
+    Loan(ThreadPool& pool, const Latch* done) : pool(pool), worker{&pool, pool.take_slot(), done} {}
     ~Loan() {
-      if (member.seat < 0) return;
-      pool.share_follow_ups(member);
+      if (worker.slot < 0) return;
+      pool.share_follow_ups(worker);
       const std::lock_guard lock(pool.mutex_);
-      pool.release(member.seat);
+      pool.release(worker.slot);
       pool.wake_for_jobs();
     }
 
     ThreadPool& pool;
-    Member member;
-    Membership membership{member};
+    Worker worker;
+    WorkerScope scope{worker};
   };
 
-  int size() const override { return static_cast<int>(seats_.size()); }
+  int size() const override { return static_cast<int>(slots_.size()); }
 
-  Member* member() const {
-    Member* self = this_member;
-    return self != nullptr && self->pool == this && self->seat >= 0 ? self : nullptr;
+  Worker* current_worker() const {
+    Worker* self = this_worker;
+    return self != nullptr && self->pool == this && self->slot >= 0 ? self : nullptr;
   }
 
   void spread(int64_t chunks, ChunkFunction function, void* context) override {
-    Member* self = member();
+    Worker* self = current_worker();
     if (self == nullptr && size() > 1) {
-      // One slow job at a time gets a seat, so that the others stay open to short jobs.
-      if (!has_guest_.exchange(true)) {
-        const ClearOnExit guest(has_guest_);
+      // One slow job at a time gets a slot, so that the others stay open to short jobs.
+      if (!slow_job_has_slot_.exchange(true)) {
+        const ClearOnExit release_turn(slow_job_has_slot_);
         const Loan loan(*this, nullptr);
-        if (loan.member.seat >= 0) return spread(chunks, function, context);
+        if (loan.worker.slot >= 0) return spread(chunks, function, context);
       }
     }
     if (self == nullptr || self->in_chunk || size() == 1) {
       for (int64_t chunk = 0; chunk < chunks; ++chunk) function(context, chunk, 0);
       return;
     }
-    Team& team = seats_[self->seat].team;
+    Team& team = slots_[self->slot].team;
     team.open(chunks, function, context);
+    announce(team);
     const int64_t wanted = std::min<int64_t>(chunks, size());
-    if (size() - free_seats_.load(std::memory_order_relaxed) < wanted) {
+    if (size() - free_slots_.load(std::memory_order_relaxed) < wanted) {
       const std::lock_guard lock(mutex_);
-      wake(wanted - (size() - free_seats_));
+      wake(wanted - (size() - free_slots_));
     }
     self->in_chunk = true;
     const ClearOnExit leave(self->in_chunk);
-    team.finish(self->seat);
+    team.finish(self->slot);
   }
 
-  /// Runs jobs and chunks until there are none for a while, or the lender is called back. It may lose its seat.
-  void serve(Member& self) {
-    Seat& seat = seats_[self.seat];
+  /// Runs jobs and chunks until there are none for a while, or the lender is called back. It may lose its slot.
+  void serve(Worker& self) {
+    Slot& slot = slots_[self.slot];
     for (int in_a_row = 0; !self.called_back();) {
-      if (!seat.follow_ups.empty() && (++in_a_row <= kFollowUpsInARow || !has_shared_jobs())) {
-        seat.follow_ups.pop()();
+      if (!slot.follow_ups.empty() && (++in_a_row <= kFollowUpsInARow || !has_shared_jobs())) {
+        slot.follow_ups.pop()();
         continue;
       }
       in_a_row = 0;
       share_follow_ups(self);
       if (const Job job = take_shared_job()) {
         job();
-      } else if (Team* team = open_team(self.seat)) {
+      } else if (Team* team = team_to_help()) {
         self.in_chunk = true;
-        team->help(self.seat, [&] { return has_shared_jobs() || self.called_back(); });
+        team->help(self.slot, [&] { return has_shared_jobs() || self.called_back(); });
         self.in_chunk = false;
       } else if (!spin_for_work(self)) {
         return;
@@ -244,30 +246,44 @@ class ThreadPool final : public Executor, private Workers {
     }
   }
 
-  bool spin_for_work(Member& self) {
-    std::atomic<const Member*>& slot = seats_[self.seat].spinner;
-    slot.store(&self, std::memory_order_release);
+  /// Returns false if no work came, or a lender took the slot.
+  bool spin_for_work(Worker& self) {
+    std::atomic<const Worker*>& offered = slots_[self.slot].spinner;
+    offered.store(&self, std::memory_order_release);
     bool found = false;
     Clock::time_point since;
-    for (Spinner spinner; slot.load(std::memory_order_relaxed) == &self;) {
-      found = has_shared_jobs() || open_team(self.seat) != nullptr || self.called_back();
+    for (Spinner spinner; offered.load(std::memory_order_relaxed) == &self;) {
+      found = has_shared_jobs() || team_to_help() != nullptr || self.called_back();
       if (found) break;
       if (!spinner.spin()) continue;
-      if (since == Clock::time_point()) since = Clock::now();
+      if (since == Clock::time_point()) {
+        since = Clock::now();
+        announce_older_team();
+      }
       if (closing_ || Clock::now() - since > kSpinBeforeSleep) break;
     }
-    const Member* expected = &self;
-    if (slot.compare_exchange_strong(expected, nullptr)) return found;
-    self.seat = -1;
+    const Worker* expected = &self;
+    if (offered.compare_exchange_strong(expected, nullptr)) return found;
+    self.slot = -1;
     return false;
   }
 
-  Team* open_team(int after_seat) {
-    for (int turn = 1; turn < size(); ++turn) {
-      Team& team = seats_[(after_seat + turn) % size()].team;
-      if (team.is_open()) return &team;
-    }
-    return nullptr;
+  /// Waiting threads watch only the team that was announced last.
+  Team* team_to_help() const {
+    Team* team = announced_team_.load(std::memory_order_relaxed);
+    return team->wants_help() ? team : nullptr;
+  }
+
+  void announce(Team& team) {
+    // While one request runs, the line stays unchanged in every watcher's cache.
+    if (announced_team_.load(std::memory_order_relaxed) != &team)
+      announced_team_.store(&team, std::memory_order_relaxed);
+  }
+
+  /// A long kernel's team may still want help when a later one has finished.
+  void announce_older_team() {
+    const auto slot = std::ranges::find_if(slots_, [](const Slot& each) { return each.team.wants_help(); });
+    if (slot != slots_.end()) announce(slot->team);
   }
 
   bool has_shared_jobs() const { return shared_count_.load(std::memory_order_relaxed) > 0; }
@@ -290,54 +306,54 @@ class ThreadPool final : public Executor, private Workers {
     wake_for_jobs();
   }
 
-  void share_follow_ups(const Member& self) {
-    Ring<Job>& jobs = seats_[self.seat].follow_ups;
+  void share_follow_ups(const Worker& self) {
+    Ring<Job>& jobs = slots_[self.slot].follow_ups;
     while (!jobs.empty()) share({jobs.pop()});
   }
 
-  int take_seat() {
+  int take_slot() {
     const std::lock_guard lock(mutex_);
-    if (free_seats_ > 0) return take_free_seat();
+    if (free_slots_ > 0) return take_free_slot();
     for (int index = 0; index < size(); ++index) {
-      if (seats_[index].spinner.exchange(nullptr) != nullptr) return index;
+      if (slots_[index].spinner.exchange(nullptr) != nullptr) return index;
     }
     return -1;
   }
 
   // The next five need the mutex.
 
-  int take_free_seat() {
-    const auto seat = std::ranges::find_if(seats_, &Seat::free);
-    seat->free = false;
-    --free_seats_;
-    return static_cast<int>(seat - seats_.begin());
+  int take_free_slot() {
+    const auto slot = std::ranges::find_if(slots_, &Slot::free);
+    slot->free = false;
+    --free_slots_;
+    return static_cast<int>(slot - slots_.begin());
   }
 
-  void release(int seat) {
-    seats_[seat].free = true;
-    if (++free_seats_ == size() && closing_) emptied_.notify_one();
+  void release(int slot) {
+    slots_[slot].free = true;
+    if (++free_slots_ == size() && closing_) emptied_.notify_one();
   }
 
   void wake_for_jobs() {
-    if (shared_.empty() || free_seats_ == 0) return;
-    const auto spinning = std::ranges::count_if(seats_, [](const Seat& seat) { return seat.spinner != nullptr; });
+    if (shared_.empty() || free_slots_ == 0) return;
+    const auto spinning = std::ranges::count_if(slots_, [](const Slot& slot) { return slot.spinner != nullptr; });
     wake(static_cast<int64_t>(shared_.size()) - spinning - waking_);
   }
 
   void wake(int64_t count) {
-    for (; count > 0 && free_seats_ > 0; --count) {
-      // A thread that is neither asleep nor in a seat is about to look for jobs.
+    for (; count > 0 && free_slots_ > 0; --count) {
+      // A thread that is neither asleep nor in a slot is about to look for jobs.
       if (asleep_.empty() && !add_thread()) return;
       OwnThread& own = *asleep_.back();
       asleep_.pop_back();
-      own.seat = take_free_seat();
+      own.slot = take_free_slot();
       ++waking_;
       own.woken.notify_one();
     }
   }
 
   bool add_thread() {
-    if (threads_.size() == seats_.size()) return false;
+    if (threads_.size() == slots_.size()) return false;
     OwnThread& own = threads_.emplace_back();
     own.thread = starter_.try_start([this, &own] { run_thread(own); });
     if (own.thread.joinable()) {
@@ -352,18 +368,18 @@ class ThreadPool final : public Executor, private Workers {
   // The rest take the locks that they need.
 
   void run_thread(OwnThread& own) {
-    Member self{this};
-    const Membership membership(self);
+    Worker self{this};
+    const WorkerScope scope(self);
     std::unique_lock lock(mutex_);
     while (true) {
-      own.woken.wait(lock, [&] { return own.seat >= 0 || closed_; });
-      if (own.seat < 0) return;
-      self.seat = std::exchange(own.seat, -1);
+      own.woken.wait(lock, [&] { return own.slot >= 0 || closed_; });
+      if (own.slot < 0) return;
+      self.slot = std::exchange(own.slot, -1);
       --waking_;
       lock.unlock();
       serve(self);
       lock.lock();
-      if (self.seat >= 0) release(self.seat);
+      if (self.slot >= 0) release(self.slot);
       asleep_.push_back(&own);
       wake_for_jobs();
     }
@@ -372,7 +388,7 @@ class ThreadPool final : public Executor, private Workers {
   void drain_short_jobs() {
     while (short_of_threads_ && run_stranded(nullptr)) continue;
     std::unique_lock lock(mutex_);
-    emptied_.wait(lock, [this] { return free_seats_ == size(); });
+    emptied_.wait(lock, [this] { return free_slots_ == size(); });
   }
 
   void report_stranded() {
@@ -387,8 +403,8 @@ class ThreadPool final : public Executor, private Workers {
     if (callback_lane_.run_stranded() || slow_lane_.run_stranded()) return true;
     if (!has_shared_jobs()) return false;
     Loan loan(*this, done);
-    if (loan.member.seat < 0) return false;
-    serve(loan.member);
+    if (loan.worker.slot < 0) return false;
+    serve(loan.worker);
     return true;
   }
 
@@ -414,18 +430,19 @@ class ThreadPool final : public Executor, private Workers {
   }
 
   const Clock::time_point made_ = Clock::now();
-  std::vector<Seat> seats_;
+  std::vector<Slot> slots_;
   std::atomic<bool> closing_ = false;
   /// Whether a job has ever been stranded, or there is no timer thread.
   std::atomic<bool> short_of_threads_ = false;
 
-  // Spinners read these two, so they share no cache line with what each request writes.
+  // Spinners read these three, so they share no cache line with what each request writes.
   alignas(kCacheLine) std::atomic<int> shared_count_ = 0;
   std::atomic<int> new_count_ = 0;  // of those, the ones that are not resumed kernels
+  std::atomic<Team*> announced_team_ = &slots_.front().team;
 
   alignas(kCacheLine) std::mutex mutex_;
-  std::atomic<int> free_seats_;
-  std::atomic<bool> has_guest_ = false;
+  std::atomic<int> free_slots_;
+  std::atomic<bool> slow_job_has_slot_ = false;
   int waking_ = 0;
   bool closed_ = false;
   Ring<SharedJob> shared_;

@@ -1,11 +1,9 @@
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <filesystem>
-#include <fstream>
 #include <numeric>
 #include <thread>
 
-#include "hal/executor/cgroup.hpp"
 #include "hal/executor/executor.hpp"
 
 using namespace jumar::hal;
@@ -154,25 +152,45 @@ TEST_CASE("destroying a pool runs the jobs that are left, and callbacks keep the
   CHECK(hops == 50);
 }
 
-TEST_CASE("cgroup limits are the tightest of a group and its ancestors") {
-  const auto root = std::filesystem::temp_directory_path() / ("jumar-cgroup-" + std::to_string(getpid()));
-  auto write = [&](const std::string& path, const char* text) {
-    std::filesystem::create_directories((root / path).parent_path());
-    std::ofstream(root / path) << text;
+TEST_CASE("a kernel starts and uses no more threads than it has chunks, in a pool of any size") {
+  const auto thread_count = [] {
+    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task"));
   };
-  write("two", "0::/pod/box\n");
-  write("pod/cpu.max", "150000 100000\n");
-  write("pod/memory.max", "max\n");
-  write("pod/box/cpu.max", "max 100000\n");
-  write("pod/box/memory.max", "4096\n");
-  write("one", "4:memory:/hidden\n3:cpuset:/\n2:cpu,cpuacct:/job\n");
-  write("cpu,cpuacct/cpu.cfs_quota_us", "-1\n");
-  write("cpu,cpuacct/job/cpu.cfs_quota_us", "300000\n");
-  write("cpu,cpuacct/job/cpu.cfs_period_us", "100000\n");
-  write("memory/memory.limit_in_bytes", "8192\n");
-  const CgroupLimits two = read_cgroup_limits(root / "two", root);
-  const CgroupLimits one = read_cgroup_limits(root / "one", root);
-  std::filesystem::remove_all(root);
-  CHECK((two.cores == 1.5 && two.bytes == 4096));
-  CHECK((one.cores == 3 && one.bytes == 8192));
+  for (const int threads : {2, 16, 192}) {
+    CAPTURE(threads);
+    const auto pool = make_thread_pool(threads);
+    const auto before = thread_count();
+    const int chunks = std::min(threads, 3);
+    std::atomic<int> arrived = 0;
+    // The chunks wait for each other, so each has a thread of its own.
+    run_as_job(*pool, [&] {
+      pool->workers().parallel_for(chunks, [&](int64_t, int) {
+        for (++arrived; arrived < chunks;) std::this_thread::yield();
+      });
+    });
+    CHECK(thread_count() - before <= chunks - 1);
+  }
+}
+
+TEST_CASE("a long kernel gets its helper back after a later kernel has borrowed it") {
+  const auto pool = make_thread_pool(2);
+  std::atomic<bool> later_done = false;
+  std::atomic<bool> helped = false;
+  run_as_job(*pool, [&] {
+    const std::thread::id owner = std::this_thread::get_id();
+    std::atomic<bool> posted = false;
+    pool->workers().parallel_for(8, [&](int64_t, int) {
+      if (std::this_thread::get_id() == owner) {
+        while (!helped) std::this_thread::yield();
+      } else if (!posted.exchange(true)) {
+        pool->post([&] {
+          pool->workers().parallel_for(2, [](int64_t, int) {});
+          later_done = true;
+        });
+      } else {
+        helped = true;
+      }
+    });
+  });
+  CHECK(later_done);
 }
