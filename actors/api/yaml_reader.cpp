@@ -100,6 +100,15 @@ bool is_json_object(std::string_view text) {
   return first != std::string_view::npos && text[first] == '{';
 }
 
+/// The start of the line at `mark`. Quoted with escapes, it shows a tab or an odd space that an editor hides.
+std::string line_of(const std::string& text, const YAML::Mark& mark) {
+  constexpr size_t kShownBytes = 60;
+  std::istringstream lines(text);
+  std::string line;
+  for (int number = 0; number <= mark.line && lines; ++number) std::getline(lines, line);
+  return line.substr(0, kShownBytes);
+}
+
 /// The bytes in a unit such as "kb" or "gib", or 0 if there is no such unit.
 uint64_t bytes_in_unit(std::string_view unit) {
   if (unit.ends_with('b')) unit.remove_suffix(1);
@@ -133,15 +142,19 @@ void fail_at(const YAML::Node& node, const std::string& message) { fail_at(node.
 
 YAML::Node parse(std::string_view text) {
   if (text.size() > kMaxBytes) fail(ErrorCode::LimitExceeded, "the YAML is longer than {} bytes", kMaxBytes);
+  std::string yaml = is_json_object(text) ? without_surrogates(text) : std::string(text);
+  // YAML also ends a line with a lone carriage return, but yaml-cpp does not. It reads UTF-16 too, which has zero
+  // bytes.
+  if (yaml.find_first_of(std::string_view("\n\0", 2)) == std::string::npos) std::ranges::replace(yaml, '\r', '\n');
   try {
-    const std::string yaml = is_json_object(text) ? without_surrogates(text) : std::string(text);
     const YAML::Node root = YAML::Load(yaml);
     int64_t left = kMaxNodes;
     check_size(root, 0, left);
     refuse_extra_documents(yaml);
     return root;
   } catch (const YAML::Exception& error) {
-    fail_at(error.mark, error.msg);
+    fail_at(error.mark,
+            fmt::format("this is not valid YAML or JSON: {} in {:?}", error.msg, line_of(yaml, error.mark)));
   }
 }
 

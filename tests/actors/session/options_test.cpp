@@ -76,6 +76,14 @@ TEST_CASE("JSON's surrogates spell characters, and the bytes of names that are n
   CHECK(options.cache_dir == "caf\xE9");
 }
 
+TEST_CASE("lines may end in carriage returns, and a syntax error shows its line") {
+  SessionOptions options;
+  read_options("# a comment\rseed: 5\r", options);
+  CHECK(options.seed == 5);
+  CHECK(contains(refusal_of("seed:\xC2\xA0 1\nthreads: 2"), "this is not valid YAML or JSON"));
+  CHECK(contains(refusal_of("graph:\n\tmax_batch: 2"), R"("\tmax_batch: 2")"));
+}
+
 TEST_CASE("a second document is refused unless it is empty") {
   CHECK(contains(refusal_of("seed: 1\n---\nseed: 2"), "line 3, column 1: a second YAML document"));
   CHECK(contains(refusal_of("{\"seed\": 1}\n{\"seed\": 2}"), "a second YAML document"));
