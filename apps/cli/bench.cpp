@@ -107,7 +107,7 @@ std::vector<Inputs> gather_requests(const GraphHandle& graph, Arguments argument
   return requests;
 }
 
-/// Nothing, if no data set has outputs to check against.
+/// Compares the outputs with those of the data sets. Gives nothing if no data set has any.
 std::optional<Comparison> verify(const GraphHandle& graph, const std::vector<Inputs>& requests,
                                  const Arguments& arguments) {
   std::optional<Comparison> result;
@@ -121,7 +121,7 @@ std::optional<Comparison> verify(const GraphHandle& graph, const std::vector<Inp
   return result;
 }
 
-/// Slowest first. A task's time is its mean over all the graph's requests.
+/// The tasks, slowest first. A task's time is its mean over all the graph's requests.
 Json profile_of(const GraphHandle& graph) {
   const std::vector<TaskProfile> tasks = graph.profile();
   const auto requests = static_cast<double>(graph.counters().succeeded);

@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The entries of `folder` that are named prefix, number, suffix; by that number.
+/// The entries of `folder` whose names are a prefix, a number and a suffix, by their numbers.
 std::map<size_t, fs::path> numbered(const fs::path& folder, std::string_view prefix, std::string_view suffix) {
   std::map<size_t, fs::path> found;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
@@ -40,7 +40,8 @@ struct Match {
   Value value;
 };
 
-/// Matches a file by the name in it, or else to `declared[position]`. Only a guess at its kind reveals that name.
+/// Matches a file by the name in it, or else to `declared[position]`. The name can be read only by
+/// parsing the file as one kind of value, so each kind is tried.
 Match read_matching(const fs::path& file, const std::vector<ValueInfo>& declared, size_t position) {
   std::set<ValueKind> kinds;
   for (const ValueInfo& info : declared) kinds.insert(info.kind);

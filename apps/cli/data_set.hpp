@@ -16,7 +16,7 @@ namespace jumar::cli {
 std::vector<ValueInfo> request_inputs(const GraphHandle& graph);
 std::vector<ValueInfo> request_outputs(const GraphHandle& graph);
 
-/// In numeric order.
+/// The data sets of a test directory, in numeric order.
 std::vector<std::filesystem::path> data_sets_in(const std::filesystem::path& test);
 Inputs read_inputs(const std::filesystem::path& data_set, const GraphHandle& graph);
 bool has_outputs(const std::filesystem::path& data_set);

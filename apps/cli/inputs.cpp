@@ -118,7 +118,8 @@ class InputGatherer {
     Dims shape;
     for (const Dimension& dimension : *info.shape) {
       const auto known = symbols_.find(dimension.symbol);
-      shape.push_back(dimension.size >= 0 ? dimension.size : known != symbols_.end() ? known->second : 1);
+      const int64_t chosen = known != symbols_.end() ? known->second : 1;
+      shape.push_back(dimension.size >= 0 ? dimension.size : chosen);
     }
     return shape;
   }

@@ -21,7 +21,11 @@ int node(const Arguments& arguments) {
   ServeOptions options{.advertise = arguments.advertise, .operators = load_options(arguments.session).operators};
   if (!arguments.listen.empty()) options.listen = arguments.listen;
   Server server(options, session_options(arguments.session));
-  arguments.json ? print_json({{"listening", server.address()}}) : print("listening on " + server.address());
+  if (arguments.json) {
+    print_json({{"listening", server.address()}});
+  } else {
+    print("listening on " + server.address());
+  }
 
   int signal = 0;
   sigwait(&stops, &signal);

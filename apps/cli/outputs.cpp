@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kShownElements = 8;
 constexpr size_t kShownItems = 4;
 
-/// Over the elements that are not NaN.
+/// The range and the mean leave out NaN.
 struct Statistics {
   int64_t count = 0;
   double min = HUGE_VAL;

@@ -1,9 +1,10 @@
 #include "hal/cpu/identity.hpp"
 
-#include <hwy/targets.h>
 #include <link.h>
 
 #include <algorithm>
+
+#include "hal/cpu/simd/instruction_sets.hpp"
 
 namespace jumar::hal::cpu {
 namespace {
@@ -26,7 +27,7 @@ int hash_own_notes(dl_phdr_info* object, size_t, void* result) {
 }  // namespace
 
 Digest host_identity() {
-  Digest digest{static_cast<uint64_t>(hwy::SupportedTargets())};
+  Digest digest = digest_text(instruction_set().description);
   dl_iterate_phdr(hash_own_notes, &digest);
   return digest;
 }

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <span>
 
+#include "hal/cpu/stop.hpp"
 #include "hal/executor/workers.hpp"
 #include "messages/plan/op.hpp"
 
@@ -16,7 +16,10 @@ struct Call {
   std::span<void* const> outputs;
   std::byte* scratch;  // scratch_bytes(), aligned to 64, and this run's alone
   Workers& workers;
-  const std::atomic<bool>* stop = nullptr;  // a kernel that may run without end polls it, and throws Cancelled
+  const StopFlag* stop = nullptr;
+
+  /// Throws Cancelled if the request has been stopped. Every kernel calls it at least once in about 10 ms of work.
+  void poll() const { throw_if_raised(stop); }
 };
 
 /// A kernel prepared for fixed sizes. It holds no operand and no state, so runs may share it at once.

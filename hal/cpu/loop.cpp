@@ -91,9 +91,7 @@ class LoopKernel final : public PausableKernel {
     auto goes_on = [&] { return state.trip < state.trips && (state.condition != 0 || !stacked_.empty()); };
     while (state.inside_trip || goes_on()) {
       // A loop that is paused inside the body sees the flag itself, and cleans up.
-      if (!state.inside_trip && call.stop != nullptr && call.stop->load(std::memory_order_relaxed)) {
-        fail(ErrorCode::Cancelled, "the loop was stopped");
-      }
+      if (!state.inside_trip) call.poll();
       const bool to_output = (state.trips - state.trip) % 2 == 1;
       for (size_t i = 0; i < carried; ++i)
         outputs[i] = to_output ? call.outputs[i] : call.scratch + carried_[i].spare_at;

@@ -2,13 +2,16 @@
 
 #include <fmt/format.h>
 
+#include "hal/cpu/simd/instruction_sets.hpp"
 #include "hal/sim/sim_device.hpp"
 #include "messages/values/fail.hpp"
 
 namespace jumar::hal {
 namespace {
 
-std::string describe_host() { return fmt::format("this machine's CPU, {} threads", available_cores()); }
+std::string describe_host() {
+  return fmt::format("this machine's CPU, {} threads, {}", available_cores(), cpu::instruction_set().description);
+}
 
 class CpuBackend final : public Backend {
  public:

@@ -51,10 +51,8 @@ struct Namer {
 
 PanelRows panel_rows(Arithmetic arithmetic, int64_t taps, int64_t depth, DType stored) {
   const int64_t words = taps * ((depth - 1) / per_word(arithmetic) + 1);
-  if (arithmetic != Arithmetic::F32) return {words, words + (arithmetic == Arithmetic::Int8 ? 1 : 0)};
-  const int64_t padded = ((words - 1) / kPairedSteps + 1) * kPairedSteps;
-  const int64_t weights = padded * bits_of(stored) / 32;
-  return {weights, weights + 1 + (padded - 1) / kSegmentDepth + 1};
+  const int64_t weights = stored == DType::F32 ? words : (words + 1) / 2;
+  return {weights, arithmetic == Arithmetic::BF16 ? weights : weights + 1};
 }
 
 std::string name_of(const TunedKernel& kernel) { return std::visit(Namer{}, kernel.work); }

@@ -17,14 +17,10 @@ enum class Arithmetic : uint8_t { F32, BF16, Int8 };
 constexpr int64_t kPanelColumns = 16;
 constexpr int64_t per_word(Arithmetic arithmetic) { return int64_t{1} << static_cast<int>(arithmetic); }
 
-/// The paired product takes this many steps of the depth at a time, in segments of at most kSegmentDepth.
-constexpr int64_t kPairedSteps = 6;
-constexpr int64_t kSegmentDepth = 768;
-
 /// The rows of a panel: its weights, then a trailer.
-///   F32:  the weights are padded to whole kPairedSteps, and each column is scaled to a common level by a power of two.
-///         The trailer has a row of factors that undo this, then the paired product's correction for each segment.
-///         Where they are `stored` in 16 bits, each row holds two steps of them, which are not scaled.
+///   F32:  the trailer is one row. It holds 1 for each column of a convolution that Winograd's algorithm must not
+///         compute, and 0 for the others. Weights that are `stored` in 16 bits fill each row with two steps.
+///   BF16: there is no trailer.
 ///   Int8: the weights are signed, and the trailer is a row of their sums.
 struct PanelRows {
   int64_t weights = 0;

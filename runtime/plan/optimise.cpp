@@ -1,5 +1,6 @@
 #include "runtime/plan/optimise.hpp"
 
+#include "hal/cpu/simd/instruction_sets.hpp"
 #include "messages/values/fail.hpp"
 #include "runtime/ir/composites.hpp"
 #include "runtime/passes/fuse/fuse.hpp"
@@ -21,7 +22,9 @@ Graph without_composites(Graph graph, const Planning& planning) {
 }
 
 Graph optimise_for_host(const Graph& graph, const PartitionInfo& info, const Planning& planning) {
-  const bool bf16 = narrows_in_kernels(planning.options, planning.engines.profile()) && !info.options->fp32;
+  // Without instructions for BF16, rounding to it would only make the products slower and less exact.
+  const bool bf16 = narrows_in_kernels(planning.options, planning.engines.profile()) && !info.options->fp32 &&
+                    hal::cpu::instruction_set().bf16_dots;
   Graph tuned = without_composites(tune(graph, planning.context, {.bf16 = bf16}), planning);
   if (!planning.options.fuse) return tuned;
   Fusion fusion = fuse(tuned, planning.context);

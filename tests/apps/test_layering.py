@@ -25,7 +25,7 @@ def fault(file, header):
     for back_end in BACK_ENDS:
         if header.startswith(back_end) and not file.startswith(back_end) and file != LISTS_BACK_ENDS:
             return "a back end, from outside it"
-    if re.match(r"hal/cpu/(matmul|conv|tile)/", header) and not file.startswith("hal/cpu/"):
+    if re.match(r"hal/cpu/(matmul|conv|epilogue|tile)/", header) and not file.startswith("hal/cpu/"):
         return "the inside of the host's kernels"
     if layer == "apps" and owner in LAYERS and header not in PUBLIC:
         return "an internal header"

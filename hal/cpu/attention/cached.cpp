@@ -231,7 +231,7 @@ class CachedAttentionKernel final : public CpuKernel {
       Queries queries;
       const Range own = share(units, chunks, chunk);
       for (int64_t unit = own.begin; unit < own.end; ++unit) {
-        if (call.stop != nullptr && *call.stop) fail(ErrorCode::Cancelled, "the request was cancelled");
+        call.poll();
         // A prompt's later blocks see more keys, so they go first.
         const Block& block = blocks[blocks.size() - 1 - unit % blocks.size()];
         const int64_t head = unit / std::ssize(blocks);

@@ -4,13 +4,13 @@
 #include <cmath>
 #include <utility>
 
-#include "hal/cpu/tile/targets.hpp"
+#include "hal/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "hal/cpu/attention/paged.cpp"
 #include <hwy/foreach_target.h>
 
-#include "hal/cpu/matmul/tail-inl.hpp"
+#include "hal/cpu/epilogue/tail-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {

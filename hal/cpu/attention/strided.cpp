@@ -90,7 +90,8 @@ class BatchedProduct final : public CpuKernel {
            .b = panels_for(rows.size(), functions_, Arithmetic::F32, part, scratch_.at<Word>(call, packed_, worker)),
            .out = out,
            .out_stride = columns_,
-           .tail = {.residual = k == 0 ? nullptr : out}});
+           .tail = {.residual = k == 0 ? nullptr : out},
+           .stop = call.stop});
     }
   }
 
@@ -177,6 +178,7 @@ class BlockedAttention final : public CpuKernel {
     const bool narrows = arithmetic_ == Arithmetic::BF16;
 
     for (int64_t first = queries.begin; first < queries.end; first += block_rows_) {
+      call.poll();
       const int64_t rows = std::min(block_rows_, queries.end - first);
       Product scoring{.rows = rows,
                       .columns = keys_,

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "hal/cpu/matmul/paired_product.hpp"
+#include "hal/cpu/matmul/product.hpp"
 #include "hal/cpu/matmul/rows.hpp"
 
 namespace jumar::hal::cpu {
@@ -52,17 +52,10 @@ class DirectConv final : public CpuKernel {
     weight_zeros_ = scratch_.shared(integers ? (groups_ * columns_ + kPanelColumns) * sizeof(int32_t) : 0);
     row_sums_ = scratch_.per_thread(integers ? block_rows_ * sizeof(int32_t) : 0);
     widened_ = scratch_.per_thread(stored_ == DType::F32 ? 0 : kWidenedWords * sizeof(Word));
-    paired_rows_ = scratch_.per_thread(
-        paired_ ? round_up(block_rows_, kPairedTileRows) * paired_row_words(total_depth_) * sizeof(Word) : 0);
   }
 
   size_t scratch_bytes() const override { return scratch_.bytes(); }
-  std::string implementation() const override {
-    return std::string(gathers_ ? "direct" : "matmul") + (paired_ ? ", paired" : "");
-  }
-
-  /// Of a multiplication, over a plain product's.
-  double relative_time() const { return paired_ ? paired_time(total_depth_, columns_ / column_parts_) : 1; }
+  std::string implementation() const override { return gathers_ ? "direct" : "matmul"; }
 
   void run(const Call& call) const override {
     const Word* x = converts_ ? convert(call) : static_cast<const Word*>(call.inputs[0]);
@@ -74,7 +67,7 @@ class DirectConv final : public CpuKernel {
       const Range columns = share(columns_, column_parts_, chunk % column_parts_, column_unit_);
       const int64_t blocks = divide_up(rows.size(), block_rows_);
       for (int64_t index = 0; index < blocks; ++index) {
-        const Range part = share(rows.size(), blocks, index, paired_ ? 1 : kTileRows);
+        const Range part = share(rows.size(), blocks, index, kTileRows);
         const Range block{rows.begin + part.begin, rows.begin + part.end};
         if (gathers_)
           gather_rows(x, scratch_.at<Word>(call, padding_), block, scratch_.at<const Word*>(call, table_, worker));
@@ -114,21 +107,20 @@ class DirectConv final : public CpuKernel {
     const int64_t panels = divide_up(columns_, kPanelColumns);
     const int64_t sharers = std::min<int64_t>(chunks, threads_);
     const int64_t enough_rows = weight_words * columns_ <= kCachedWords ? 2 * kTileRows : kRowsToHideWeights;
-    for (row_parts_ = sharers; row_parts_ > 1 && (sharers % row_parts_ != 0 || rows_ < row_parts_ * enough_rows);)
-      --row_parts_;
+    row_parts_ = sharers;
+    while (row_parts_ > 1 && (sharers % row_parts_ != 0 || rows_ < row_parts_ * enough_rows)) --row_parts_;
     column_parts_ = sharers / row_parts_;
     if (rows_ > 2 * kTileRows && panels < 4 * column_parts_ && panels % column_parts_ != 0) {
       row_parts_ = std::min(sharers, divide_up(rows_, kTileRows));
       column_parts_ = 1;
     }
     column_parts_ = std::min(column_parts_, panels);
-    paired_ = pairs_pay(rows_ / row_parts_, columns_ / column_parts_) ? paired_multiply() : nullptr;
     int64_t finer = chunks / sharers;
     if (rows_ >= row_parts_ * finer * 4 * kShortBlockRows) {
       row_parts_ *= finer;
     } else {
       auto leaves_whole_strips = [&](int64_t parts) {
-        return columns_ % (parts * kTileColumns) == 0 && columns_ >= (paired_ ? 12 : 3) * parts * kTileColumns;
+        return columns_ % (parts * kTileColumns) == 0 && columns_ >= 3 * parts * kTileColumns;
       };
       while (finer > 1 && !leaves_whole_strips(column_parts_ * finer)) --finer;
       column_parts_ *= finer;
@@ -136,26 +128,12 @@ class DirectConv final : public CpuKernel {
     column_unit_ = columns_ % (column_parts_ * kTileColumns) == 0 ? kTileColumns : kPanelColumns;
   }
 
-  bool pairs_pay(int64_t rows, int64_t columns) const {
-    // Pairs cannot skip the taps that lie in the padding.
-    double inside = 1;
-    for (const WindowAxis& axis : std::span(axes_).first(2)) {
-      int64_t taps = 0;
-      for (int64_t tap = 0; tap < axis.taps; ++tap) {
-        taps += places_inside(axis.output, axis.stride, axis.source(0, tap), axis.input).size();
-      }
-      inside *= static_cast<double>(taps) / (axis.taps * axis.output);
-    }
-    return arithmetic_ == Arithmetic::F32 && rows >= kMinPairedRows &&
-           taps_ * 2 * kShortBlockRows <= kMaxGatheredRows && paired_time(total_depth_, columns) < 0.95 * inside;
-  }
-
-  /// Weights that stay in cache allow short blocks, whose outputs stay there too. Others are worth many rows.
+  /// Weights that stay in cache allow short blocks of rows, whose outputs stay there too. Weights that come from memory
+  /// should serve many rows each time.
   void choose_blocks() {
     const bool weights_stay =
         stored_ == DType::F32 && taps_ * words_ * divide_up(columns_, column_parts_) <= kCachedWords;
-    const int64_t many = paired_ ? 2 * kCachedWords / paired_row_words(total_depth_)
-                                 : std::max(2 * kCachedWords / words_, 4 * kShortBlockRows + 24);
+    const int64_t many = std::max(2 * kCachedWords / words_, 4 * kShortBlockRows + 24);
     block_rows_ = weights_stay ? kShortBlockRows : std::min({many, kMaxBlockRows, divide_up(rows_, row_parts_)});
     block_rows_ = round_up(std::clamp<int64_t>(kMaxGatheredRows / taps_, 1, block_rows_), kTileRows);
   }
@@ -165,8 +143,10 @@ class DirectConv final : public CpuKernel {
     Word* converted = scratch_.at<Word>(call, converted_);
     const int64_t words = pixel_stride_ / groups_;
     const int64_t runs = pixels_ * groups_;
-    const int64_t chunks = chunks_for(8.0 * runs * depth_, threads_);
+    constexpr int64_t kElementsBetweenPolls = 4 << 20;
+    const int64_t chunks = std::max(chunks_for(8.0 * runs * depth_, threads_), runs * depth_ / kElementsBetweenPolls);
     call.workers.parallel_for(chunks, [&](int64_t chunk, int) {
+      call.poll();
       const Range range = share(runs, chunks, chunk);
       if (arithmetic_ == Arithmetic::Int8) {
         return functions_.widen_runs(static_cast<const uint8_t*>(call.inputs[0]) + range.begin * depth_, range.size(),
@@ -183,7 +163,7 @@ class DirectConv final : public CpuKernel {
 
   uint8_t input_zero(const Call& call) const { return *static_cast<const uint8_t*>(call.inputs[2]) ^ input_flip_; }
 
-  /// Those of the packed weights, which are signed. Null if all are 0.
+  /// The zero points of the packed weights, which are signed. Null if all are 0.
   const int32_t* centre_weight_zeros(const Call& call) const {
     const std::span given(static_cast<const uint8_t*>(call.inputs[3]), groups_ * columns_);
     const uint8_t centre = signed_weights_ ? 0 : 128;
@@ -240,8 +220,8 @@ class DirectConv final : public CpuKernel {
                     .taps = taps_,
                     .b = weights.from_column(group * round_up(columns_, kPanelColumns) + columns.begin),
                     .stored = stored_,
-                    .widened = scratch_.at<Word>(call, widened_, worker)};
-    if (stored_ != DType::F32 && !paired_) product.b.trailer = 0;  // only pairs need them scaled
+                    .widened = scratch_.at<Word>(call, widened_, worker),
+                    .stop = call.stop};
     if (columns.end < columns_ && column_parts_ > threads_ / row_parts_)
       product.upcoming = product.b.at(columns.size());
     if (gathers_) {
@@ -265,7 +245,6 @@ class DirectConv final : public CpuKernel {
     product.out = static_cast<float*>(call.outputs[0]) + offset;
     product.out_stride = stride;
     product.tail = TailOperands::of(tail_, call.inputs).at(offset, column);
-    if (paired_) return paired_(product, scratch_.at<float>(call, paired_rows_, worker));
     multiply_(product);
   }
 
@@ -282,7 +261,6 @@ class DirectConv final : public CpuKernel {
   DType stored_;
   Tail tail_;
   Multiply multiply_;
-  PairedMultiply paired_ = nullptr;
   const RowFunctions& functions_ = row_functions();
   std::vector<WindowAxis> axes_;
   int64_t groups_;
@@ -314,14 +292,13 @@ class DirectConv final : public CpuKernel {
   ScratchLayout::Slot weight_zeros_;
   ScratchLayout::Slot row_sums_;
   ScratchLayout::Slot widened_;
-  ScratchLayout::Slot paired_rows_;
 };
 
 }  // namespace
 
 CpuKernelPtr prepare_work(const PackedConv& work, const Kernel& kernel, int threads) {
   const auto direct = std::make_shared<DirectConv>(work, kernel, threads);
-  const CpuKernelPtr winograd = prepare_winograd(work, kernel, threads, direct, direct->relative_time());
+  const CpuKernelPtr winograd = prepare_winograd(work, kernel, threads, direct);
   return winograd ? winograd : direct;
 }
 

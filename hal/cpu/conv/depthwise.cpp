@@ -1,12 +1,12 @@
 #include "hal/cpu/matmul/product.hpp"
 
-#include "hal/cpu/tile/targets.hpp"
+#include "hal/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "hal/cpu/conv/depthwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "hal/cpu/matmul/requantize-inl.hpp"
+#include "hal/cpu/epilogue/requantize-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
@@ -34,7 +34,7 @@ struct Run {
   int64_t first;
   int64_t count;
   Dequantizer bytes;               // how to centre them, if the input is bytes
-  const IntegerTail* requantizer;  // if that is all their tail does, and so `out` is not needed
+  const IntegerTail* requantizer;  // set if the tail only requantises, and then `out` is unused
   int64_t pixel;
 };
 
@@ -88,12 +88,12 @@ class Depthwise final : public CpuKernel {
       if (mixes && is(3, 2)) return &Depthwise::convolve<T, 3, 2, true>;
       if (!mixes && is(7, 1)) return &Depthwise::convolve<T, 7, 1>;
     }
-    return mixes      ? &Depthwise::convolve<T, 1, 1, true>
-           : is(3, 1) ? &Depthwise::convolve<T, 3, 1>
-           : is(3, 2) ? &Depthwise::convolve<T, 3, 2>
-           : is(5, 1) ? &Depthwise::convolve<T, 5, 1>
-           : is(5, 2) ? &Depthwise::convolve<T, 5, 2>
-                      : &Depthwise::convolve<T, 1, 1>;
+    if (mixes) return &Depthwise::convolve<T, 1, 1, true>;
+    if (is(3, 1)) return &Depthwise::convolve<T, 3, 1>;
+    if (is(3, 2)) return &Depthwise::convolve<T, 3, 2>;
+    if (is(5, 1)) return &Depthwise::convolve<T, 5, 1>;
+    if (is(5, 2)) return &Depthwise::convolve<T, 5, 2>;
+    return &Depthwise::convolve<T, 1, 1>;
   }
 
   void run_range(const Call& call, int worker, Range runs) const {
@@ -115,7 +115,9 @@ class Depthwise final : public CpuKernel {
       run.lines = lines_for(call, worker, line, staged);
       for (run.first = index % runs_per_line_ * kRun; run.first < wide_.output && index < runs.end;
            run.first += kRun, ++index) {
-        const int64_t pixel = run.pixel = line * wide_.output + run.first;
+        call.poll();
+        const int64_t pixel = line * wide_.output + run.first;
+        run.pixel = pixel;
         run.count = std::min<int64_t>(kRun, wide_.output - run.first);
         if (!has_bytes()) run.out = static_cast<float*>(call.outputs[0]) + pixel * channels_;
         run.tail = tail.at(pixel * channels_, 0);
@@ -156,7 +158,8 @@ class Depthwise final : public CpuKernel {
                .b = Panels::packed(call.inputs[2], panel_rows(Arithmetic::F32, 1, input_channels_)),
                .out = to,
                .out_stride = channels_,
-               .tail = TailOperands::of(*work_.expansion, call.inputs.first(3 + work_.expansion->bias))});
+               .tail = TailOperands::of(*work_.expansion, call.inputs.first(3 + work_.expansion->bias)),
+               .stop = call.stop});
   }
 
   template <class T, int kTaps, int kStride, bool kMixes = false>
@@ -225,14 +228,13 @@ class Depthwise final : public CpuKernel {
   template <class T>
   HWY_INLINE void finish(const Floats* sums, const Run& run, const SplitActivation& activation, int64_t channel,
                          int64_t lanes) const {
-    const Floats scale = hn::LoadU(kFloats, run.weights.at(channel) + run.weights.trailer);
     const int64_t stride = run.out_stride;
     const int64_t count = run.count;
     float* const out = run.out;
     if constexpr (!std::is_same_v<T, float>) {
       Floats whole[kRun][1];
       JUMAR_UNROLLED for (int output = 0; output < kRun; ++output) {
-        whole[output][0] = hn::BitCast(kFloats, hn::ConvertInRangeTo(kIntegers, hn::Mul(sums[output], scale)));
+        whole[output][0] = hn::BitCast(kFloats, hn::ConvertInRangeTo(kIntegers, sums[output]));
       }
       if (run.requantizer) return requantize(whole, *run.requantizer, run.pixel, count, channel, lanes);
       JUMAR_UNROLLED for (int output = 0; output < kRun; ++output) {
@@ -247,7 +249,7 @@ class Depthwise final : public CpuKernel {
     int64_t at = channel;
     JUMAR_UNROLLED for (int output = 0; output < kRun; ++output, at += stride) {
       if (HWY_UNLIKELY(output >= count)) continue;
-      Floats sum = hn::MulAdd(sums[output], scale, bias);
+      Floats sum = hn::Add(sums[output], bias);
       if (HWY_UNLIKELY(residual)) sum = hn::Add(sum, load_some(residual + at, lanes));
       store_some(clamped(sum, low, high), out + at, lanes);
     }

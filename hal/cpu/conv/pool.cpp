@@ -1,12 +1,12 @@
-#include "hal/cpu/matmul/kernels.hpp"
+#include "hal/cpu/tuned.hpp"
 
-#include "hal/cpu/tile/targets.hpp"
+#include "hal/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "hal/cpu/conv/pool.cpp"
 #include <hwy/foreach_target.h>
 
-#include "hal/cpu/matmul/tail-inl.hpp"
+#include "hal/cpu/epilogue/tail-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
@@ -23,10 +23,11 @@ struct Patch {
   float divisor = 1;
 };
 
+template <class T>
+constexpr T kLowest = std::is_integral_v<T> ? std::numeric_limits<T>::min() : -std::numeric_limits<T>::infinity();
+/// The result of pooling no elements.
 template <class T, bool kMax>
-constexpr T kIdentity = !kMax                   ? 0
-                        : std::is_integral_v<T> ? std::numeric_limits<T>::min()
-                                                : -std::numeric_limits<T>::infinity();
+constexpr T kIdentity = kMax ? kLowest<T> : 0;
 
 template <bool kMax, class V>
 HWY_INLINE V pooled(V total, V x) {
@@ -58,7 +59,11 @@ HWY_INLINE void pool_vectors(const Patch<T>& patch, int64_t first, int64_t lanes
     if constexpr (!kMax) {
       if (patch.divisor != 1) results[v] = hn::Div(results[v], hn::Set(d, patch.divisor));
     }
-    lanes >= kLanes ? hn::StoreU(results[v], d, out) : hn::StoreN(results[v], d, out, lanes);
+    if (lanes >= kLanes) {
+      hn::StoreU(results[v], d, out);
+    } else {
+      hn::StoreN(results[v], d, out, lanes);
+    }
   }
 }
 
@@ -88,8 +93,8 @@ struct PoolAxis : WindowAxis {
     }
   }
 
-  std::vector<Range> inside;   // the taps
-  std::vector<float> counted;  // by a mean
+  std::vector<Range> inside;   // the taps that lie inside the input
+  std::vector<float> counted;  // how many taps a mean divides by
 };
 
 /// Vectors lie over the channels.
@@ -117,6 +122,7 @@ class ChannelsLast final : public CpuKernel {
       const Range lines = tall_.inside[line];
       const int64_t line_start = (image * tall_.input + tall_.source(line, lines.begin)) * wide_.input;
       for (int64_t place = pixel % wide_.output; place < wide_.output && pixel < pixels.end; ++place, ++pixel) {
+        call.poll();
         const Range places = wide_.inside[place];
         pool_runs<T, kMax>(
             {static_cast<const T*>(call.inputs[0]) + (line_start + wide_.source(place, places.begin)) * channels_,
@@ -168,6 +174,7 @@ class Planar final : public CpuKernel {
       const int64_t count = std::min(kBandLines, lines.end - first);
       float counted[kBandLines];
       for (int64_t i = 0; i < count; ++i) {
+        call.poll();
         const Range taps = tall_.inside[place];
         const int64_t line = plane * tall_.input + tall_.source(place, taps.begin);
         pool_runs<float, kMax>(

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -55,14 +56,13 @@ class Winograd : public CpuKernel {
   std::string implementation() const final { return "winograd"; }
 
   void run(const Call& call) const final {
+    if (needs_direct_sums(call)) return problem_.direct->run(call);
     std::memset(scratch_.at<float>(call, zeros_), 0, problem_.depth * sizeof(float));
-    std::atomic<bool> finite = true;
-    convolve(call, finite);
-    if (!finite) problem_.direct->run(call);
+    convolve(call);
   }
 
  protected:
-  virtual void convolve(const Call& call, std::atomic<bool>& finite) const = 0;
+  virtual void convolve(const Call& call) const = 0;
 
   Panels weights(const Call& call) const { return Panels::packed(call.inputs[1], panel_rows_); }
   const Word* panel(const Call& call, int64_t column) const { return weights(call).at(column); }
@@ -70,27 +70,9 @@ class Winograd : public CpuKernel {
   /// `to` is for the first tile, and `tile_stride` leads to the next.
   void transform_inputs(const Call& call, Range tiles, int64_t first_channel, float* to, PointLayout layout,
                         int64_t tile_stride) const {
-    const TiledAxis tall = problem_.tall;
-    const TiledAxis wide = problem_.wide;
-    const int64_t depth = problem_.depth;
-    const int lines = problem_.transforms.tall.points;
-    const int places = problem_.transforms.wide.points;
-    const int64_t step = wide.window.dilation * wide.input_stride * depth;
-    const float* zeros = scratch_.at<float>(call, zeros_);
     for_each_tile(tiles, [&](int64_t image, int64_t y, int64_t x) {
-      const int64_t first =
-          image * tall.window.input * wide.window.input + wide.window.source(x, 0) * wide.input_stride;
       const float* pixels[kMaxTileInputs];
-      const float** next = pixels;
-      for (int i = 0; i < lines; ++i) {
-        const int64_t line = tall.window.source(y, i);
-        const uint64_t limit = tall.window.holds(line) ? wide.window.input : 0;
-        int64_t offset = (first + line * tall.input_stride) * depth;
-        uint64_t place = wide.window.source(x, 0);
-        for (int j = 0; j < places; ++j, offset += step, place += wide.window.dilation) {
-          *next++ = place < limit ? static_cast<const float*>(call.inputs[0]) + offset : zeros;
-        }
-      }
+      InputsOfTile(*this, call, image, y, x).find(pixels);
       problem_.transforms.input(pixels, first_channel, to, layout);
       to += tile_stride;
     });
@@ -98,11 +80,11 @@ class Winograd : public CpuKernel {
 
   /// `from` is for the first tile and the first of `columns`. The next `layout.channels` are `part_stride` further on.
   void transform_outputs(const Call& call, Range tiles, Range columns, const float* from, PointLayout layout,
-                         int64_t tile_stride, int64_t part_stride, std::atomic<bool>& finite) const {
+                         int64_t tile_stride, int64_t part_stride) const {
     const TiledAxis tall = problem_.tall;
     const TiledAxis wide = problem_.wide;
     const Destination to{static_cast<float*>(call.outputs[0]), TailOperands::of(problem_.tail, call.inputs),
-                         weights(call)};
+                         relative_noise(), weights(call), problem_.depth};
     for_each_tile(tiles, [&](int64_t image, int64_t y, int64_t x) {
       const int64_t first = image * tall.window.output * wide.window.output;
       int64_t offsets[kMaxTileInputs];
@@ -115,9 +97,10 @@ class Winograd : public CpuKernel {
           *next++ = inside ? (first + line * tall.output_stride + place * wide.output_stride) * problem_.columns : -1;
         }
       }
+      const InputsOfTile inputs(*this, call, image, y, x);
       const float* part = from;
       for (int64_t column = columns.begin; column < columns.end; column += layout.channels, part += part_stride) {
-        if (!problem_.transforms.output(part, layout, offsets, column, to)) finite = false;
+        problem_.transforms.output(part, layout, offsets, column, to, inputs);
       }
       from += tile_stride;
     });
@@ -130,6 +113,62 @@ class Winograd : public CpuKernel {
   ScratchLayout scratch_;
 
  private:
+  /// The inputs of the tile whose first output is at (y, x) of `image`. Those in the padding point to zeros.
+  class InputsOfTile final : public TileInputs {
+   public:
+    InputsOfTile(const Winograd& kernel, const Call& call, int64_t image, int64_t y, int64_t x)
+        : kernel_(kernel), call_(call), image_(image), y_(y), x_(x) {}
+
+    void find(const float** pixels) const override {
+      const Problem& problem = kernel_.problem_;
+      const TiledAxis tall = problem.tall;
+      const TiledAxis wide = problem.wide;
+      const int places = problem.transforms.wide.points;
+      const auto* input = static_cast<const float*>(call_.inputs[0]);
+      const float* zeros = kernel_.scratch_.at<float>(call_, kernel_.zeros_);
+      const int64_t step = wide.window.dilation * wide.input_stride * problem.depth;
+      const int64_t first =
+          image_ * tall.window.input * wide.window.input + wide.window.source(x_, 0) * wide.input_stride;
+      for (int i = 0; i < problem.transforms.tall.points; ++i) {
+        const int64_t line = tall.window.source(y_, i);
+        // As an unsigned number, a place before the line's start is past its end.
+        const uint64_t limit = tall.window.holds(line) ? wide.window.input : 0;
+        uint64_t place = wide.window.source(x_, 0);
+        int64_t offset = (first + line * tall.input_stride) * problem.depth;
+        for (int j = 0; j < places; ++j, offset += step, place += wide.window.dilation) {
+          *pixels++ = place < limit ? input + offset : zeros;
+        }
+      }
+    }
+
+   private:
+    const Winograd& kernel_;
+    const Call& call_;
+    int64_t image_;
+    int64_t y_;
+    int64_t x_;
+  };
+
+  /// Packing marks the columns whose sums the transforms would spoil, whatever the inputs are.
+  bool needs_direct_sums(const Call& call) const {
+    const Panels panels = weights(call);
+    for (int64_t column = 0; column < problem_.columns; column += kPanelColumns) {
+      const std::span marks(panels.at(column) + panels.trailer, kPanelColumns);
+      if (std::ranges::count(marks, 0.0F) < kPanelColumns) return true;
+    }
+    return false;
+  }
+
+  /// The error at a point grows with the root of the roundings on the way to it, and the errors of the points partly
+  /// cancel. The safety factor puts the bound several times above the largest error that tests find.
+  float relative_noise() const {
+    constexpr float kRoundoff = 0x1p-24F;
+    constexpr float kRoundingsInTransforms = 32;
+    constexpr float kSafetyFactor = 6;
+    const float roundings = static_cast<float>(problem_.depth) + kRoundingsInTransforms;
+    return kSafetyFactor * kRoundoff * std::sqrt(roundings / static_cast<float>(points_));
+  }
+
   /// Gives the image and the first output of each tile.
   template <class Visit>
   void for_each_tile(Range tiles, const Visit& visit) const {
@@ -186,7 +225,7 @@ class ManyTiles final : public Winograd {
   /// An odd number of cache lines, so that the points of a tile fall into different sets.
   static int64_t spread(int64_t words) { return (divide_up(words, kPanelColumns) | 1) * kPanelColumns; }
 
-  void convolve(const Call& call, std::atomic<bool>& finite) const override {
+  void convolve(const Call& call) const override {
     if (shares_weights_) {
       call.workers.parallel_for(problem_.columns / kPanelColumns,
                                 [&](int64_t index, int) { transform_panel(call, 0, index); });
@@ -199,7 +238,7 @@ class ManyTiles final : public Winograd {
       }
       const Range blocks = share(blocks_, chunks_, chunk);
       for (int64_t block = blocks.begin; block < blocks.end; ++block)
-        run_block(call, worker, share(problem_.tiles, blocks_, block), finite);
+        run_block(call, worker, share(problem_.tiles, blocks_, block));
     });
   }
 
@@ -209,7 +248,7 @@ class ManyTiles final : public Winograd {
     problem_.transforms.weights(panel(call, index * kPanelColumns), words, to, {weight_stride_, words});
   }
 
-  void run_block(const Call& call, int worker, Range tiles, std::atomic<bool>& finite) const {
+  void run_block(const Call& call, int worker, Range tiles) const {
     const int64_t depth = problem_.depth;
     auto* inputs = scratch_.at<float>(call, inputs_, worker);
     auto* sums = scratch_.at<float>(call, sums_, worker);
@@ -226,9 +265,10 @@ class ManyTiles final : public Winograd {
                    .b = {weights, depth * kPanelColumns},
                    .out = sums + point * sum_stride_,
                    .out_stride = strip.size(),
-                   .upcoming = point + 1 < points_ ? weights + weight_stride_ : nullptr});
+                   .upcoming = point + 1 < points_ ? weights + weight_stride_ : nullptr,
+                   .stop = call.stop});
       }
-      transform_outputs(call, tiles, strip, sums, {sum_stride_, strip.size()}, strip.size(), 0, finite);
+      transform_outputs(call, tiles, strip, sums, {sum_stride_, strip.size()}, strip.size(), 0);
     }
   }
 
@@ -272,18 +312,19 @@ class FewTiles final : public Winograd {
   }
 
  private:
-  void convolve(const Call& call, std::atomic<bool>& finite) const override {
+  void convolve(const Call& call) const override {
     call.workers.parallel_for(blocks_ * column_parts_, [&](int64_t chunk, int worker) {
       run_block(call, worker, share(problem_.tiles, blocks_, chunk / column_parts_, unit_),
-                share(problem_.columns, column_parts_, chunk % column_parts_, kPanelColumns), finite);
+                share(problem_.columns, column_parts_, chunk % column_parts_, kPanelColumns));
     });
   }
 
-  void run_block(const Call& call, int worker, Range tiles, Range columns, std::atomic<bool>& finite) const {
+  void run_block(const Call& call, int worker, Range tiles, Range columns) const {
     auto* inputs = scratch_.at<float>(call, inputs_, worker);
     auto* sums = scratch_.at<float>(call, sums_, worker);
     const int64_t panel_sums = tiles.size() * points_ * kPanelColumns;
     for (int64_t k = 0; k < problem_.depth; k += kSweepDepth) {
+      call.poll();
       const int64_t depth = std::min(kSweepDepth, problem_.depth - k);
       transform_inputs(call, tiles, k, inputs, {kSweepDepth, depth}, points_ * kSweepDepth);
       for (int64_t column = columns.begin; column < columns.end; column += kPanelColumns) {
@@ -299,8 +340,7 @@ class FewTiles final : public Winograd {
                                                     : panel(call, column + kPanelColumns) + k * kPanelColumns});
       }
     }
-    transform_outputs(call, tiles, columns, sums, {kPanelColumns, kPanelColumns}, points_ * kPanelColumns, panel_sums,
-                      finite);
+    transform_outputs(call, tiles, columns, sums, {kPanelColumns, kPanelColumns}, points_ * kPanelColumns, panel_sums);
   }
 
   int64_t unit_;
@@ -313,8 +353,7 @@ class FewTiles final : public Winograd {
 
 }  // namespace
 
-CpuKernelPtr prepare_winograd(const PackedConv& work, const Kernel& kernel, int threads, CpuKernelPtr direct,
-                              double direct_time) {
+CpuKernelPtr prepare_winograd(const PackedConv& work, const Kernel& kernel, int threads, CpuKernelPtr direct) {
   constexpr int64_t kMaxTransformedWeights = 4 << 20;
   const int64_t depth = kernel.inputs[0].shape.back().value();
   const int64_t columns = kernel.outputs[0].shape.back().value();
@@ -336,7 +375,7 @@ CpuKernelPtr prepare_winograd(const PackedConv& work, const Kernel& kernel, int 
   const Problem problem{work.tail, *transforms, tall, wide, depth, columns, tiles, threads, std::move(direct)};
 
   CpuKernelPtr best;
-  double lowest = direct_time * kernel.outputs[0].elements().value() * element_count(work.kernel) * depth;
+  double lowest = static_cast<double>(kernel.outputs[0].elements().value()) * element_count(work.kernel) * depth;
   auto consider = [&](std::shared_ptr<const Winograd> candidate) {
     if (candidate->cost() >= lowest) return;
     lowest = candidate->cost();

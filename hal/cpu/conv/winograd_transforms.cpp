@@ -3,13 +3,13 @@
 #include <array>
 #include <bit>
 
-#include "hal/cpu/tile/targets.hpp"
+#include "hal/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "hal/cpu/conv/winograd_transforms.cpp"
 #include <hwy/foreach_target.h>
 
-#include "hal/cpu/matmul/tail-inl.hpp"
+#include "hal/cpu/epilogue/tail-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
@@ -98,6 +98,14 @@ struct ToomCook {
     return kNumbers.powers[(point - 1) / 2][tap] * (point % 2 == 0 && tap % 2 == 1 ? -1 : 1);
   }
 
+  /// The largest factor with which the sum at `point` enters any output.
+  static constexpr float largest_factor(int point) {
+    if (point == kPoints - 1) return 1;
+    const int pair = point == 0 ? kPairs : (point - 1) / 2;
+    const double power = point == 0 ? 1 : std::max(1.0, kNumbers.powers[pair][kOutputs - 1]);
+    return power * std::max(kNumbers.normaliser[pair], -kNumbers.normaliser[pair]);
+  }
+
   static HWY_INLINE void output(const Floats* x, Floats* y) {
     JUMAR_UNROLLED for (int i = 0; i < kOutputs; ++i) {
       JUMAR_UNROLLED for (int pair = 0; pair < kPairs; ++pair) {
@@ -123,6 +131,7 @@ struct Untransformed {
 
   static HWY_INLINE void input(const Floats* x, Floats* y) { *y = *x; }
   static HWY_INLINE void weights(const Floats* x, Floats* y) { *y = *x; }
+  static constexpr float largest_factor(int /*point*/) { return 1; }
   static HWY_INLINE void output(const Floats* x, Floats* y) { *y = *x; }
 };
 
@@ -171,47 +180,129 @@ void transform_weights(const Word* first_tap, int64_t tap_stride, float* to, Poi
   }
 }
 
+// The transforms spread rounding errors over a whole tile, so a large input disturbs even outputs that do not depend
+// on it. `noise` bounds those errors for each channel of a tile, and a pixel's sums are kept only if they stand clear
+// of it. That catches sums that should be 0, the neighbours of a large fill value, and NaN and infinity.
+
+/// `sizes` are the magnitudes of a vector of one pixel's sums.
 template <class Tall, class Wide>
-bool transform_output(const float* from, PointLayout layout, const int64_t* offsets, int64_t column,
-                      const Destination& to) {
-  const TailOperands tail = to.tail.at(column, column);
-  float* out = to.image + column;
-  const SplitActivation activation(tail.activation);
-  const Floats low = hn::Set(kFloats, activation.low);
-  const Floats high = hn::Set(kFloats, activation.high);
-  const float* residual = tail.residual;
-  Floats total = hn::Zero(kFloats);
-  for (int64_t channel = 0; channel < layout.channels; channel += kWidth) {
-    Floats half[Wide::kOutputs][Tall::kPoints];
-    Floats x[Wide::kPoints];
-    Floats y[Wide::kOutputs];
-    const float* next = from + channel;
-    JUMAR_UNROLLED for (int i = 0; i < Tall::kPoints; ++i) {
-      JUMAR_UNROLLED for (int j = 0; j < Wide::kPoints; ++j, next += layout.point_stride) x[j] =
-          hn::Load(kFloats, next);
-      Wide::output(x, y);
-      JUMAR_UNROLLED for (int j = 0; j < Wide::kOutputs; ++j) half[j][i] = y[j];
-    }
-    const Floats scale = hn::LoadU(kFloats, to.weights.at(column + channel) + to.weights.trailer);
-    const Floats bias = tail.bias ? hn::LoadU(kFloats, tail.bias + channel) : hn::Zero(kFloats);
-    JUMAR_UNROLLED for (int j = 0; j < Wide::kOutputs; ++j) {
-      Tall::output(half[j], y);
-      Floats column_total = y[0];
-      JUMAR_UNROLLED for (int i = 0; i < Tall::kOutputs; ++i) {
-        if (i > 0) column_total = hn::Add(column_total, y[i]);
-        const int64_t offset = offsets[i * Wide::kOutputs + j];
-        if (HWY_UNLIKELY(offset < 0)) continue;
-        Floats sum = hn::MulAdd(y[i], scale, bias);
-        if (residual) sum = hn::Add(sum, hn::LoadU(kFloats, residual + offset + channel));
-        hn::StoreU(clamped(sum, low, high), kFloats, out + offset + channel);
+HWY_INLINE bool stands_clear(Floats sizes, Floats noise) {
+  // Any one sum may be small by chance, and is then as accurate as a direct sum. If all are small, the pixel is far
+  // quieter than its tile, and must be accurate on its own scale.
+  // The fewer pixels a tile has, the wider the margin can be before ordinary tiles fall short of it by chance.
+  constexpr float kMargin = 16384.0F / (Tall::kOutputs * Wide::kOutputs);
+  const Floats zero = hn::Zero(kFloats);
+  if (!hn::AllTrue(kFloats, hn::Ge(hn::Sub(sizes, noise), zero))) return false;
+  return !hn::AllFalse(kFloats, hn::Gt(sizes, times(kMargin, noise))) || hn::AllTrue(kFloats, hn::Eq(noise, zero));
+}
+
+/// One vector of the sums of one pixel, whose first input is `pixels[0]`.
+template <class Tall, class Wide>
+HWY_INLINE Floats sum_directly(const float* const* pixels, const Word* weights, int64_t depth) {
+  constexpr int kChains = 8;  // They hide the latency of an addition, and divide every depth that gets here.
+  Floats sums[kChains];
+  JUMAR_UNROLLED for (Floats& sum : sums) sum = hn::Zero(kFloats);
+  for (int tap = 0; tap < Tall::kTaps * Wide::kTaps; ++tap) {
+    const float* input = pixels[tap / Wide::kTaps * Wide::kPoints + tap % Wide::kTaps];
+    for (int64_t k = 0; k < depth; k += kChains) {
+      JUMAR_UNROLLED for (int i = 0; i < kChains; ++i, weights += kPanelColumns) {
+        sums[i] = hn::MulAdd(hn::Set(kFloats, input[k + i]), hn::LoadU(kFloats, weights), sums[i]);
       }
-      total = hn::Add(total, column_total);
     }
   }
-  for (int i = 0; activation.later && i < Tall::kOutputs * Wide::kOutputs; ++i) {
-    if (offsets[i] >= 0) activate(*activation.later, out + offsets[i], layout.channels);
+  JUMAR_UNROLLED for (int i = 1; i < kChains; ++i) sums[0] = hn::Add(sums[0], sums[i]);
+  return sums[0];
+}
+
+/// Turns one vector of a tile's sums at the points into its outputs. It calls `use(pixel, sums)` for each output, and
+/// returns the sum of the magnitudes that went into them.
+template <class Tall, class Wide, class Use>
+HWY_INLINE Floats untransform(const float* from, int64_t point_stride, const Use& use) {
+  Floats half[Wide::kOutputs][Tall::kPoints];
+  Floats x[Wide::kPoints];
+  Floats y[Wide::kOutputs];
+  Floats magnitudes = hn::Zero(kFloats);
+  JUMAR_UNROLLED for (int i = 0; i < Tall::kPoints; ++i) {
+    JUMAR_UNROLLED for (int j = 0; j < Wide::kPoints; ++j, from += point_stride) x[j] = hn::Load(kFloats, from);
+    Floats line = hn::Abs(x[Wide::kPoints - 1]);
+    JUMAR_UNROLLED for (int j = 0; j < Wide::kPoints - 1; ++j) {
+      line = add_times(line, Wide::largest_factor(j), hn::Abs(x[j]));
+    }
+    magnitudes = add_times(magnitudes, Tall::largest_factor(i), line);
+    Wide::output(x, y);
+    JUMAR_UNROLLED for (int j = 0; j < Wide::kOutputs; ++j) half[j][i] = y[j];
   }
-  return hn::AllTrue(kFloats, hn::IsFinite(total));
+  JUMAR_UNROLLED for (int j = 0; j < Wide::kOutputs; ++j) {
+    Tall::output(half[j], y);
+    JUMAR_UNROLLED for (int i = 0; i < Tall::kOutputs; ++i) use(i * Wide::kOutputs + j, y[i]);
+  }
+  return magnitudes;
+}
+
+/// Stores one vector of channels through the part of the tail that runs in registers.
+struct OutputWriter {
+  HWY_INLINE OutputWriter(const Destination& to, const SplitActivation& activation, int64_t column)
+      : out(to.image + column),
+        residual(to.tail.at(column, column).residual),
+        bias(to.tail.bias ? hn::LoadU(kFloats, to.tail.bias + column) : hn::Zero(kFloats)),
+        low(hn::Set(kFloats, activation.low)),
+        high(hn::Set(kFloats, activation.high)) {}
+
+  HWY_INLINE void store(Floats sums, int64_t offset) const {
+    sums = hn::Add(sums, bias);
+    if (residual) sums = hn::Add(sums, hn::LoadU(kFloats, residual + offset));
+    hn::StoreU(clamped(sums, low, high), kFloats, out + offset);
+  }
+
+  float* out;
+  const float* residual;
+  Floats bias;
+  Floats low;
+  Floats high;
+};
+
+/// Replaces the outputs, in one vector of channels, that do not stand clear of the noise.
+template <class Tall, class Wide>
+HWY_NOINLINE void repair_outputs(const float* from, int64_t point_stride, const int64_t* offsets, int64_t column,
+                                 const Destination& to, const TileInputs& inputs) {
+  Floats sums[Tall::kOutputs * Wide::kOutputs];
+  const auto keep = [&](int pixel, Floats value) HWY_ATTR { sums[pixel] = value; };
+  const Floats noise = times(to.relative_noise, untransform<Tall, Wide>(from, point_stride, keep));
+  const float* pixels[kMaxTileInputs];
+  inputs.find(pixels);
+  const OutputWriter writer(to, SplitActivation(to.tail.activation), column);
+  for (int pixel = 0; pixel < Tall::kOutputs * Wide::kOutputs; ++pixel) {
+    if (offsets[pixel] < 0 || stands_clear<Tall, Wide>(hn::Abs(sums[pixel]), noise)) continue;
+    const float* const* first = pixels + pixel / Wide::kOutputs * Wide::kPoints + pixel % Wide::kOutputs;
+    writer.store(sum_directly<Tall, Wide>(first, to.weights.at(column), to.depth), offsets[pixel]);
+  }
+}
+
+template <class Tall, class Wide>
+void transform_output(const float* from, PointLayout layout, const int64_t* offsets, int64_t first_column,
+                      const Destination& to, const TileInputs& inputs) {
+  const SplitActivation activation(to.tail.activation);
+  for (int64_t channel = 0; channel < layout.channels; channel += kWidth) {
+    const int64_t column = first_column + channel;
+    const OutputWriter writer(to, activation, column);
+    Floats smallest = hn::Inf(kFloats);
+    const auto store = [&](int pixel, Floats sums) HWY_ATTR {
+      if (HWY_UNLIKELY(offsets[pixel] < 0)) return;
+      smallest = hn::Min(smallest, hn::Abs(sums));
+      writer.store(sums, offsets[pixel]);
+    };
+    const Floats magnitudes = untransform<Tall, Wide>(from + channel, layout.point_stride, store);
+    // If the smallest sum of each channel stands clear, then every pixel does.
+    const Floats noise = hn::Mul(magnitudes, hn::Set(kFloats, to.relative_noise));
+    const bool all_clear = stands_clear<Tall, Wide>(smallest, noise);
+    if (HWY_UNLIKELY(!all_clear)) {
+      repair_outputs<Tall, Wide>(from + channel, layout.point_stride, offsets, column, to, inputs);
+    }
+  }
+  if (!activation.later) return;
+  for (int pixel = 0; pixel < Tall::kOutputs * Wide::kOutputs; ++pixel) {
+    if (offsets[pixel] >= 0) activate(*activation.later, to.image + first_column + offsets[pixel], layout.channels);
+  }
 }
 
 constexpr int kSweepTiles = HWY_REGISTERS >= 32 ? 4 : 2;
@@ -291,7 +382,7 @@ void sweep_panel(const Sweep& sweep) {
       const int64_t tiles = std::bit_floor(static_cast<uint64_t>(std::min<int64_t>(kSweepTiles, sweep.tiles - tile)));
       const int64_t first = tile * kPoints + point * Wide::kPoints;
       for (int64_t lane = 0; lane < kPanelColumns; lane += kWidth) {
-        // With other calls to come, one line at a time is enough.
+        // If this is the only call for its point, it must prefetch two taps of the next sweep and not one.
         const bool hurries = sweep.tiles <= kSweepTiles && kWidth == kPanelColumns;
         const int64_t tap = point + Tall::kPoints * fetched++;
         const Line line{weights + lane,
@@ -301,8 +392,10 @@ void sweep_panel(const Sweep& sweep) {
                         {upcoming(tap), upcoming(hurries ? tap + Tall::kPoints : kTaps)}};
         if (tiles == kSweepTiles) {
           sweep_line<Wide, kPoints, kSweepTiles>(sweep, line);
+        } else if (tiles == 2) {
+          sweep_line<Wide, kPoints, 2>(sweep, line);
         } else {
-          (tiles == 2 ? sweep_line<Wide, kPoints, 2> : sweep_line<Wide, kPoints, 1>)(sweep, line);
+          sweep_line<Wide, kPoints, 1>(sweep, line);
         }
       }
       tile += tiles;

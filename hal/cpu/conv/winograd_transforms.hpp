@@ -17,7 +17,21 @@ struct PointLayout {
 struct Destination {
   float* image;
   TailOperands tail;
-  Panels weights;  // for the factors in their trailers
+  /// The most that rounding adds to a sum, over the magnitudes of the terms that the output transform adds up.
+  float relative_noise;
+  // These serve the sums that must be computed again directly.
+  Panels weights;
+  int64_t depth;
+};
+
+/// Finds a tile's inputs again, for the rare sum that must be computed directly.
+class TileInputs {
+ public:
+  /// Gives a pointer for each input of the tile, as WinogradTransforms::input takes them.
+  virtual void find(const float** pixels) const = 0;
+
+ protected:
+  ~TileInputs() = default;
 };
 
 /// The channels that one Sweep covers at most.
@@ -48,8 +62,10 @@ struct WinogradTransforms {
   void (*input)(const float* const* pixels, int64_t first_channel, float* to, PointLayout layout);
   /// Transforms `layout.channels` packed words of each tap.
   void (*weights)(const Word* first_tap, int64_t tap_stride, float* to, PointLayout layout);
-  /// `offsets` has the place in the image of each output pixel, or -1. Returns whether all sums were finite.
-  bool (*output)(const float* from, PointLayout layout, const int64_t* offsets, int64_t column, const Destination& to);
+  /// `offsets` has the place in the image of each output pixel, or -1. Sums that the rounding errors of their tile
+  /// may have spoilt are computed again directly.
+  void (*output)(const float* from, PointLayout layout, const int64_t* offsets, int64_t column, const Destination& to,
+                 const TileInputs& inputs);
   /// Null where the transform is too long for that to pay.
   void (*sweep)(const Sweep& sweep);
   int sweep_tiles;  // that share one transform

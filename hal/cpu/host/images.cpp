@@ -36,6 +36,7 @@ KernelBody max_pool_indices(const Kernel& kernel) {
         with_real_type(x.dtype(), [&]<class T>(T) {
           const T* values = data_of<T>(x) + plane * in.inner;
           runs.for_each([&](int64_t, int64_t position, int64_t element, int64_t count) {
+            io.poll();
             for (int64_t& index : best.subspan(position, count)) {
               if (index < 0 || values[element] > values[index] || std::isnan(values[element])) index = element;
               element += runs.step();
@@ -77,6 +78,7 @@ KernelBody columns_to_image(const Kernel& kernel) {
           T* image = data_of<T>(y) + plane * out.inner;
           std::fill_n(image, out.inner, T{});
           runs.for_each([&](int64_t tap, int64_t position, int64_t element, int64_t count) {
+            io.poll();
             add_run(source + tap * length + position, image + element, runs.step(), count);
           });
         }

@@ -88,7 +88,11 @@ double normal_quantile(double probability) {
 }
 
 void probit(const Operands& io) {
-  std::ranges::transform(io.input(0).values<double>(), data_of<double>(io.output(0)), normal_quantile);
+  const std::span probabilities = io.input(0).values<double>();
+  double* quantiles = data_of<double>(io.output(0));
+  io.for_ranges(std::ssize(probabilities), 1000, [&](int64_t begin, int64_t end) {
+    std::ranges::transform(probabilities.subspan(begin, end - begin), quantiles + begin, normal_quantile);
+  });
 }
 
 /// (F32 pairs[N, K * (K - 1) / 2]) -> F32[N, K]: class probabilities from those of each class against each later one.
@@ -114,6 +118,7 @@ void couple_probabilities(const Operands& io) {
       }
       p.assign(k, 1.0 / k);
       for (int64_t round = 0; round < std::max<int64_t>(100, k); ++round) {
+        io.poll();
         for (int64_t i = 0; i < k; ++i) qp[i] = std::inner_product(p.begin(), p.end(), &q[i * k], 0.0);
         double pqp = std::inner_product(p.begin(), p.end(), qp.begin(), 0.0);
         if (std::ranges::all_of(qp, [&](double value) { return std::abs(value - pqp) < 0.005 / k; })) break;

@@ -198,6 +198,7 @@ void zip_map(const Operands& io) {
   const std::span all = scores.values<float>();
   Value maps(ValueKind::Sequence, {});
   for (int64_t row = 0; row < scores.shape()[0]; ++row) {
+    io.poll();
     maps.items.push_back({ValueKind::Map,
                           {keys, Tensor::copy_of(DType::F32, keys.shape(),
                                                  std::as_bytes(all.subspan(row * keys.size(), keys.size())))}});

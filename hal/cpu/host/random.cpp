@@ -42,6 +42,7 @@ void pick_classes(const Operands& io) {
   const Tensor classes = io.output(0);
   const int64_t count = totals.shape()[1];
   for (int64_t i = 0; i < classes.size(); ++i) {
+    io.poll();
     const double* row = data_of<double>(totals) + i / classes.shape()[1] * count;
     const double target = data_of<double>(uniform)[i] * row[count - 1];
     data_of<int64_t>(classes)[i] = std::upper_bound(row, row + count - 1, target) - row;

@@ -62,12 +62,18 @@ void compress(const Operands& io) {
 /// Numbers the distinct keys, in ascending order or in that of their first appearance. Writes each key's number to
 /// `numbers`, and returns how many there are.
 template <class Key>
-int64_t number_keys(std::span<int64_t> numbers, bool sorted, const auto& key_at) {
+int64_t number_keys(const Operands& io, std::span<int64_t> numbers, bool sorted, const auto& key_at) {
   boost::unordered_flat_map<Key, int64_t> seen;
-  for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = seen.try_emplace(key_at(i), std::ssize(seen)).first->second;
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    io.poll();
+    numbers[i] = seen.try_emplace(key_at(i), std::ssize(seen)).first->second;
+  }
   if (sorted) {
     std::vector<std::pair<Key, int64_t>> order(seen.begin(), seen.end());
-    std::ranges::sort(order, {}, &std::pair<Key, int64_t>::first);
+    std::ranges::sort(order, [&io](const auto& a, const auto& b) {
+      io.poll();
+      return a.first < b.first;
+    });
     Dims ranks(order.size());
     for (int64_t rank = 0; rank < std::ssize(order); ++rank) ranks[order[rank].second] = rank;
     for (int64_t& number : numbers) number = ranks[number];
@@ -76,26 +82,27 @@ int64_t number_keys(std::span<int64_t> numbers, bool sorted, const auto& key_at)
 }
 
 /// As number_keys, for the slices of `x` along an axis.
-int64_t number_slices(const Tensor& x, int axis, std::span<int64_t> numbers, bool sorted) {
+int64_t number_slices(const Operands& io, const Tensor& x, int axis, std::span<int64_t> numbers, bool sorted) {
   if (x.dtype() == DType::String) {
     const Tensor ranks(DType::I64, x.shape());
-    number_keys<std::string_view>(ranks.values<int64_t>(), sorted, [&](int64_t i) { return x.string_at(i); });
-    return number_slices(ranks, axis, numbers, sorted);
+    number_keys<std::string_view>(io, ranks.values<int64_t>(), sorted, [&](int64_t i) { return x.string_at(i); });
+    return number_slices(io, ranks, axis, numbers, sorted);
   }
   const AxisSplit split(x.shape(), axis);
   if (split.outer * split.inner == 1) {
-    return number_keys<uint64_t>(numbers, sorted, [&](int64_t i) { return order_key(x, i); });
+    return number_keys<uint64_t>(io, numbers, sorted, [&](int64_t i) { return order_key(x, i); });
   }
   // With their high bytes first, the keys of a slice compare as one text.
   std::string keys;
   for (int64_t slice = 0; slice < split.length && x.size() > 0; ++slice) {
     for (int64_t i = 0; i < split.outer * split.inner; ++i) {
+      io.poll();
       const uint64_t key = order_key(x, (i / split.inner * split.length + slice) * split.inner + i % split.inner);
       for (int shift = 56; shift >= 0; shift -= 8) keys += static_cast<char>(key >> shift);
     }
   }
   const size_t width = sizeof(uint64_t) * split.outer * split.inner;
-  return number_keys<std::string_view>(numbers, sorted,
+  return number_keys<std::string_view>(io, numbers, sorted,
                                        [&](int64_t i) { return std::string_view(keys).substr(i * width, width); });
 }
 
@@ -104,7 +111,7 @@ void unique(const Operands& io) {
   const Tensor x = io.input(0);
   const int axis = static_cast<int>(io.integer("axis"));
   const std::span places = io.output(2).values<int64_t>();
-  const int64_t distinct = number_slices(x, axis, places, io.integer("sorted") != 0);
+  const int64_t distinct = number_slices(io, x, axis, places, io.integer("sorted") != 0);
   Dims firsts(distinct);
   Dims counts(distinct);
   for (int64_t i = std::ssize(places); i-- > 0;) {

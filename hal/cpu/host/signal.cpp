@@ -70,9 +70,10 @@ void mel_weights(const Operands& io) {
 }
 
 /// Gaussian elimination with partial pivoting, in place.
-double determinant_of(double* matrix, int64_t size) {
+double determinant_of(const Operands& io, double* matrix, int64_t size) {
   double determinant = 1;
   for (int64_t k = 0; k < size; ++k) {
+    io.poll();
     double* row = matrix + k * size;
     double* pivot = row;
     for (double* other = row + size; other < matrix + size * size; other += size) {
@@ -98,7 +99,7 @@ void determinants(const Operands& io) {
     std::vector<double> matrix(size * size);
     for (int64_t i = begin; i < end; ++i) {
       std::copy_n(data_of<double>(x) + i * size * size, size * size, matrix.data());
-      data_of<double>(y)[i] = determinant_of(matrix.data(), size);
+      data_of<double>(y)[i] = determinant_of(io, matrix.data(), size);
     }
   });
 }

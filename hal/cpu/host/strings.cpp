@@ -88,6 +88,7 @@ void concat_strings(const Operands& io) {
   const Tensor b = io.input(1);
   TextWriter joined;
   for (int64_t i = 0; i < a.size(); ++i) {
+    io.poll();
     joined.append(a.string_at(i));
     joined.extend(b.string_at(i));
   }
@@ -118,7 +119,10 @@ void split_strings(const Operands& io) {
   const auto& delimiter = io.attribute<std::string>("delimiter");
   const int64_t limit = io.integer("maxsplit");
   std::vector<std::string_view> parts;
-  for (int64_t i = 0; i < x.size(); ++i) counts[i] = split_text(x.string_at(i), delimiter, limit, parts);
+  for (int64_t i = 0; i < x.size(); ++i) {
+    io.poll();
+    counts[i] = split_text(x.string_at(i), delimiter, limit, parts);
+  }
   Dims shape = x.shape();
   shape.push_back(counts.empty() ? 0 : std::ranges::max(counts));
   byte_count(DType::I64, element_count(shape));  // throws past the limit on a tensor
@@ -148,6 +152,7 @@ KernelBody normalize_strings(const Kernel& kernel) {
     const auto& action = io.attribute<std::string>("case_change_action");
     TextWriter words;
     for (int64_t i = 0; i < x.size(); ++i) {
+      io.poll();
       const std::string_view word = x.string_at(i);
       if (!stopwords.empty() && stopwords.contains(folded(word))) continue;
       words.append(action == "NONE" ? std::string(word)
@@ -166,7 +171,10 @@ KernelBody match_regex(const Kernel& kernel) {
   return [regex](const Operands& io) {
     const Tensor x = io.input(0);
     bool* matches = data_of<bool>(io.output(0));
-    for (int64_t i = 0; i < x.size(); ++i) matches[i] = RE2::FullMatch(x.string_at(i), *regex);
+    for (int64_t i = 0; i < x.size(); ++i) {
+      io.poll();
+      matches[i] = RE2::FullMatch(x.string_at(i), *regex);
+    }
   };
 }
 

@@ -6,8 +6,8 @@
 #define JUMAR_TUNED_BLOCKED_INL
 #endif
 
+#include "hal/cpu/epilogue/tail-inl.hpp"
 #include "hal/cpu/matmul/blocked.hpp"
-#include "hal/cpu/matmul/tail-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {

@@ -1,6 +1,6 @@
 #include "hal/cpu/matmul/blocked.hpp"
 
-#include "hal/cpu/tile/targets.hpp"
+#include "hal/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "hal/cpu/matmul/blocked_matmul.cpp"
@@ -64,6 +64,7 @@ class BlockedProduct final : public CpuKernel {
       const Range columns = size_.columns_of(chunk);
       auto for_each_strip = [&](auto multiply) {
         for (int64_t column = columns.begin; column < columns.end; column += kBlockedColumns) {
+          call.poll();
           multiply(Range{column, std::min(column + kBlockedColumns, columns.end)});
         }
       };
@@ -98,8 +99,7 @@ class BlockedProduct final : public CpuKernel {
     for_each_weight<kBitCount>(size_.weights(call, columns.begin, first), depth / size_.block_size, size_.block_size,
                                [=](int64_t k, int v, Floats w)
                                    HWY_ATTR { hn::Store(w, kFloats, floats + k * kBlockedColumns + v * kWidth); });
-    TailOperands tail = first + depth == size_.depth ? whole_tail : TailOperands();
-    tail.residual = first == 0 ? whole_tail.residual : out;
+    // Each pass continues the sums of the one before, so they round as one_row's do, whatever the number of rows.
     multiply_({.rows = rows.size(),
                .columns = columns.size(),
                .words = depth,
@@ -108,7 +108,8 @@ class BlockedProduct final : public CpuKernel {
                .b = {floats, kPanelColumns, kBlockedColumns},
                .out = out,
                .out_stride = size_.columns,
-               .tail = tail});
+               .partial_sums = first == 0 ? nullptr : out,
+               .tail = first + depth == size_.depth ? whole_tail : TailOperands()});
   }
 
   Multiply multiply_ = multiply_for(Arithmetic::F32);

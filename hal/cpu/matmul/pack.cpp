@@ -1,7 +1,7 @@
 #include "hal/cpu/matmul/pack.hpp"
 
 // clang-format off
-#include "hal/cpu/tile/targets.hpp"
+#include "hal/cpu/simd/targets.hpp"
 #include <hwy/highway.h>
 // clang-format on
 
@@ -113,6 +113,7 @@ class Packer final : public CpuKernel {
       const int64_t parts =
           taps_ > 1 ? panels : std::min(panels, round_up(divide_up(panels, kPanelsAtOnce), call.workers.size()));
       call.workers.parallel_for(work_.groups * parts, [&](int64_t chunk, int) {
+        call.poll();
         const int64_t group = chunk / parts;
         const Range columns = share(count, parts, chunk % parts, kPanelColumns);
         const int64_t first = (group * count + columns.begin) * strides.column;
@@ -129,10 +130,7 @@ class Packer final : public CpuKernel {
           pack_panels(functions_, work_.arithmetic, {from, depth_, columns.size(), strides.depth, strides.column},
                       to + tap * words_ * kPanelColumns, panel_stride_);
         }
-        for (int64_t column = 0; work_.arithmetic == Arithmetic::F32 && column < columns.size();
-             column += kPanelColumns) {
-          functions_.balance(to + column / kPanelColumns * panel_stride_, taps_ * depth_);
-        }
+        if (work_.arithmetic == Arithmetic::F32) write_trailers(to, divide_up(columns.size(), kPanelColumns));
       });
       packed += panels * panel_stride_;
     }
@@ -144,21 +142,28 @@ class Packer final : public CpuKernel {
     int64_t depth;
   };
 
-  /// The trailers are those of the same weights in F32.
+  void write_trailers(Word* panel, int64_t panels) const {
+    for (int64_t index = 0; index < panels; ++index, panel += panel_stride_) {
+      if (taps_ > 1) {
+        functions_.mark_direct_columns(panel, taps_, depth_);
+      } else {
+        std::fill_n(panel + panel_stride_ - kPanelColumns, kPanelColumns, Word{});
+      }
+    }
+  }
+
+  /// Packs in F32 first, and then keeps 16 bits of each weight.
   void pack_halves(const MatrixView& matrix, Word* to) const {
-    const PanelRows wide = panel_rows(Arithmetic::F32, 1, depth_);
-    const int64_t weights = wide.weights * kPanelColumns;
-    const int64_t stride = wide.all * kPanelColumns;
+    const int64_t stride = round_up(depth_, 2) * kPanelColumns;
     const int64_t panels = divide_up(matrix.columns, kPanelColumns);
     const Tensor buffer(DType::F32, {panels, stride});
     float* panel = buffer.values<float>().data();
     pack_panels(functions_, Arithmetic::F32, matrix, panel, stride);
-    for (int64_t index = 0; index < panels; ++index, panel += stride, to += panel_stride_) {
-      std::fill(panel + depth_ * kPanelColumns, panel + weights, 0.0F);
-      functions_.halve(panel, weights, work_.stored, to);
-      functions_.balance(panel, depth_);
-      std::copy(panel + weights, panel + stride, to + weights / 2);
+    for (int64_t index = 0; index < panels; ++index, panel += stride) {
+      std::fill(panel + depth_ * kPanelColumns, panel + stride, 0.0F);
+      functions_.halve(panel, stride, work_.stored, to + index * panel_stride_);
     }
+    write_trailers(to, panels);
   }
 
   using PanelRow = std::array<uint32_t, kPanelColumns>;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hal/cpu/matmul/kernels.hpp"
+#include "hal/cpu/tuned.hpp"
 
 namespace jumar::hal::cpu {
 
@@ -9,12 +9,11 @@ struct Panels {
   const Word* data = nullptr;
   int64_t panel_stride = 0;
   int64_t row_stride = kPanelColumns;
-  int64_t trailer = 0;  // from a panel's start to its trailer; with 0, F32 weights count as not scaled
+  int64_t trailer = 0;  // from a panel's start to its trailer, if PackWeights made it
 
   /// What PackWeights made.
   static Panels packed(const void* data, PanelRows rows) {
-    return {static_cast<const Word*>(data), rows.all * kPanelColumns, kPanelColumns,
-            rows.all > rows.weights ? rows.weights * kPanelColumns : 0};
+    return {static_cast<const Word*>(data), rows.all * kPanelColumns, kPanelColumns, rows.weights * kPanelColumns};
   }
 
   const Word* at(int64_t column) const { return data + column / kPanelColumns * panel_stride + column % kPanelColumns; }
@@ -32,7 +31,8 @@ struct IntegerResults {
   const int32_t* row_sums = nullptr;      // of a - p, where there are weight zeros
 };
 
-/// out = tail(a b), on one thread. Every kind of matrix work comes down to this.
+/// out = tail(a b), on one thread. Every kind of matrix work comes down to this. The order in which a row is summed
+/// depends only on the depth, so no row depends on the others, or on how many there are.
 struct Product {
   int64_t rows = 0;
   int64_t columns = 0;
@@ -50,10 +50,15 @@ struct Product {
   Word* widened = nullptr;
   float* out = nullptr;
   int64_t out_stride = 0;
+  /// Sums to continue from, laid out as `out` is. Without them, the sums start at zero.
+  const float* partial_sums = nullptr;
   TailOperands tail;
-  const IntegerResults* integers = nullptr;  // with Int8, in place of those three
+  /// An Int8 product has this in place of `out` and `tail`.
+  const IntegerResults* integers = nullptr;
   /// Weights that this thread is likely to need next. They are fetched during the last columns.
   const Word* upcoming = nullptr;
+  /// It is polled before each register tile.
+  const StopFlag* stop = nullptr;
 
   const Word* row(int64_t index, int64_t tap) const {
     return gathered ? gathered[tap * rows + index] + gathered_offset : a + index * a_stride;

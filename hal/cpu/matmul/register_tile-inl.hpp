@@ -7,8 +7,8 @@
 #define JUMAR_TUNED_REGISTER_TILE_INL
 #endif
 
+#include "hal/cpu/epilogue/tail-inl.hpp"
 #include "hal/cpu/matmul/product.hpp"
-#include "hal/cpu/matmul/tail-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
@@ -40,60 +40,56 @@ HWY_INLINE Floats load_weights(const void* from) {
 }
 
 template <class Half>
-HWY_INLINE void widen_panel(const Word* panel, Range steps, const Word* unscale, int64_t ahead, float* to) {
+HWY_INLINE void widen_panel(const Word* panel, Range steps, int64_t ahead, float* to) {
   const Half* from = reinterpret_cast<const Half*>(panel) + steps.begin * kPanelColumns;
-  Floats scales[kPanelColumns / kWidth];
-  for (int64_t v = 0; v < kPanelColumns / kWidth; ++v) {
-    const Floats back = unscale ? hn::LoadU(kFloats, unscale + v * kWidth) : hn::Set(kFloats, 1);
-    scales[v] = hn::IfThenZeroElse(hn::Eq(back, hn::Zero(kFloats)), hn::Div(hn::Set(kFloats, 1), back));
-  }
   HWY_UNROLL(4) for (int64_t k = steps.begin; k < steps.end; ++k, from += kPanelColumns, to += kPanelColumns) {
     __builtin_prefetch(from + 2 * ahead, 0, 2);
-    JUMAR_UNROLLED for (int64_t v = 0; v < kPanelColumns / kWidth; ++v) {
-      hn::Store(hn::Mul(load_weights<Half>(from + v * kWidth), scales[v]), kFloats, to + v * kWidth);
+    JUMAR_UNROLLED for (int64_t lane = 0; lane < kPanelColumns; lane += kWidth) {
+      hn::Store(load_weights<Half>(from + lane), kFloats, to + lane);
     }
   }
 }
 
-/// Some steps of a strip of the weights, as words, and scaled if their panels have a trailer. Where it must widen
-/// them, it prefetches as far `ahead`.
-inline Panels weights_of(const Product& product, Range strip, Range steps, int64_t ahead = 0) {
+/// Some steps of a strip of the weights, as words. While it widens 16-bit weights, it prefetches `ahead` words on.
+inline Panels weights_of(const Product& product, Range strip, Range steps, int64_t ahead) {
   const Panels& b = product.b;
-  if (product.stored == DType::F32)
+  if (product.stored == DType::F32) {
     return {b.at(strip.begin) + steps.begin * b.row_stride, b.panel_stride, b.row_stride};
+  }
   const auto widen = product.stored == DType::F16 ? widen_panel<hwy::float16_t> : widen_panel<hwy::bfloat16_t>;
   const int64_t stride = steps.size() * kPanelColumns;
   float* to = product.widened;
   for (int64_t column = strip.begin & -kPanelColumns; column < strip.end; column += kPanelColumns, to += stride) {
-    widen(b.at(column), steps, b.trailer != 0 ? b.at(column) + b.trailer : nullptr, ahead, to);
+    widen(b.at(column), steps, ahead, to);
   }
   return {product.widened + strip.begin % kPanelColumns, stride};
 }
 
 /// Where one pass over a strip of a product's columns leaves its sums. Pointers are to the first row.
 struct StripEnd {
+  /// Stores the sums as they are.
+  StripEnd(float* sums, int64_t stride, int64_t columns)
+      : out(sums), stride(stride), columns(columns), last_lanes((columns - 1) % kWidth + 1) {}
+
+  /// The first pass adds the residual, each later one adds to the output, and the last applies the rest of the tail.
   StripEnd(const Product& product, const SplitActivation& activation, Range strip, bool first_pass, bool last_pass)
-      : out(product.out ? product.out + strip.begin : nullptr),
-        stride(product.out_stride),
-        columns(strip.size()),
-        last_lanes((columns - 1) % kWidth + 1),
-        vector_stride(kWidth == kPanelColumns ? product.b.panel_stride : kWidth),
-        scale(product.b.trailer != 0 ? product.b.at(strip.begin) + product.b.trailer : nullptr),
-        bias(last_pass ? product.tail.at(0, strip.begin).bias : nullptr),
-        addend(first_pass ? product.tail.at(strip.begin, 0).residual : out),
-        clamp(last_pass && activation.clamps ? &activation : nullptr),
-        later(last_pass ? activation.later : nullptr) {}
+      : StripEnd(product.out ? product.out + strip.begin : nullptr, product.out_stride, strip.size()) {
+    const TailOperands tail = product.tail.at(strip.begin, strip.begin);
+    addend = first_pass ? tail.residual : out;
+    if (!last_pass) return;
+    bias = tail.bias;
+    if (activation.clamps) clamp = &activation;
+    later = activation.later;
+  }
 
   float* out;
   int64_t stride;
   int64_t columns;
-  int64_t last_lanes;
-  int64_t vector_stride;  // in the panels
-  const float* scale;
-  const float* bias;
-  const float* addend;
-  const SplitActivation* clamp;
-  const Activation* later;
+  int64_t last_lanes;  // of the last vector
+  const float* bias = nullptr;
+  const float* addend = nullptr;
+  const SplitActivation* clamp = nullptr;
+  const Activation* later = nullptr;
 };
 
 /// Asks for the lines that a tile will add and write, which lie too far apart for the CPU to foresee.
@@ -113,11 +109,10 @@ template <int kRows, int kVectors>
 HWY_INLINE void finish_tile(Floats (&sums)[kRows][kVectors], const StripEnd& end, int64_t first_row) {
   const int64_t stride = end.stride;
   auto lanes = [last = end.last_lanes](int v) { return v + 1 < kVectors ? kWidth : last; };
-  if (end.scale || end.bias) {
+  if (end.bias) {
     JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      const Floats factor = end.scale ? hn::LoadU(kFloats, end.scale + v * end.vector_stride) : hn::Set(kFloats, 1);
-      const Floats term = end.bias ? load_some(end.bias + v * kWidth, lanes(v)) : hn::Zero(kFloats);
-      JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) sums[r][v] = hn::MulAdd(sums[r][v], factor, term);
+      const Floats bias = load_some(end.bias + v * kWidth, lanes(v));
+      JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) sums[r][v] = hn::Add(sums[r][v], bias);
     }
   }
   if (end.addend) {
@@ -135,7 +130,7 @@ HWY_INLINE void finish_tile(Floats (&sums)[kRows][kVectors], const StripEnd& end
       JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) sums[r][v] = clamped(sums[r][v], low, high);
     }
   }
-  // Read back from the output, sums would wait for lines that are not in cache yet.
+  // An activation reads the sums from the stack, since the lines of the output may not be in cache yet.
   HWY_ALIGN float held[kRows * kVectors * kWidth];
   float* out = end.out + first_row * stride;
   float* to = end.later ? held : out;

@@ -2,7 +2,7 @@
 #include <bit>
 #include <cstring>
 
-#include "hal/cpu/matmul/product_targets.hpp"
+#include "hal/cpu/simd/product_targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "hal/cpu/matmul/rounded_matmul.cpp"
@@ -10,6 +10,7 @@
 
 #include "hal/cpu/matmul/blocked-inl.hpp"
 #include "hal/cpu/matmul/register_tile-inl.hpp"
+#include "hal/cpu/simd/dot_products-inl.hpp"
 
 // A BlockedMatMul that may round its input. Each block of a row becomes bytes with a scale, and is summed in integers.
 
@@ -57,15 +58,16 @@ void sort_by_phase(int8_t* levels, int64_t count, int phases) {
     hn::StoreU(hn::TableLookupBytes(hn::LoadU(d, levels + i), order), d, levels + i);
 }
 
-template <int kBitCount>
+template <int kBitCount, bool kExtension>
 HWY_INLINE Integers add_products(Integers weights, Integers inputs, Integers sum) {
-  const auto a = hn::BitCast(kUnsignedBytes, weights);
-  const auto b = hn::BitCast(kSignedBytes, inputs);
-  if constexpr (HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3_DL && kBitCount < 8) {  // no VNNI, but pairs fit 16 bits
+  // Without VNNI, x86 can still sum pairs of products in 16 bits, which is safe for weights of fewer than 8.
+  if constexpr (HWY_ARCH_X86 && !kExtension && kBitCount < 8) {
     const hn::Repartition<int16_t, FloatTag> pairs;
-    return hn::Add(sum, hn::WidenMulPairwiseAdd(kIntegers, hn::SatWidenMulPairwiseAdd(pairs, a, b), hn::Set(pairs, 1)));
+    const auto pair_sums =
+        hn::SatWidenMulPairwiseAdd(pairs, hn::BitCast(kUnsignedBytes, weights), hn::BitCast(kSignedBytes, inputs));
+    return hn::Add(sum, hn::WidenMulPairwiseAdd(kIntegers, pair_sums, hn::Set(pairs, 1)));
   }
-  return hn::SumOfMulQuadAccumulate(kIntegers, a, b, sum);
+  return add_byte_products<kExtension>(weights, inputs, sum);
 }
 
 /// Rows of the rounded input by kVectors of a strip of the weights.
@@ -81,7 +83,7 @@ struct Tile {
   int64_t columns;
 };
 
-template <int kBitCount, int kRows>
+template <int kBitCount, bool kExtension, int kRows>
 void multiply_tile(const Tile& tile) {
   constexpr int kPhases = 8 / kBitCount;
   const auto mask = hn::BitCast(kIntegers, hn::Set(kUnsignedBytes, (1 << kBitCount) - 1));
@@ -106,7 +108,7 @@ void multiply_tile(const Tile& tile) {
           int32_t four = 0;
           std::memcpy(&four, levels + r * depth, sizeof four);
           JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
-            sums[r][v] = add_products<kBitCount>(weights[v], hn::Set(kIntegers, four), sums[r][v]);
+            sums[r][v] = add_products<kBitCount, kExtension>(weights[v], hn::Set(kIntegers, four), sums[r][v]);
           }
         }
       }
@@ -129,9 +131,11 @@ void multiply_tile(const Tile& tile) {
 
 using TileFunctions = std::array<void (*)(const Tile&), kRowsAtOnce>;
 
-template <int kBitCount, int... kRows>
-constexpr TileFunctions tiles_for(std::integer_sequence<int, kRows...>) {
-  return {multiply_tile<kBitCount, kRows + 1>...};
+template <bool kExtension, int... kRows>
+TileFunctions tiles_for(int64_t bits, std::integer_sequence<int, kRows...>) {
+  if (bits == 2) return {multiply_tile<2, kExtension, kRows + 1>...};
+  if (bits == 4) return {multiply_tile<4, kExtension, kRows + 1>...};
+  return {multiply_tile<8, kExtension, kRows + 1>...};
 }
 
 class RoundedProduct final : public CpuKernel {
@@ -145,7 +149,8 @@ class RoundedProduct final : public CpuKernel {
         levels_(scratch_.shared(size_.rows * size_.depth)),
         facts_(scratch_.shared(size_.rows * blocks_ * sizeof(BlockFacts))) {
     constexpr auto kRows = std::make_integer_sequence<int, kRowsAtOnce>();
-    tiles_ = work.bits == 2 ? tiles_for<2>(kRows) : work.bits == 4 ? tiles_for<4>(kRows) : tiles_for<8>(kRows);
+    tiles_ = instruction_set().byte_dots ? tiles_for<kHasByteExtension>(work.bits, kRows)
+                                         : tiles_for<false>(work.bits, kRows);
   }
 
   size_t scratch_bytes() const override { return scratch_.bytes(); }
@@ -165,6 +170,7 @@ class RoundedProduct final : public CpuKernel {
     auto* levels = scratch_.at<int8_t>(call, levels_);
     auto* facts = scratch_.at<BlockFacts>(call, facts_);
     for (int64_t block = rows.begin * blocks_; block < rows.end * blocks_; ++block) {
+      call.poll();
       const int64_t first = block * work_.block_size;
       facts[block] = round_block(static_cast<const float*>(call.inputs[0]) + first, work_.block_size, levels + first);
     }
@@ -175,6 +181,7 @@ class RoundedProduct final : public CpuKernel {
     const RowTiles row_tiles(rows.size(), kRowsAtOnce);
     const TailOperands tail = TailOperands::of(work_.tail, call.inputs);
     for (int64_t column = columns.begin; column < columns.end; column += kVectors * kWidth) {
+      call.poll();
       for (int64_t index = 0; index < row_tiles.count; ++index) {
         const int64_t row = rows.begin + row_tiles[index].begin;
         const int64_t offset = row * size_.columns + column;

@@ -1,19 +1,16 @@
 #include "hal/cpu/matmul/rows.hpp"
 
-#include <cfloat>
 #include <cstring>
 #include <utility>
 
-#include "hal/cpu/matmul/paired_product.hpp"
-
-#define JUMAR_EXTRA_TARGETS HWY_AVX3_ZEN4  // rounds to BF16 in one instruction
-#include "hal/cpu/tile/targets.hpp"
+#include "hal/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "hal/cpu/matmul/rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include "hal/cpu/matmul/tail-inl.hpp"
+#include "hal/cpu/epilogue/tail-inl.hpp"
+#include "hal/cpu/simd/dot_products-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
@@ -63,18 +60,19 @@ void scale(const float* from, float factor, int64_t count, float* to) {
   }
 }
 
-constexpr hn::Repartition<hwy::bfloat16_t, FloatTag> kHalves;
-
+template <bool kExtension>
 void narrow(const float* from, int64_t count, Word* to) {
   for (int64_t left = count; left > 0; left -= 2 * kWidth, from += 2 * kWidth, to += kWidth) {
     const Floats second = left > kWidth ? load_some(from + kWidth, left - kWidth) : hn::Zero(kFloats);
-    store_some(hn::BitCast(kFloats, hn::OrderedDemote2To(kHalves, load_some(from, left), second)), to, (left + 1) / 2);
+    store_some(round_to_bf16<kExtension>(load_some(from, left), second), to, (left + 1) / 2);
   }
 }
 
+/// Each lane rounded to BF16, in the low half of the lane.
+template <bool kExtension>
 HWY_INLINE auto rounded_bits(Floats x) {
-  return hn::PromoteTo(
-      kBits, hn::BitCast(hn::Rebind<uint16_t, FloatTag>(), hn::DemoteTo(hn::Rebind<hwy::bfloat16_t, FloatTag>(), x)));
+  const auto halves = hn::BitCast(hn::Repartition<uint16_t, FloatTag>(), round_to_bf16<kExtension>(x, x));
+  return hn::PromoteLowerTo(kBits, halves);
 }
 
 void halve(const float* from, int64_t count, DType stored, Word* to) {
@@ -88,10 +86,11 @@ void halve(const float* from, int64_t count, DType stored, Word* to) {
   }
 }
 
+template <bool kExtension>
 void pair(const float* even, const float* odd, int64_t count, Word* to) {
   for (int64_t i = 0; i < count; i += kWidth) {
-    const auto low = rounded_bits(load_some(even + i, count - i));
-    const auto high = hn::ShiftLeft<16>(rounded_bits(load_some(odd + i, count - i)));
+    const auto low = rounded_bits<kExtension>(load_some(even + i, count - i));
+    const auto high = hn::ShiftLeft<16>(rounded_bits<kExtension>(load_some(odd + i, count - i)));
     store_some(hn::BitCast(kFloats, hn::Or(low, high)), to + i, count - i);
   }
 }
@@ -128,65 +127,56 @@ uint32_t sum_bytes(const Word* from, int64_t words) {
   return static_cast<uint32_t>(hn::ReduceSum(longs, sum));
 }
 
-/// For one vector of a panel's columns.
-void balance_columns(Word* weights, int64_t depth) {
-  const int64_t padded = round_up(depth, kPairedSteps);
-  auto row = [&](int64_t k) { return weights + k * kPanelColumns; };
-  auto at = [&](int64_t k) HWY_ATTR { return hn::LoadU(kFloats, row(k)); };
+/// For one vector of a panel's columns: which of them must be summed directly.
+auto needs_direct_sums(const Word* weights, int64_t taps, int64_t depth) {
+  const int64_t rows = taps * depth;
+  auto row = [&](int64_t k) HWY_ATTR { return hn::LoadU(kFloats, weights + k * kPanelColumns); };
   auto all = [](float value) HWY_ATTR { return hn::Set(kFloats, value); };
-  for (int64_t k = depth; k < padded; ++k) hn::StoreU(all(0), kFloats, row(k));
-  Floats total = all(0);
-  for (int64_t k = 0; k < padded; k += 2) total = hn::Add(total, hn::Add(hn::Abs(at(k)), hn::Abs(at(k + 1))));
-  const Floats mean = hn::Div(total, all(static_cast<float>(depth)));
+  Floats largest = all(0);
+  Floats zeros = all(0);
+  for (int64_t k = 0; k < rows; ++k) {
+    largest = hn::Max(largest, hn::Abs(row(k)));
+    zeros = hn::Add(zeros, hn::IfThenElseZero(hn::Eq(row(k), all(0)), all(1)));
+  }
+  // A sparse column picks some inputs, which may be far smaller than the neighbours that a transform mixes them with.
+  auto sparse = hn::Ge(zeros, all(0.5F * static_cast<float>(rows)));
+  // The check of a pixel's sums relies on its columns reading the same channels, so that all see a large input or none.
+  const bool has_zeros = !hn::AllTrue(kFloats, hn::Eq(zeros, all(0)));
+  for (int64_t channel = 0; has_zeros && channel < depth; ++channel) {
+    auto ignores = hn::Eq(row(channel), all(0));
+    for (int64_t tap = 1; tap < taps; ++tap) ignores = hn::And(ignores, hn::Eq(row(tap * depth + channel), all(0)));
+    if (!hn::AllTrue(kFloats, ignores)) sparse = hn::Or(sparse, ignores);
+  }
 
-  const Floats power = hn::Max(all(FLT_MIN), hn::And(mean, hn::BitCast(kFloats, hn::Set(kBits, 0x7F800000U))));
-  const Floats wanted = hn::Div(all(kBalancedLevel), power);
-  const Floats back = hn::Div(power, all(kBalancedLevel));
-
-  // Sparse columns pick some inputs, which may be far smaller than those that pairs would mix them with.
-  const Floats negligible = hn::Mul(mean, all(1.0F / 256));
-  // Whole numbers, and others on a coarse grid, often make exact sums that pairs would round.
-  const Floats per_grid = hn::Max(hn::Div(all(4096), power), all(1));
-  auto coarse = hn::Gt(mean, all(0));
-  auto count = hn::Zero(kIntegers);
-  auto lossless = hn::Gt(mean, all(0));
-  for (int64_t k = 0; k < depth; ++k) {
-    count = hn::Sub(count, hn::BitCast(kIntegers, hn::VecFromMask(kFloats, hn::Lt(hn::Abs(at(k)), negligible))));
-    lossless = hn::And(lossless, hn::Eq(hn::Mul(hn::Mul(at(k), wanted), back), at(k)));
-    const Floats steps = hn::Mul(at(k), per_grid);
+  // Whole numbers, and others on a coarse binary grid, make exact sums, which models compare with constants.
+  constexpr float kGridSteps = 4096;
+  constexpr uint32_t kExponentBits = 0x7F800000;
+  const Floats power = hn::Max(hn::And(largest, hn::BitCast(kFloats, hn::Set(kBits, kExponentBits))), all(0x1p-100F));
+  const Floats steps_per_unit = hn::Max(hn::Div(all(kGridSteps), power), all(1));
+  auto coarse = hn::Gt(largest, all(0));
+  for (int64_t k = 0; k < rows && !hn::AllFalse(kFloats, coarse); ++k) {
+    const Floats steps = hn::Mul(row(k), steps_per_unit);
     coarse = hn::And(coarse, hn::Eq(hn::Round(steps), steps));
   }
-  const auto dense = hn::RebindMask(kFloats, hn::Le(count, hn::Set(kIntegers, static_cast<int32_t>(depth / 3))));
-  const auto fits = hn::AndNot(hn::Or(coarse, hn::Lt(mean, power)), hn::And(dense, lossless));
-  const auto empty = hn::Eq(total, all(0));
-  // Tiny weights are raised even for plain steps, or their products with scaled rows would underflow.
-  const auto scaled = hn::Or(fits, hn::And(lossless, hn::Gt(wanted, all(1))));
-  const Floats scale = hn::IfThenElse(scaled, wanted, all(1));
-  const Floats unscale = hn::IfThenElse(scaled, back, all(1));
-  hn::StoreU(hn::IfThenZeroElse(empty, unscale), kFloats, row(padded));
+  // A column of zeros gives zero by any algorithm.
+  return hn::And(hn::Gt(largest, all(0)), hn::Or(sparse, coarse));
+}
 
-  for (int64_t index = 0; index < segment_count(depth); ++index) {
-    const Range segment = segment_of(depth, index);
-    Floats pairs = hn::IfThenZeroElse(hn::Or(fits, empty), hn::NaN(kFloats));
-    for (int64_t k = segment.begin; k < segment.end; k += kPairedSteps) {
-      Floats w[kPairedSteps];
-      JUMAR_UNROLLED for (int i = 0; i < kPairedSteps; ++i)
-          hn::StoreU(w[i] = hn::Mul(at(k + i), scale), kFloats, row(k + i));
-      pairs = hn::Add(pairs, hn::NegMulAdd(w[3], w[4], hn::Mul(w[0], w[1])));
-    }
-    hn::StoreU(pairs, kFloats, row(padded + 1 + index));
+void mark_direct_columns(Word* panel, int64_t taps, int64_t depth) {
+  for (int64_t column = 0; column < kPanelColumns; column += kWidth) {
+    const Floats marks = hn::IfThenElseZero(needs_direct_sums(panel + column, taps, depth), hn::Set(kFloats, 1));
+    hn::StoreU(marks, kFloats, panel + taps * depth * kPanelColumns + column);
   }
 }
 
-void balance(Word* panel, int64_t depth) {
-  for (int64_t column = 0; column < kPanelColumns; column += kWidth) balance_columns(panel + column, depth);
-}
+template <bool kExtension>
+constexpr RowFunctions kFunctions{exponentiate,     scale,      narrow<kExtension>, halve,
+                                  pair<kExtension>, widen_runs, sum_bytes,          mark_direct_columns};
 
 }  // namespace
 
 const RowFunctions* exported() {
-  static constexpr RowFunctions kFunctions{exponentiate, scale, narrow, halve, pair, widen_runs, sum_bytes, balance};
-  return &kFunctions;
+  return instruction_set().bf16_dots ? &kFunctions<kHasBf16Extension> : &kFunctions<false>;
 }
 
 }  // namespace jumar::hal::cpu::HWY_NAMESPACE

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "hal/cpu/matmul/kernels.hpp"
+#include "hal/cpu/tuned.hpp"
 
 namespace jumar::hal::cpu {
 
@@ -18,8 +18,8 @@ struct RowFunctions {
   /// Copies `runs` of `length` bytes, each xor `flip`, and fills up each run's last word with zero.
   void (*widen_runs)(const uint8_t* from, int64_t runs, int64_t length, uint8_t flip, Word* to);
   uint32_t (*sum_bytes)(const Word* from, int64_t words);
-  /// Pads, scales and describes a panel of F32 weights, as PanelRows says.
-  void (*balance)(Word* panel, int64_t depth);
+  /// Writes the trailer of a panel of a convolution's F32 weights, as PanelRows describes it.
+  void (*mark_direct_columns)(Word* panel, int64_t taps, int64_t depth);
 };
 
 const RowFunctions& row_functions();

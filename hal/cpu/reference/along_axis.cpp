@@ -16,12 +16,14 @@ template <class T, class Fold>
 }
 
 template <class T, class Fold>
-void accumulate(const Cumulative& op, const T* x, T* y, const AxisSplit& split, int64_t lanes, T identity, Fold fold) {
+void accumulate(const Operands& io, const Cumulative& op, const T* x, T* y, const AxisSplit& split, int64_t lanes,
+                T identity, Fold fold) {
   const int64_t step = op.reverse ? -split.inner : split.inner;
   int64_t at = op.reverse ? (split.length - 1) * split.inner : 0;
   if (lanes == 1) {
     T total = identity;
     for (int64_t i = 0; i < split.length; ++i, at += step) {
+      io.poll();
       const T before = std::exchange(total, fold(total, x[at]));
       y[at] = op.exclusive ? before : total;
     }
@@ -29,11 +31,12 @@ void accumulate(const Cumulative& op, const T* x, T* y, const AxisSplit& split, 
   }
   for (int64_t lane = 0; lane < lanes; ++lane) y[at + lane] = op.exclusive ? identity : x[at + lane];
   for (int64_t i = 1; i < split.length; ++i, at += step) {
+    io.poll();
     fold_rows(y + at, x + at + (op.exclusive ? 0 : step), y + at + step, lanes, fold);
   }
 }
 
-/// (key, index): the least pair is the best element.
+/// An element as (sort key, index). The best element has the least pair.
 using Candidate = std::pair<uint64_t, int64_t>;
 
 /// Elements that are compared at once.
@@ -52,7 +55,7 @@ struct Lane {
     return {largest ? ~key : key, index};
   }
 
-  // The rest is for F32. A score grows with merit, and says nothing where it is NaN.
+  // The rest is a quick filter for F32. Better elements have higher scores, and a NaN always passes the filter.
 
   float sign() const { return largest ? 1 : -1; }
   float score(int64_t index) const { return sign() * data_of<float>(x)[first + index * step]; }
@@ -86,26 +89,35 @@ struct Lane {
   }
 };
 
-/// Leaves the `k` best first in `best`, in order. Whenever it fills up it keeps only those, and their worst bars the
-/// rest.
-void select_best(const Lane& lane, int64_t k, std::vector<Candidate>& best, std::vector<float>& scratch) {
+/// Leaves the `k` best elements at the front of `best`, in order. Whenever `best` fills up it is cut back to `k`, and
+/// from then on an element must beat the worst of those to get in.
+void select_best(const Operands& io, const Lane& lane, int64_t k, std::vector<Candidate>& best,
+                 std::vector<float>& scratch) {
   const bool scored = lane.x.dtype() == DType::F32;
   float floor = scored ? lane.floor_for(k, scratch) : 0;
-  Candidate bar(UINT64_MAX, INT64_MAX);
+  Candidate worst_kept(UINT64_MAX, INT64_MAX);
+  // Sorting one long lane can take seconds.
+  const auto is_better = [&io](const Candidate& a, const Candidate& b) {
+    io.poll();
+    return a < b;
+  };
   const auto keep_best = [&] {
-    std::ranges::nth_element(best, best.begin() + k - 1);
+    std::ranges::nth_element(best, best.begin() + k - 1, is_better);
     best.resize(k);
   };
   best.clear();
-  for (int64_t i = 0; (i = scored ? lane.next_hopeful(i, floor) : i) < lane.length; ++i) {
-    if (const Candidate candidate = lane.candidate(i); candidate < bar) best.push_back(candidate);
+  for (int64_t i = 0;; ++i) {
+    if (scored) i = lane.next_hopeful(i, floor);
+    if (i >= lane.length) break;
+    const Candidate candidate = lane.candidate(i);
+    if (is_better(candidate, worst_kept)) best.push_back(candidate);
     if (std::ssize(best) < 2 * k + kGroup) continue;
     keep_best();
-    bar = best.back();
-    if (scored) floor = std::nextafter(lane.score(bar.second), INFINITY);
+    worst_kept = best.back();
+    if (scored) floor = std::nextafter(lane.score(worst_kept.second), INFINITY);
   }
   if (std::ssize(best) > kGroup) keep_best();
-  std::ranges::sort(best);
+  std::ranges::sort(best, is_better);
 }
 
 }  // namespace
@@ -125,9 +137,10 @@ KernelBody plain_cumulative(const Cumulative& op) {
               const int64_t first = item / blocks * split.length * split.inner + lane;
               const int64_t lanes = std::min(kLanes, split.inner - lane);
               if (op.op == ReduceOp::Sum) {
-                accumulate(op, data_of<T>(x) + first, data_of<T>(y) + first, split, lanes, T{0}, std::plus<T>());
+                accumulate(io, op, data_of<T>(x) + first, data_of<T>(y) + first, split, lanes, T{0}, std::plus<T>());
               } else {
-                accumulate(op, data_of<T>(x) + first, data_of<T>(y) + first, split, lanes, T{1}, std::multiplies<T>());
+                accumulate(io, op, data_of<T>(x) + first, data_of<T>(y) + first, split, lanes, T{1},
+                           std::multiplies<T>());
               }
             }
           });
@@ -151,9 +164,10 @@ KernelBody plain_top_k(const TopK& op) {
       for (int64_t lane = begin; lane < end; ++lane) {
         const int64_t outer = lane / split.inner;
         const int64_t first = outer * split.length * split.inner + lane % split.inner;
-        select_best({x, first, split.inner, split.length, op.largest}, k, best, scratch);
+        select_best(io, {x, first, split.inner, split.length, op.largest}, k, best, scratch);
         for (int64_t i = 0; i < k; ++i) {
           const int64_t to = (outer * k + i) * split.inner + lane % split.inner;
+          io.poll();
           indices[to] = best[i].second;
           copy_elements(x, first + best[i].second * split.inner, values, to, 1);
         }

@@ -3,14 +3,14 @@
 #include <algorithm>
 
 #include "hal/cpu/reference/elements.hpp"
-#include "hal/cpu/tile/targets.hpp"
+#include "hal/cpu/simd/targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "hal/cpu/reference/block_product.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "hal/cpu/matmul/dispatch.hpp"
+#include "hal/cpu/simd/dispatch.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {

@@ -8,6 +8,8 @@ namespace {
 /// Below this many operations, waking a thread costs more than it saves.
 constexpr double kChunkCost = 32768;
 constexpr int kChunksPerWorker = 8;
+/// Longer chunks would keep a stopped request waiting.
+constexpr double kMaxChunkCost = 4e6;
 
 class BodyKernel final : public CpuKernel {
  public:
@@ -54,16 +56,13 @@ Tensor Operands::staging(size_t index, DType dtype) const {
 
 void Operands::for_ranges(int64_t count, double cost, const std::function<void(int64_t, int64_t)>& body) const {
   if (count == 0) return;
-  const int64_t most = std::min<int64_t>(count, call_.workers.size() * kChunksPerWorker);
-  const auto chunks = static_cast<int64_t>(std::clamp<double>(count * cost / kChunkCost, 1, most));
+  const double total = static_cast<double>(count) * cost;
+  const double for_threads = std::min<double>(total / kChunkCost, call_.workers.size() * kChunksPerWorker);
+  const auto chunks = static_cast<int64_t>(std::clamp<double>(std::max(for_threads, total / kMaxChunkCost), 1, count));
   call_.workers.parallel_for(chunks, [&](int64_t chunk, int) {
     poll();
     body(count * chunk / chunks, count * (chunk + 1) / chunks);
   });
-}
-
-void Operands::poll() const {
-  if (call_.stop && call_.stop->load(std::memory_order_relaxed)) fail(ErrorCode::Cancelled, "the request was stopped");
 }
 
 const Attribute* find_attribute(const Kernel& kernel, std::string_view name) {

@@ -45,8 +45,9 @@ class Operands {
 
   /// Calls `body(begin, end)` on parts of [0, count), in parallel if that pays. `cost` is one item's, in operations.
   void for_ranges(int64_t count, double cost, const std::function<void(int64_t, int64_t)>& body) const;
-  /// Throws if the request was cancelled.
-  void poll() const;
+  /// Throws Cancelled if the request has been stopped. for_ranges polls between its parts, so a body needs to poll
+  /// only where one item may be long.
+  void poll() const { call_.poll(); }
 
  private:
   const Kernel& kernel_;

@@ -36,8 +36,9 @@ double lowest_of(DType dtype) {
 }
 
 template <class T>
-void max_plane(const WindowRuns& runs, const T* image, T* __restrict result) {
+void max_plane(const Operands& io, const WindowRuns& runs, const T* image, T* __restrict result) {
   runs.for_each([&](int64_t, int64_t position, int64_t element, int64_t count) {
+    io.poll();
     for (int64_t i = 0; i < count; ++i) {
       const T value = image[element + i * runs.step()];
       result[position + i] = std::isnan(value) ? value : std::max(result[position + i], value);
@@ -46,8 +47,10 @@ void max_plane(const WindowRuns& runs, const T* image, T* __restrict result) {
 }
 
 template <class T>
-void mean_plane(const WindowRuns& runs, const T* image, T* __restrict result, const std::vector<double>& divisors) {
+void mean_plane(const Operands& io, const WindowRuns& runs, const T* image, T* __restrict result,
+                const std::vector<double>& divisors) {
   runs.for_each([&](int64_t, int64_t position, int64_t element, int64_t count) {
+    io.poll();
     for (int64_t i = 0; i < count; ++i) result[position + i] += image[element + i * runs.step()];
   });
   for (size_t i = 0; i < divisors.size(); ++i) result[i] /= static_cast<T>(std::max(divisors[i], 1.0));
@@ -72,7 +75,11 @@ KernelBody plain_pool(const Pool& pool, const Kernel& kernel) {
           const T* source = data_of<T>(x) + plane * in.inner;
           T* result = data_of<T>(y) + plane * out.inner;
           std::fill_n(result, out.inner, static_cast<T>(is_max ? lowest_of(dtype) : 0));
-          is_max ? max_plane(runs, source, result) : mean_plane(runs, source, result, divisors);
+          if (is_max) {
+            max_plane(io, runs, source, result);
+          } else {
+            mean_plane(io, runs, source, result, divisors);
+          }
         }
       });
     });

@@ -6,11 +6,12 @@
 namespace jumar::hal::cpu {
 namespace {
 
-/// Of the columns of b that stay in the cache while the rows of a pass by.
+/// The width of a block of b, which stays in the cache while all rows of a are multiplied by it.
 constexpr int64_t kBlockBits = 2048;
 constexpr int64_t kBlockRows = ProductBlock::kMaxRows;
 
-/// Input `index` in `dtype`, less its zero point if it has one. That has one element, or one for each index of `axis`.
+/// Input `index` in `dtype`, less its zero point if it has one. A zero point has one element, or one for each index of
+/// `axis`.
 Tensor centered_input(const Operands& io, size_t index, DType dtype, int axis) {
   Tensor x = converted(io.input(index), dtype);
   if (io.input_count() <= 2 || x.size() == 0) return x;
@@ -95,9 +96,12 @@ void convolve(const Operands& io, const Conv& conv, const WindowRuns& runs, cons
             conv.transposed ? channel * group_outputs + feature % group_outputs : feature * group_inputs + i;
         const T* weights = data_of<T>(w) + filter * taps;
         runs.for_each([&](int64_t tap, int64_t position, int64_t element, int64_t count) {
-          if (conv.transposed)
-            return add_scaled(target + element, runs.step(), source + position, 1, count, weights[tap]);
-          add_scaled(target + position, 1, source + element, runs.step(), count, weights[tap]);
+          io.poll();
+          if (conv.transposed) {
+            add_scaled(target + element, runs.step(), source + position, 1, count, weights[tap]);
+          } else {
+            add_scaled(target + position, 1, source + element, runs.step(), count, weights[tap]);
+          }
         });
       }
     }

@@ -21,13 +21,14 @@ T combined(Combine combine, T a, T b) {
   return b;
 }
 
-/// Calls `update(element of the output, element of the updates)` in the order of the indices.
+/// Calls `update(element of the output, element of the updates, count)` in the order of the indices.
 template <class Update>
-void for_each_update(const Tensor& indices, const Tensor& result, const Update& update) {
+void for_each_update(const Operands& io, const Tensor& indices, const Tensor& result, const Update& update) {
   const int64_t rows = result.shape()[0];
   const int64_t width = result.shape()[1];
   int64_t from = 0;
   for (const int64_t index : indices.values<int64_t>()) {
+    io.poll();
     if (index < -rows || index >= rows) {
       fail(ErrorCode::InvalidArgument, "index {} is out of range for a size of {}", index, rows);
     }
@@ -38,10 +39,11 @@ void for_each_update(const Tensor& indices, const Tensor& result, const Update& 
 }
 
 template <class T>
-void scatter_as(Combine combine, const Tensor& indices, const Tensor& updates, const Tensor& result) {
+void scatter_as(const Operands& io, Combine combine, const Tensor& indices, const Tensor& updates,
+                const Tensor& result) {
   T* out = data_of<T>(result);
   const T* in = data_of<T>(updates);
-  for_each_update(indices, result, [&](int64_t to, int64_t from, int64_t count) {
+  for_each_update(io, indices, result, [&](int64_t to, int64_t from, int64_t count) {
     for (int64_t i = 0; i < count; ++i) out[to + i] = combined(combine, out[to + i], in[from + i]);
   });
 }
@@ -75,15 +77,15 @@ KernelBody plain_scatter(const Scatter& scatter) {
 
     const bool single = result.shape()[1] == 1;
     if (combine == Combine::Replace && !(single && result.dtype() == DType::F32)) {
-      for_each_update(indices, result, [&](int64_t to, int64_t from, int64_t count) {
+      for_each_update(io, indices, result, [&](int64_t to, int64_t from, int64_t count) {
         copy_elements(updates, from, result, to, count);
       });
     } else if (result.dtype() == DType::F32) {
-      scatter_as<float>(combine, indices, updates, result);
+      scatter_as<float>(io, combine, indices, updates, result);
     } else if (result.dtype() == DType::I64) {
-      scatter_as<int64_t>(combine, indices, updates, result);
+      scatter_as<int64_t>(io, combine, indices, updates, result);
     } else {
-      for_each_update(indices, result, [&](int64_t to, int64_t from, int64_t count) {
+      for_each_update(io, indices, result, [&](int64_t to, int64_t from, int64_t count) {
         for (int64_t i = 0; i < count; ++i) combine_element(combine, result, to + i, updates, from + i);
       });
     }

@@ -26,7 +26,7 @@ class Arithmetic {
 
   Tile unary(UnaryOp op, DType lane, const Tile& x);
   Tile binary(BinaryOp op, DType lane, Tile a, Tile b);
-  /// Nothing unless multiplications or a root can stand for this exponent.
+  /// The power by multiplications or a root, or nothing if the exponent does not allow that.
   std::optional<Tile> simple_power(DType lane, const Tile& base, double exponent);
   Tile select(Tile condition, Tile yes, Tile no);
 

@@ -62,7 +62,10 @@ Step& Assembler::emit(Routine routine, Form form, const Tile& out, std::initiali
     used->lasts |= used->section != section_;
   };
   use(out.plane);
-  for (const Tile& operand : in) use(draft.step.in[draft.operands++] = operand.plane);
+  for (const Tile& operand : in) {
+    draft.step.in[draft.operands++] = operand.plane;
+    use(operand.plane);
+  }
   return draft.step;
 }
 
@@ -123,6 +126,16 @@ bool Assembler::in_memory(const Tile& tile) const {
   return tile.plane.slot < code_.cursors.size() || virtuals_[tile.plane.slot - code_.cursors.size()].redirected;
 }
 
+std::vector<Step>& Assembler::steps_of(size_t section) {
+  if (section == 0) return code_.prologue;
+  Pass& pass = code_.passes[(section - 1) / kSectionsPerPass];
+  switch (static_cast<Section>((section - 1) % kSectionsPerPass + 1)) {
+    case Section::Before: return pass.before;
+    case Section::During: return pass.during;
+    default: return pass.merge;
+  }
+}
+
 void Assembler::choose_span(Draft& draft) const {
   Step& step = draft.step;
   const auto [rows, columns] = draft.form;
@@ -130,7 +143,9 @@ void Assembler::choose_span(Draft& draft) const {
     step.span = is_flat(draft, tiling_) ? Span::Flat : Span::Rows;
     return;
   }
-  step.span = columns ? Span::OneRow : rows ? Span::OneColumn : Span::Point;
+  step.span = Span::Point;
+  if (rows) step.span = Span::OneColumn;
+  if (columns) step.span = Span::OneRow;
   step.out = oriented(step.out, draft.form);
   for (Plane& plane : step.in) plane = oriented(plane, draft.form);
 }
@@ -152,7 +167,8 @@ void Assembler::allocate(std::vector<Draft>& section) {
       const auto reused =
           std::find_if(freed.rbegin(), freed.rend(), [&](auto* old) { return old->bytes == written->bytes; });
       if (reused == freed.rend()) {
-        written->place.offset = std::exchange(top, top + written->bytes);
+        written->place.offset = top;
+        top += written->bytes;
       } else {
         written->place.offset = (*reused)->place.offset;
         freed.erase(std::next(reused).base());
@@ -171,7 +187,8 @@ void Assembler::allocate(std::vector<Draft>& section) {
 Code Assembler::finish(int passes) && {
   for (Virtual& entry : virtuals_) {
     if (entry.place.home != Register::Home::Frame || !entry.lasts || entry.redirected) continue;
-    entry.place.offset = std::exchange(code_.lasting_bytes, code_.lasting_bytes + entry.bytes);
+    entry.place.offset = code_.lasting_bytes;
+    code_.lasting_bytes += entry.bytes;
   }
   code_.passes.resize(passes);
   for (size_t index = 0; index < sections_.size(); ++index) {
@@ -188,11 +205,7 @@ Code Assembler::finish(int passes) && {
     }
     for (Draft& draft : sections_[index]) choose_span(draft);
     allocate(sections_[index]);
-    Pass& pass = code_.passes[index == 0 ? 0 : (index - 1) / 3];
-    std::vector<Step>& steps = index == 0       ? code_.prologue
-                               : index % 3 == 1 ? pass.before
-                               : index % 3 == 2 ? pass.during
-                                                : pass.merge;
+    std::vector<Step>& steps = steps_of(index);
     steps.reserve(sections_[index].size());
     for (Draft& draft : sections_[index]) {
       if (!draft.links.empty()) {

@@ -16,13 +16,17 @@ struct Tile {
 
   Form form() const { return {plane.row != 0, plane.column != 0}; }
   /// The stride along the vectors of a step of `form`.
-  int64_t stride_in(Form form) const { return form.columns ? plane.column : form.rows ? plane.row : width; }
+  int64_t stride_in(Form form) const {
+    if (form.columns) return plane.column;
+    return form.rows ? plane.row : width;
+  }
   bool dense() const { return stride_in(form()) == width; }
 };
 
-/// Collects steps over registers without number, then packs those into a frame.
+/// Collects steps that use any number of virtual registers, and then gives each register its place in a frame.
 class Assembler {
  public:
+  /// A list of steps: Code::prologue, or one of the three of a Pass.
   enum class Section : uint8_t { Prologue, Before, During, Merge };
 
   /// `code` has its cursors already.
@@ -31,7 +35,7 @@ class Assembler {
   const VectorRoutines& routines() const { return routines_; }
   /// Where the next steps go.
   void enter(int pass, Section section) {
-    section_ = section == Section::Prologue ? 0 : pass * 3 + static_cast<int>(section);
+    section_ = section == Section::Prologue ? 0 : pass * kSectionsPerPass + static_cast<int>(section);
   }
 
   Tile literal(int width, uint64_t bits);
@@ -48,27 +52,30 @@ class Assembler {
   void copy(const Tile& from, const Tile& to);
   /// `x`, dense and varying along at least `form`.
   Tile expanded(const Tile& x, Form form = {});
-  /// Writes `value` to memory, if it can by having its own step write there.
+  /// Writes `value` to memory. Where possible, the step that computes it writes there directly.
   void store(const Tile& value, const Tile& memory);
   bool in_memory(const Tile& tile) const;
 
   Code finish(int passes) &&;
 
  private:
+  static constexpr int kSectionsPerPass = 3;
+
   struct Virtual {
     Register place;
     int64_t bytes = 0;
-    int section = -1;     // the first that uses it
-    bool lasts = false;   // others use it too
-    bool pinned = false;  // to the frame
+    int section = -1;     // the first section that uses it
+    bool lasts = false;   // whether other sections use it too
+    bool pinned = false;  // whether it must stay in the frame
     int partner_of = -1;
-    std::optional<Plane> redirected;
+    std::optional<Plane> redirected;  // the output in which it lives instead
     const Step* last_use = nullptr;
   };
 
   Virtual* virtual_of(int slot);
   Virtual* temporary(int slot);
   int add_register(const Virtual& entry);
+  std::vector<Step>& steps_of(size_t section);
   void choose_span(Draft& draft) const;
   void allocate(std::vector<Draft>& section);
 

@@ -41,7 +41,9 @@ class ChainFormer {
   int end_of_run(int first) const {
     int end = first;
     while (end < drafts_.size() && can_link(drafts_[end]) && drafts_[end].form == drafts_[first].form) {
-      if (drafts_[end++].verb >= Verb::SumAcross) break;
+      const bool is_fold = drafts_[end].verb >= Verb::SumAcross;
+      ++end;
+      if (is_fold) break;
     }
     return end;
   }
@@ -57,7 +59,7 @@ class ChainFormer {
     return link;
   }
 
-  /// Where among `draft`'s operands the accumulator already is, or -1.
+  /// Which of `draft`'s operands is the slot `held` in the accumulator, or -1.
   static int position_of(int held, const Draft& draft) {
     if (draft.verb == Verb::LoadByte || draft.verb == Verb::LoadHalf) return -1;
     for (int i = 0; i < draft.operands; ++i) {
@@ -84,12 +86,16 @@ class ChainFormer {
     const Verb verb = draft.verb;
     if (verb == Verb::LoadByte || verb == Verb::LoadHalf) return links.push_back(link_to(verb, in[0]));
     int position = position_of(held, draft);
-    if (position < 0) links.push_back(reading(Verb::Load, 0, in[position = 0]));
+    if (position < 0) {
+      links.push_back(reading(Verb::Load, 0, in[0]));
+      position = 0;
+    }
     if (verb == Verb::Load) return;
     if (verb == Verb::Select) {
       const Link second = reading(verb, position, in[position == 2 ? 1 : 2]);
       Link& link = links.emplace_back(reading(verb, position, in[position == 0 ? 1 : 0]));
-      link.code += 2 * (second.code - Link::code_of(verb, position));
+      const bool second_is_splat = second.code != Link::code_of(verb, position);
+      if (second_is_splat) link.code += 2;  // the second bit of the mask
       link.second = second.plane;
       link.second_pitch = second.pitch;
     } else if (squares(draft)) {
@@ -127,7 +133,8 @@ class ChainFormer {
   const std::vector<Draft>& drafts_;
   const ChainRules& rules_;
   std::vector<int> last_reader_;
-  std::vector<bool> local_;  // it lives within one chain, so it needs room for only one accumulator
+  /// Whether a slot lives within one chain, and so needs room for only one accumulator.
+  std::vector<bool> local_;
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ struct Draft {
   Form form;
   Verb verb = Verb::None;  // what it would be in a chain
   int operands = 0;
-  bool folds = false;       // to a row or a column, so it needs the tile's rows apart
+  bool folds = false;       // whether it reduces to a row or a column, and so cannot take the tile as one long row
   std::vector<Link> links;  // if it is a chain
 
   static bool writes(Verb verb) {
@@ -59,7 +59,7 @@ struct ChainRules {
   Routine routine;
   const Tiling& tiling;
   int slots;
-  std::function<bool(int slot)> is_temporary;  // no other list of steps uses it
+  std::function<bool(int slot)> is_temporary;  // true if no other list of steps uses the slot
 };
 
 /// Replaces runs of neighbouring steps by chains.

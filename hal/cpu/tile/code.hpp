@@ -7,7 +7,7 @@
 
 namespace jumar::hal::cpu {
 
-/// A slot that follows the tile through an operand.
+/// A slot whose address moves through an operand as the tiles advance.
 struct Cursor {
   enum class Base : uint8_t { Input, Output, Zero };
   Base base = Base::Zero;
@@ -15,7 +15,7 @@ struct Cursor {
   int64_t offset = 0;
 };
 
-/// A slot that stays put.
+/// A slot whose address is the same for every tile.
 struct Register {
   enum class Home : uint8_t {
     Frame,    // this thread's scratch
@@ -26,7 +26,7 @@ struct Register {
   int64_t offset = 0;
 };
 
-/// One pass over the reduced axes. Where a tile holds them whole, a nest is one `before`.
+/// One pass over the reduced axes. If one tile covers those axes, all steps are in `before` of a single pass.
 struct Pass {
   std::vector<Step> before;  // once
   std::vector<Step> during;  // for each tile of the reduced axes
@@ -39,7 +39,7 @@ struct Code {
   std::vector<int64_t> strides;  // [axis][cursor]
   std::vector<Register> registers;
   std::vector<uint64_t> literals;
-  std::vector<std::vector<Link>> chains;  // that steps point into, so Code is moved and never copied
+  std::vector<std::vector<Link>> chains;  // Steps point into these, so Code may be moved but not copied.
   std::vector<Step> prologue;             // what is the same in every tile
   std::vector<Pass> passes;               // the last has no `during`
   int64_t lasting_bytes = 0;              // a frame starts with the registers that outlive a list of steps

@@ -1,17 +1,15 @@
 #include "hal/cpu/tile/routines.hpp"
 
 // clang-format off
-#include "hal/cpu/tile/targets.hpp"
+#include "hal/cpu/simd/targets.hpp"
 #include <hwy/highway.h>
 #include <hwy/targets.h>
 // clang-format on
 
 #include <algorithm>
-#include <cstdlib>
 
-#include "hal/cpu/matmul/dispatch.hpp"
+#include "hal/cpu/simd/instruction_sets.hpp"
 #include "hal/cpu/tile/tile.hpp"
-#include "messages/values/fail.hpp"
 
 namespace jumar::hal::cpu {
 
@@ -40,12 +38,6 @@ struct Target {
   VectorRoutines routines;
 };
 
-/// Asking the CPU is slow in a virtual machine, so it is done once.
-int64_t supported_targets() {
-  static const int64_t supported = hwy::SupportedTargets() | HWY_STATIC_TARGET;
-  return supported;
-}
-
 /// Best first.
 const std::vector<Target>& available_targets() {
   static const std::vector<Target> targets = [] {
@@ -55,7 +47,8 @@ const std::vector<Target>& available_targets() {
     N::convert_routine, N::count_routine, N::copy_routine, N::gather_rows_routine, N::gather_words_routine,         \
     N::chain_routine}},
     std::vector<Target> all{HWY_VISIT_TARGETS(JUMAR_LIST_TARGET)};
-    std::erase_if(all, [](const Target& target) { return (target.bit & supported_targets()) == 0; });
+    std::erase_if(
+        all, [](const Target& target) { return (target.bit & available_instruction_sets().front().targets) == 0; });
     std::ranges::sort(all, {}, &Target::bit);
     all.erase(std::ranges::unique(all, {}, &Target::bit).begin(), all.end());  // the baseline is visited twice
     return all;
@@ -71,20 +64,8 @@ std::vector<std::string> simd_targets() {
   return names;
 }
 
-int64_t allowed_targets() {
-  const char* wanted = std::getenv("JUMAR_SIMD");
-  if (wanted == nullptr || *wanted == '\0') return supported_targets();
-  std::string names;
-  for (const Target& target : available_targets()) {
-    const std::string_view name = hwy::TargetName(target.bit);
-    if (name == wanted) return supported_targets() & -target.bit;  // better targets have lower bits
-    (names += ' ') += name;
-  }
-  fail(ErrorCode::InvalidArgument, "JUMAR_SIMD is '{}', but this machine has only:{}", wanted, names);
-}
-
 const VectorRoutines& vector_routines() {
-  const int64_t allowed = allowed_targets();
+  const int64_t allowed = instruction_set().targets;
   return std::ranges::find_if(available_targets(), [&](const Target& target) { return (target.bit & allowed) != 0; })
       ->routines;
 }

@@ -32,7 +32,7 @@ struct VectorRoutines {
   Routine (*chain)();
 };
 
-/// Those of the target that simd_targets() describes.
+/// The routines for instruction_set().
 const VectorRoutines& vector_routines();
 
 // One element at a time, for rare operators and types.

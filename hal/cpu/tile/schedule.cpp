@@ -10,20 +10,21 @@ namespace jumar::hal::cpu {
 /// One thread's position in the nest. A frame holds the registers, then the slots, then the position on each axis.
 class Schedule::Walker {
  public:
-  Walker(const Schedule& schedule, std::byte* frame)
+  Walker(const Schedule& schedule, const Call& call, std::byte* frame)
       : schedule_(schedule),
+        call_(call),
         code_(schedule.code_),
         frame_(frame),
         cursors_(code_.cursors.size()),
         slots_(reinterpret_cast<Slot*>(frame + code_.frame_bytes)),
         position_(slots_ + cursors_ + code_.registers.size()) {}
 
-  void start(Operands operands) {
+  void start() {
     for (size_t i = 0; i < cursors_; ++i) {
       const Cursor& cursor = code_.cursors[i];
-      const void* base = cursor.base == Cursor::Base::Input    ? operands.inputs[cursor.operand]
-                         : cursor.base == Cursor::Base::Output ? operands.outputs[cursor.operand]
-                                                               : nullptr;
+      const void* base = nullptr;
+      if (cursor.base == Cursor::Base::Input) base = call_.inputs[cursor.operand];
+      if (cursor.base == Cursor::Base::Output) base = call_.outputs[cursor.operand];
       slots_[i] = reinterpret_cast<Slot>(base) + cursor.offset;
     }
     std::fill_n(position_, schedule_.kept_.size() + schedule_.reduced_.size(), 0);
@@ -61,6 +62,7 @@ class Schedule::Walker {
     seek(loops, first);
     body();
     for (int64_t tile = first + 1; tile < last; ++tile) {
+      call_.poll();
       auto loop = loops.rbegin();
       for (; position_[loop->axis] + loop->step >= loop->size; ++loop) {
         if (position_[loop->axis] != 0) move(loop->axis, 0);
@@ -91,6 +93,7 @@ class Schedule::Walker {
 
  private:
   const Schedule& schedule_;
+  const Call& call_;
   const Code& code_;
   std::byte* frame_;
   size_t cursors_;
@@ -104,14 +107,18 @@ Schedule::Schedule(const LoopNest& nest, const Tiling& tiling)
       sizes_{nest.axes[tiling.row_axis].size.value(), nest.axes[tiling.column_axis].size.value()} {
   for (int axis = 0; axis < nest.axes.size(); ++axis) {
     const int64_t size = nest.axes[axis].size.value();
-    const int64_t step = axis == tiling.row_axis      ? tiling.tile.rows
-                         : axis == tiling.column_axis ? tiling.tile.columns
-                                                      : 1;
+    const int64_t step = tiling.step_along(axis);
     const Loop loop{axis, size, step, (size + step - 1) / step};
-    (nest.axes[axis].reduced ? reduced_ : kept_).push_back(loop);
-    (nest.axes[axis].reduced ? reduced_tiles_ : tiles_) *= loop.count;
+    if (nest.axes[axis].reduced) {
+      reduced_.push_back(loop);
+      reduced_tiles_ *= loop.count;
+    } else {
+      kept_.push_back(loop);
+      tiles_ *= loop.count;
+    }
   }
-  // Threads share out the first loop. Of a transposition that is best the long side, as in the kernels around it.
+  // Threads share out the first loop. In a transposition that should be the long side, which the kernels before and
+  // after it share out too.
   const auto rows = std::ranges::find(kept_, tiling.row_axis, &Loop::axis);
   const auto columns = std::ranges::find(kept_, tiling.column_axis, &Loop::axis);
   if (tiling.transposes && std::max(rows, columns) != kept_.end() &&
@@ -130,17 +137,19 @@ std::string Schedule::describe() const {
   return fmt::format("{} steps on {}x{}", steps, tiling_.tile.rows, tiling_.tile.columns);
 }
 
-void Schedule::run(Operands operands, int64_t first, int64_t last, std::byte* frame) const {
-  Walker walker(*this, frame);
-  walker.start(operands);
+void Schedule::run(const Call& call, int64_t first, int64_t last, std::byte* frame) const {
+  call.poll();
+  Walker walker(*this, call, frame);
+  walker.start();
   walker.execute(code_.prologue);
   walker.for_tiles(kept_, first, last, [&] { walker.run_tile(); });
 }
 
-void Schedule::run_split(Operands operands, int parts, std::byte* frames, Workers& workers) const {
+void Schedule::run_split(const Call& call, int parts) const {
+  std::byte* const frames = call.scratch;
   auto frame = [&](int64_t part) { return frames + part * frame_bytes_; };
-  for (int part = 0; part < parts; ++part) Walker(*this, frame(part)).start(operands);
-  Walker leader(*this, frames);
+  for (int part = 0; part < parts; ++part) Walker(*this, call, frame(part)).start();
+  Walker leader(*this, call, frames);
   leader.execute(code_.prologue);
   for (int64_t tile = 0; tile < tiles_; ++tile) {
     leader.seek(kept_, tile);
@@ -148,8 +157,8 @@ void Schedule::run_split(Operands operands, int parts, std::byte* frames, Worker
       leader.execute(pass.before);
       if (pass.during.empty()) continue;
       for (int part = 1; part < parts; ++part) std::memcpy(frame(part), frames, code_.lasting_bytes);
-      workers.parallel_for(parts, [&](int64_t part, int /*worker*/) {
-        Walker walker(*this, frame(part));
+      call.workers.parallel_for(parts, [&](int64_t part, int /*worker*/) {
+        Walker walker(*this, call, frame(part));
         walker.seek(kept_, tile);
         walker.sweep(pass, reduced_tiles_ * part / parts, reduced_tiles_ * (part + 1) / parts);
       });

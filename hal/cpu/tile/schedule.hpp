@@ -1,16 +1,9 @@
 #pragma once
 
-#include <span>
-
+#include "hal/cpu/kernel.hpp"
 #include "hal/cpu/tile/code.hpp"
-#include "hal/executor/workers.hpp"
 
 namespace jumar::hal::cpu {
-
-struct Operands {
-  std::span<void* const> inputs;
-  std::span<void* const> outputs;
-};
 
 /// One bound nest, ready to run tile by tile. A frame is one thread's scratch, of frame_bytes() and aligned to 64.
 class Schedule {
@@ -25,9 +18,10 @@ class Schedule {
   std::string describe() const;
 
   /// Runs tiles [first, last).
-  void run(Operands operands, int64_t first, int64_t last, std::byte* frame) const;
-  /// Runs all tiles, with each pass over the reduced axes cut into `parts` that each have a frame.
-  void run_split(Operands operands, int parts, std::byte* frames, Workers& workers) const;
+  void run(const Call& call, int64_t first, int64_t last, std::byte* frame) const;
+  /// Runs all tiles, with each pass over the reduced axes cut into `parts` that each have a frame of
+  /// the call's scratch.
+  void run_split(const Call& call, int parts) const;
 
  private:
   struct Loop {

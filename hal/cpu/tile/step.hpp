@@ -6,7 +6,8 @@
 
 #include "messages/plan/op.hpp"
 
-// The interpreter's machine code. A step applies one routine to a tile of rows and columns.
+// The interpreter's machine code. A loop nest is cut into tiles of rows and columns, and a step applies one routine to
+// one tile. Its operands are planes: each names a slot that holds a start address, and has a stride for each direction.
 
 namespace jumar::hal::cpu {
 
@@ -47,18 +48,22 @@ enum class Verb : uint8_t {
 };
 // clang-format on
 
+/// One operation of a chain. Its code selects a case of the chain interpreter.
 struct Link {
-  /// `position` is the accumulator's among the operands, and `splats` a mask over the other operands.
+  static constexpr int kSplatMasks = 4;
+  static constexpr int kCodesPerVerb = 3 * kSplatMasks;
+  /// `position` says which of up to three operands the accumulator is. `splats` has a bit for each other operand, which
+  /// is set if that operand holds one value for each row.
   static constexpr uint16_t code_of(Verb verb, int position = 0, int splats = 0) {
-    return static_cast<int>(verb) * 12 + position * 4 + splats;
+    return static_cast<int>(verb) * kCodesPerVerb + position * kSplatMasks + splats;
   }
-  static constexpr size_t kCodes = (static_cast<size_t>(Verb::SumDown) + 1) * 12;
-  Verb verb() const { return static_cast<Verb>(code / 12); }
+  static constexpr size_t kCodes = (static_cast<size_t>(Verb::SumDown) + 1) * kCodesPerVerb;
+  Verb verb() const { return static_cast<Verb>(code / kCodesPerVerb); }
 
   uint16_t code = 0;
-  Plane plane;        // with no strides, and unless it is a splat, it holds just one accumulator
+  Plane plane;        // Without strides it holds one accumulator, unless it is a splat.
   int64_t pitch = 0;  // between the accumulator's rows
-  Plane second;       // a Select's
+  Plane second;       // the third operand of a Select
   int64_t second_pitch = 0;
 };
 

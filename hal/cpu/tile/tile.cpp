@@ -15,7 +15,7 @@ bool has_no_output(const LoopNest& nest) {
   return std::ranges::any_of(nest.axes, [](const LoopAxis& axis) { return !axis.reduced && axis.size.value() <= 0; });
 }
 
-/// Neighbours share a byte, so one thread must write them all.
+/// Elements narrower than a byte share it with their neighbours, so one thread must write them all.
 bool writes_packed(const Kernel& kernel) {
   return std::ranges::any_of(kernel.outputs, [](const Type& type) { return bits_of(type.dtype) < 8; });
 }
@@ -54,17 +54,16 @@ class TileKernel final : public CpuKernel {
   size_t scratch_bytes() const override { return frame_bytes_ * (chunks_ == 1 && split_.empty() ? 1 : threads_); }
 
   void run(const Call& call) const override {
-    const Operands operands{call.inputs, call.outputs};
     if (chunks_ == 1 && turns_per_chunk_ == 1) {
-      for (const Schedule& group : groups_) group.run(operands, 0, group.tiles(), call.scratch);
+      for (const Schedule& group : groups_) group.run(call, 0, group.tiles(), call.scratch);
     } else {
       call.workers.parallel_for(chunks_, [&](int64_t chunk, int worker) {
         for (int64_t turn = 0; turn < turns_per_chunk_; ++turn) {
-          run_turn(operands, chunk * turns_per_chunk_ + turn, call.scratch + worker * frame_bytes_);
+          run_turn(call, chunk * turns_per_chunk_ + turn, call.scratch + worker * frame_bytes_);
         }
       });
     }
-    for (const Schedule& group : split_) group.run_split(operands, threads_, call.scratch, call.workers);
+    for (const Schedule& group : split_) group.run_split(call, threads_);
   }
 
   std::string implementation() const override {
@@ -82,8 +81,8 @@ class TileKernel final : public CpuKernel {
     }
   }
 
-  /// Whether the tiles are too few to share out evenly, while each is a long reduction. One down the rows is
-  /// split sooner, since each thread has just written its share of them.
+  /// Whether the tiles are too few to share out evenly, while each is a long reduction. A reduction down the
+  /// rows is split sooner, since each thread has just written its share of those rows.
   bool splits_reduction(const Schedule& schedule, double nanoseconds, bool down) const {
     const int64_t tiles = schedule.tiles();
     const double each = nanoseconds / static_cast<double>(threads_ * tiles);
@@ -91,15 +90,15 @@ class TileKernel final : public CpuKernel {
            (down ? each >= costs::kWorthAThread / 4 : tiles % threads_ != 0 && each >= 2 * costs::kWorthAThread);
   }
 
-  /// The same share of every group. Those with few tiles start at different turns, to spread the load.
-  void run_turn(Operands operands, int64_t turn, std::byte* frame) const {
+  /// Runs the same share of every group. Groups with few tiles start at different turns, to spread the load.
+  void run_turn(const Call& call, int64_t turn, std::byte* frame) const {
     const int64_t turns = chunks_ * turns_per_chunk_;
     for (size_t index = 0; index < groups_.size(); ++index) {
       const int64_t tiles = groups_[index].tiles();
       const int64_t share = tiles < chunks_ ? (turn + index * turns_per_chunk_) % turns : turn;
       const int64_t first = tiles * share / turns;
       const int64_t last = tiles * (share + 1) / turns;
-      if (first < last) groups_[index].run(operands, first, last, frame);
+      if (first < last) groups_[index].run(call, first, last, frame);
     }
   }
 

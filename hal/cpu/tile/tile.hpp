@@ -8,8 +8,8 @@
 
 namespace jumar::hal::cpu {
 
-/// The instruction sets that this build and this CPU share, best first, such as "AVX3", "AVX2" and "SSE2".
-/// A kernel is prepared for the first, or for the one that the environment variable JUMAR_SIMD then names.
+/// The available instruction sets for which tile programs have routines of their own, such as "AVX3", "AVX2" and
+/// "SSE2".
 std::vector<std::string> simd_targets();
 
 }  // namespace jumar::hal::cpu

@@ -18,7 +18,7 @@ constexpr int64_t kBusyTile = 2048;         // elements; enough to hide a step's
 constexpr int64_t kPlainTile = 16384;       // where nothing passes from one step to the next
 constexpr int64_t kRereadTile = 4096;       // where each row also has a chain of short, dependent steps
 constexpr int64_t kLongestKeptRow = 32768;  // past this, computing a row again beats keeping it
-constexpr int64_t kEvenPieces = 32;         // fewer tiles along an axis are a power of two
+constexpr int64_t kEvenPieces = 32;         // below this, the number of tiles along an axis is a power of two
 constexpr int64_t kLongestShuffle = 4;      // the stride up to which one load or store serves several lanes
 
 int64_t size_of(const LoopNest& nest, int axis) { return std::max<int64_t>(nest.axes[axis].size.value(), 1); }
@@ -45,7 +45,7 @@ bool is_scattered(const Instruction& instruction, int axis) {
   return moves_data(instruction) && std::abs(stride_of(instruction, axis)) > 1;
 }
 
-/// Roughly the cycles per element, were vectors to lie along `axis`.
+/// Roughly the cycles per element if the vectors lie along `axis`. The numbers are fitted to measurements.
 double cost_along(const LoopNest& nest, const std::vector<uint64_t>& walked, int axis) {
   const auto size = static_cast<double>(size_of(nest, axis));
   if (size == 1) return std::numeric_limits<double>::max();
@@ -84,7 +84,8 @@ int transposed_axis(const LoopNest& nest, int column_axis) {
 
 int choose_row_axis(const LoopNest& nest, int column_axis) {
   if (const int transposed = transposed_axis(nest, column_axis); transposed >= 0) return transposed;
-  // Reduced axes first, so that a reduction may end within a tile; then the innermost that fills one.
+  // A reduced axis is best, since the reduction may then end within a tile. Next is the innermost axis that fills a
+  // tile.
   auto merit = [&](int axis) {
     return std::pair(nest.axes[axis].reduced,
                      std::min(size_of(nest, axis) * size_of(nest, column_axis), kBusyTile / 4));
@@ -137,11 +138,14 @@ int64_t piece_of(int64_t size, int64_t limit, int64_t unit) {
   return std::min(size, ((size + pieces - 1) / pieces + unit - 1) / unit * unit);
 }
 
-/// A chain is quickest on whole accumulators, and on rows in fours.
+/// A chain is quickest on whole accumulators.
 int64_t columns_within(int64_t size, int64_t limit) {
   constexpr int64_t kAccumulator = kAccumulatorBytes / 4;
-  return piece_of(size, limit, limit >= kAccumulator ? kAccumulator : limit >= 4 * kLanes ? 4 * kLanes : kLanes);
+  if (limit >= kAccumulator) return piece_of(size, limit, kAccumulator);
+  return piece_of(size, limit, limit >= 4 * kLanes ? 4 * kLanes : kLanes);
 }
+
+/// A chain is quickest on rows in fours.
 int64_t rows_within(int64_t size, int64_t limit) {
   return piece_of(size, std::max<int64_t>(limit, 1), limit >= 3 ? 4 : 1);
 }
@@ -166,10 +170,11 @@ Tiling size_tiles(const LoopNest& nest, int row_axis, int column_axis, bool shar
   const bool transposes = transposed_axis(nest, column_axis) == row_axis;
   const int64_t row_unit = std::min(rows, transposes ? kLanes : 1);
   if (reread && reduces_columns && columns * (reduces_rows ? rows : row_unit) <= kLongestKeptRow) {
-    tile = {reduces_rows ? rows
-            : transposes ? piece_of(rows, std::max(elements / columns, kLanes), kLanes)
-                         : rows_within(rows, elements / columns),
-            columns};
+    tile = {rows, columns};
+    if (!reduces_rows) {
+      tile.rows = transposes ? piece_of(rows, std::max(elements / columns, kLanes), kLanes)
+                             : rows_within(rows, elements / columns);
+    }
   } else if (reread && reduces_rows && !reduces_columns && rows * std::min(columns, 2 * kLanes) <= kLongestKeptRow) {
     tile = {rows, columns_within(columns, std::max(elements / rows, 2 * kLanes))};
   } else if (transposes) {

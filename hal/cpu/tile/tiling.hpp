@@ -13,6 +13,12 @@ struct Tiling {
   int64_t pitch = 1;        // elements from one row of a register to the next
   bool whole_rows = false;  // every tile has all of the column axis
   bool transposes = false;
+
+  /// How far a tile reaches along an axis of the nest.
+  int64_t step_along(int axis) const {
+    if (axis == row_axis) return tile.rows;
+    return axis == column_axis ? tile.columns : 1;
+  }
 };
 
 /// `nest` has two axes or more. With `shares_cache`, other groups work on the same cache lines in turn, so a tile

@@ -23,9 +23,9 @@ Code cursors_of(const LoopNest& nest, std::vector<int>& cursor_of) {
     cursor_of.push_back(static_cast<int>(code.cursors.size()));
     if (!instruction.has_access()) continue;
     const Access& access = instruction.access;
-    const Cursor::Base base = instruction.as<Instruction::Load>()    ? Cursor::Base::Input
-                              : instruction.as<Instruction::Store>() ? Cursor::Base::Output
-                                                                     : Cursor::Base::Zero;
+    Cursor::Base base = Cursor::Base::Zero;
+    if (instruction.as<Instruction::Load>()) base = Cursor::Base::Input;
+    if (instruction.as<Instruction::Store>()) base = Cursor::Base::Output;
     const bool packed = is_packed(instruction.dtype);
     code.cursors.push_back(
         {packed ? Cursor::Base::Zero : base, access.operand, access.offset.value() * unit_of(instruction)});
@@ -81,7 +81,8 @@ class Translator {
       }
       for (Known& value : values_) {
         if (value.section != Section::During) continue;
-        value.unrounded = value.wide = std::nullopt;
+        value.unrounded.reset();
+        value.wide.reset();
         if (value.bits && !assembler_.in_memory(*value.bits)) value.bits.reset();
       }
     }
@@ -101,15 +102,10 @@ class Translator {
   const Instruction& at(size_t index) const { return nest_.instructions[index]; }
   void enter(int index) { assembler_.enter(pass_, values_[index].section); }
 
-  /// Whether the axis takes other than one tile.
-  bool is_cut(int axis) const {
-    const Extent tile = tiling_.tile;
-    return nest_.axes[axis].size != (axis == tiling_.row_axis      ? tile.rows
-                                     : axis == tiling_.column_axis ? tile.columns
-                                                                   : 1);
-  }
+  /// Whether the axis is not covered by exactly one tile.
+  bool is_cut(int axis) const { return nest_.axes[axis].size != tiling_.step_along(axis); }
 
-  /// The outermost place where it can run.
+  /// The outermost section in which the instruction can run.
   Section section_of(const Instruction& instruction) const {
     if (instruction.as<Instruction::Fold>()) return Section::Before;
     Section section = instruction.as<Instruction::Store>() ? Section::Before : Section::Prologue;
@@ -161,8 +157,13 @@ class Translator {
 
   DType argument_lane(int index) const { return lane_of(at(at(index).arguments[0]).dtype); }
 
+  /// `fits` says that the instruction's type holds the result exactly, so that it needs no rounding or wrapping.
   void set_result(int index, const Tile& result, bool fits) {
-    (fits ? values_[index].wide : values_[index].unrounded) = result;
+    if (fits) {
+      values_[index].wide = result;
+    } else {
+      values_[index].unrounded = result;
+    }
   }
 
   void compute(int index, const Instruction::Literal& literal) {
@@ -198,7 +199,12 @@ class Translator {
       const bool words = memory.width == 4 && load.row_stride == 1 && memory.stride_in(form) == 0 &&
                          row.stride_in(form) == sizeof(int64_t);
       const VectorRoutines& vectors = assembler_.routines();
-      const Routine routine = whole_rows ? vectors.gather_rows(memory.width) : words ? vectors.gather_words() : nullptr;
+      Routine routine = nullptr;
+      if (whole_rows) {
+        routine = vectors.gather_rows(memory.width);
+      } else if (words) {
+        routine = vectors.gather_words();
+      }
       step = &assembler_.emit(routine ? routine : scalar_gather(memory.width), form, out, {memory, row});
     }
     step->dtype = instruction.dtype;
@@ -277,7 +283,8 @@ class Translator {
     }
     if (!is_float(to) || lane_of(to) == to)
       return set_result(index, arithmetic_.change_lane(x, from, lane_of(to)), false);
-    // One rounding only. An integer that F32 would round is past F16's range.
+    // The value must be rounded only once. Going through F32 is safe here, since an integer that F32 rounds is past
+    // F16's range.
     const DType lane = to == DType::F16 && !is_float(from) ? DType::F32 : from;
     values_[index].bits = arithmetic_.narrow(arithmetic_.change_lane(x, from, lane), lane, to, mode);
   }
@@ -287,7 +294,7 @@ class Translator {
     return at(index).dtype == DType::Bool && op == ReduceOp::Sum ? ReduceOp::Max : op;
   }
 
-  /// Long sums of F32 run on in F64 from tile to tile.
+  /// Sums of F32 are carried from tile to tile in F64.
   DType total_lane(int index) const {
     return argument_lane(index) == DType::F32 && fold_op(index) == ReduceOp::Sum ? DType::F64 : argument_lane(index);
   }
@@ -324,8 +331,8 @@ class Translator {
   Assembler assembler_;
   Arithmetic arithmetic_{assembler_};
   std::vector<Known> values_;
-  Form reduced_;
-  bool several_tiles_ = false;
+  Form reduced_;                // the directions of a tile that are reduced
+  bool several_tiles_ = false;  // whether the reduced axes take more than one tile
   int pass_ = 0;
 };
 

@@ -21,9 +21,9 @@ constexpr std::string_view kLfsPrefix = "version https://git-lfs";
 constexpr size_t kPieceBytes = 64 << 10;
 
 [[noreturn]] void fail_to_read(const std::string& path, int error) {
-  const ErrorCode code = error == ENOENT                      ? ErrorCode::NotFound
-                         : error == EMFILE || error == ENFILE ? ErrorCode::ResourceExhausted
-                                                              : ErrorCode::InvalidArgument;
+  ErrorCode code = ErrorCode::InvalidArgument;
+  if (error == ENOENT) code = ErrorCode::NotFound;
+  if (error == EMFILE || error == ENFILE) code = ErrorCode::ResourceExhausted;
   fail(code, "cannot read '{}': {}", path, std::generic_category().message(error));
 }
 

@@ -78,7 +78,9 @@ bool is_standard(const onnx::NodeProto& node, std::string_view op_type) {
 Opsets opsets_of(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports, Opsets inherited) {
   for (const onnx::OperatorSetIdProto& opset : imports) {
     const std::string domain = canonical_domain(opset.domain());
-    const int64_t newest = domain.empty() ? kNewestOpset : domain == "ai.onnx.ml" ? kNewestMlOpset : INT32_MAX;
+    int64_t newest = INT32_MAX;
+    if (domain.empty()) newest = kNewestOpset;
+    if (domain == "ai.onnx.ml") newest = kNewestMlOpset;
     if (opset.version() > newest) {
       fail(ErrorCode::Unsupported, "the model imports opset {} of {}, but the newest known is {}; export it with that",
            opset.version(), domain.empty() ? "ai.onnx" : domain, newest);

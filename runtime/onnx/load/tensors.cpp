@@ -18,7 +18,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "ONNX stores numbers in little-endian order");
 
-/// A smaller tensor is not worth reading a second time.
+/// A smaller tensor stays in memory, since freeing it and reading it again would save too little.
 constexpr size_t kReloadBytes = 16 << 10;
 /// Some exporters write a file for each tensor. Weights in further files stay in memory, to spare descriptors.
 constexpr size_t kMaxKeptFiles = 32;
@@ -43,7 +43,7 @@ Tensor from_field(DType dtype, const Dims& shape, const google::protobuf::Repeat
   expect_length(dtype, shape, field.size(), byte_count(dtype, element_count(shape)) / width, "values");
   Tensor tensor(dtype, shape);
   for (int i = 0; i < field.size(); ++i) {
-    // Writers differ on whether they extend a sign, so either reading may fit.
+    // Writers differ on whether they extend the sign, so a value may fit the type as signed or as unsigned.
     if constexpr (std::is_integral_v<T>) {
       const int64_t half = width < sizeof(T) ? int64_t{1} << (8 * width - 1) : 0;
       if (half > 0 && (std::cmp_less(field[i], -half) || std::cmp_greater_equal(field[i], 2 * half))) {
@@ -233,7 +233,7 @@ ConstantPtr TensorReader::read(const onnx::TensorProto& proto, Residence residen
   JUMAR_ASSERT(!sealed_);
   return external_[key] = read_external(range, dtype, shape, residence);
 } catch (const Error& error) {
-  // A size that cannot be is the model's fault here, not a caller's.
+  // An impossible size is the model's fault here, and not the caller's.
   const ErrorCode code = error.code() == ErrorCode::InvalidArgument ? ErrorCode::InvalidModel : error.code();
   fail(code, "tensor '{}': {}", proto.name(), error.what());
 }

@@ -27,10 +27,7 @@ Var gather_packed(Var packed, DType stored, const Shape& table, Var indices) {
   const auto in_panel = [&, first = (row - lane) * layout.all](Var word) {
     return ops::gather(ops::reshape(packed, {packed.type().elements()}), first + word);
   };
-  if (stored == DType::F32) {
-    const Var scaled = ops::bitcast(in_panel(lane + steps * kPanelColumns), DType::F32);
-    return scaled * ops::bitcast(in_panel(lane + layout.weights * kPanelColumns), DType::F32);
-  }
+  if (stored == DType::F32) return ops::bitcast(in_panel(lane + steps * kPanelColumns), DType::F32);
   const Var words = in_panel((lane + steps * kPanelColumns) / 2);
   const Var shift = ops::cast(ops::binary(BinaryOp::Mod, lane, 2) * 16, DType::U32);
   return ops::cast(ops::bitcast(ops::cast(ops::binary(BinaryOp::ShiftRight, words, shift), DType::U16), stored),

@@ -1,5 +1,5 @@
 // clang-format off
-#include "hal/cpu/tile/targets.hpp"
+#include "hal/cpu/simd/targets.hpp"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "hal/cpu/tile/simd/chain.cpp"
 #include <hwy/foreach_target.h>
@@ -140,12 +140,14 @@ struct Accumulator {
       const V b = operand(second, second_splat, k);
       const auto refused =
           hn::RebindMask(d, hn::Eq(hn::BitCast(kIntegers, position == 0 ? values[k] : a), hn::Zero(kIntegers)));
-      const V yes = position == 0 ? a : position == 1 ? values[k] : b;
+      V yes = b;
+      if (position == 0) yes = a;
+      if (position == 1) yes = values[k];
       values[k] = hn::IfThenElse(refused, position == 2 ? values[k] : b, yes);
     }
   }
 
-  /// It spends the accumulator.
+  /// This overwrites the accumulator.
   template <BinaryOp kOp>
   HWY_INLINE void fold_across(V* totals) {
     if constexpr (kPartial) {
@@ -240,7 +242,8 @@ next:
   JUMAR_LINKS(JUMAR_HANDLER)
 }
 
-/// Long accumulators as far as they fit, then strips. `totals` is as in run_links.
+/// Covers the columns with long accumulators as far as those fit, and the rest with strips. `totals` is as in
+/// run_links.
 HWY_INLINE void cover(const Link* links, const Slot* slots, int64_t first, int64_t end, int64_t columns, V* totals) {
   constexpr int64_t kStripColumns = kStrip * kLanes;
   const int64_t wide = columns & -(kVectors * kLanes);

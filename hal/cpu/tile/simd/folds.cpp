@@ -1,5 +1,5 @@
 // clang-format off
-#include "hal/cpu/tile/targets.hpp"
+#include "hal/cpu/simd/targets.hpp"
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "hal/cpu/tile/simd/folds.cpp"
 #include <hwy/foreach_target.h>

@@ -4,8 +4,9 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <ranges>
 
-#include "hal/cpu/tile/tile.hpp"
+#include "hal/cpu/simd/instruction_sets.hpp"
 #include "messages/plan/archive.hpp"
 #include "messages/values/fail.hpp"
 #include "messages/values/numeric.hpp"
@@ -112,6 +113,11 @@ Comparison::Result Comparison::run(const std::vector<Var>& outputs, const TuneOp
   return compare(original, std::move(tuned), symbols_.guards().size() - guards);
 }
 
+Graph Comparison::graph(const std::vector<Var>& outputs, bool tuned) {
+  const Graph original = builder_.finish(outputs);
+  return expand_composites(tuned ? tune(original, context_) : original, context_);
+}
+
 Comparison::Result Comparison::run_untuned(const std::vector<Var>& outputs) {
   const Graph original = builder_.finish(outputs);
   return compare(original, original, 0);
@@ -121,12 +127,12 @@ Comparison::Result Comparison::compare(const Graph& original, Graph tuned, size_
   Result result{expand_composites(tuned, context_), {}, 0, new_guards};
   const std::vector<Tensor> expected =
       interpret(expand_composites(original, context_), inputs_, symbols_.hints(), 1, nullptr);
-  std::vector<std::string> targets = hal::cpu::simd_targets();
-  targets.emplace_back();  // the best, with its extensions
-  for (const std::string& target : targets) {
-    setenv("JUMAR_SIMD", target.c_str(), 1);
+  // The best set comes last, so `tasks` are its choices on two threads.
+  const std::vector<hal::cpu::InstructionSet>& sets = hal::cpu::available_instruction_sets();
+  for (const hal::cpu::InstructionSet& set : sets | std::views::reverse) {
+    const testing::SimdTarget target(set.name);
     result.tasks.clear();
-    const int threads = static_cast<int>(target.empty() ? 2 : one_of({1, 2, 3, 8}));
+    const int threads = static_cast<int>(&set == &sets.front() ? 2 : one_of({1, 2, 3, 8}));
     const std::vector<Tensor> actual = interpret(result.tuned, inputs_, symbols_.hints(), threads, &result.tasks);
     for (size_t i = 0; i < actual.size(); ++i)
       result.error = std::max(result.error, relative_error(actual[i], expected[i]));

@@ -41,6 +41,9 @@ class Comparison {
   Result run(const std::vector<Var>& outputs, const TuneOptions& options = {});
   /// As run, but the graph stays as it is, and only the choice of kernels differs.
   Result run_untuned(const std::vector<Var>& outputs);
+  /// The graph and its inputs, for a test that runs them itself.
+  Graph graph(const std::vector<Var>& outputs, bool tuned);
+  const std::vector<Tensor>& inputs() const { return inputs_; }
 
  private:
   Result compare(const Graph& original, Graph tuned, size_t new_guards);

@@ -1,10 +1,10 @@
-#include "hal/cpu/matmul/product_targets.hpp"
+#include "hal/cpu/simd/product_targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "hal/cpu/matmul/activation.cpp"
+#define HWY_TARGET_INCLUDE "hal/cpu/epilogue/activation.cpp"
 #include <hwy/foreach_target.h>
 
-#include "hal/cpu/matmul/tail-inl.hpp"
+#include "hal/cpu/epilogue/tail-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {

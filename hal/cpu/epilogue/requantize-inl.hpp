@@ -6,7 +6,7 @@
 #define JUMAR_TUNED_REQUANTIZE_INL
 #endif
 
-#include "hal/cpu/matmul/tail-inl.hpp"
+#include "hal/cpu/epilogue/tail-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
@@ -22,7 +22,7 @@ struct Rounder {
         high(hn::Set(kFloats, to.high - to.zero)),
         zero(hn::Set(kIntegers, static_cast<int32_t>(to.zero))) {}
 
-  /// kRounder more than the quantised value less its zero point. `steps` is already divided.
+  /// The quantised value, less its zero point, plus kRounder. `steps` is the input divided by the step.
   HWY_INLINE Floats rounded(Floats steps) const {
     return hn::Add(hn::Min(hn::Max(steps, low), high), hn::Set(kFloats, kRounder));
   }
@@ -53,7 +53,7 @@ struct Rounder {
   hn::Vec<hn::RebindToSigned<FloatTag>> zero;
 };
 
-/// Zeros where a tail has no such operand.
+/// One vector of an operand that has a value for each column, or zeros if the tail has no such operand.
 HWY_INLINE Floats per_column(const void* values, int64_t column, int64_t lanes) {
   return values ? load_some(static_cast<const float*>(values) + column, lanes) : hn::Zero(kFloats);
 }

@@ -6,9 +6,9 @@
 #define JUMAR_TUNED_TAIL_INL
 #endif
 
-#include "hal/cpu/matmul/dispatch.hpp"
-#include "hal/cpu/matmul/kernels.hpp"
+#include "hal/cpu/simd/dispatch.hpp"
 #include "hal/cpu/tile/math-inl.hpp"
+#include "hal/cpu/tuned.hpp"
 
 // Register tiles stay in registers only if the loops over them are unrolled.
 #define JUMAR_UNROLLED HWY_UNROLL(64)
@@ -52,7 +52,9 @@ struct ByteReader {
 /// Keeps NaN. x86's minimum and maximum give their second operand where either is NaN; others promise nothing.
 HWY_INLINE Floats clamped(Floats x, Floats low, Floats high) {
   if constexpr (HWY_ARCH_X86 && HWY_TARGET < HWY_EMU128) return hn::Min(high, hn::Max(low, x));
-  return hn::IfThenElse(hn::Lt(high, x), high, hn::IfThenElse(hn::Lt(x, low), low, x));
+  // It raises first and caps second, so the result is `high` where the bounds cross, as Clip requires.
+  const Floats raised = hn::IfThenElse(hn::Lt(x, low), low, x);
+  return hn::IfThenElse(hn::Lt(high, raised), high, raised);
 }
 
 constexpr float kLog2E = 1.44269504F;

@@ -1,8 +1,9 @@
 #include <dlfcn.h>
 
+#include <cmath>
 #include <filesystem>
 
-#include "hal/cpu/matmul/kernels.hpp"
+#include "hal/cpu/tuned.hpp"
 #include "messages/values/fail.hpp"
 
 // Loading oneDNN costs a process 7 MiB and several milliseconds, and most never call it. So its kernels are a module,
@@ -11,10 +12,14 @@
 namespace jumar::hal::cpu {
 namespace {
 
-using Entry = void (*)(const Kernel& kernel, int threads, CpuKernelPtr& prepared);
+using Entry = void (*)(const Kernel& kernel, int parts, CpuKernelPtr& prepared);
 
 /// Below this, creating a primitive takes longer than many runs of a plain kernel.
 constexpr double kMinMultiplications = 1 << 18;
+/// A part of a primitive cannot be interrupted, so long work is cut into more parts than there are threads. Each part
+/// takes scratch memory, which bounds their number.
+constexpr double kMaxPartMultiplications = 1.5e9;
+constexpr double kMaxPartsPerThread = 1024;
 
 /// Found as the library loads, since its own path may be relative to a working directory that changes.
 const std::filesystem::path kModule = [] {
@@ -39,10 +44,13 @@ CpuKernelPtr prepare_onednn(const Kernel& kernel, int threads) {
   const Dims result = evaluate(kernel.outputs[0].shape);
   const double depth =
       std::holds_alternative<Conv>(kernel.op) ? kernel.inputs[1].elements().value() / result[1] : source.back();
-  if (element_count(source) == 0 || depth * element_count(result) < kMinMultiplications) return nullptr;
+  const double multiplications = depth * static_cast<double>(element_count(result));
+  if (element_count(source) == 0 || multiplications < kMinMultiplications) return nullptr;
+  const double parts_per_thread =
+      std::min(std::ceil(multiplications / (threads * kMaxPartMultiplications)), kMaxPartsPerThread);
   static const Entry entry = load_module();
   CpuKernelPtr prepared;
-  entry(kernel, threads, prepared);
+  entry(kernel, threads * static_cast<int>(parts_per_thread), prepared);
   return prepared;
 }
 

@@ -1,4 +1,4 @@
-#include "hal/cpu/matmul/kernels.hpp"
+#include "hal/cpu/tuned.hpp"
 
 namespace jumar::hal::cpu {
 

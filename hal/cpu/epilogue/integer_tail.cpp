@@ -1,10 +1,10 @@
-#include "hal/cpu/matmul/product_targets.hpp"
+#include "hal/cpu/simd/product_targets.hpp"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "hal/cpu/matmul/integer_tail.cpp"
+#define HWY_TARGET_INCLUDE "hal/cpu/epilogue/integer_tail.cpp"
 #include <hwy/foreach_target.h>
 
-#include "hal/cpu/matmul/requantize-inl.hpp"
+#include "hal/cpu/epilogue/requantize-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
@@ -65,7 +65,8 @@ HWY_NOINLINE void finish_any(const IntegerTail& tail, const Block block) {
     if (residual) x = hn::Add(x, load_some(residual + at, lanes));
     if (activation.clamps) x = clamped(x, low, high);
     if (activation.later) return hn::StoreU(x, kFloats, place);
-    quantizes ? output.store(output.divided(x), bytes + at, lanes) : store_some(x, words + at, lanes);
+    if (quantizes) return output.store(output.divided(x), bytes + at, lanes);
+    store_some(x, words + at, lanes);
   });
   if (!activation.later) return;
 

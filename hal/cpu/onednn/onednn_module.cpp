@@ -1,7 +1,9 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <oneapi/dnnl/dnnl_threadpool.hpp>
 
-#include "hal/cpu/matmul/kernels.hpp"
+#include <jumar/error.hpp>
+
+#include "hal/cpu/tuned.hpp"
 
 // MatMul and Conv as they stand in a plan that was not tuned for the host, such as an NPU profile's.
 
@@ -12,24 +14,28 @@ using Layout = dnnl::memory::desc;
 using Format = dnnl::memory::format_tag;
 using Element = dnnl::memory::data_type;
 
+/// oneDNN cuts its work into one part for each thread that it believes the pool to have.
 class WorkerPool final : public dnnl::threadpool_interop::threadpool_iface {
  public:
-  WorkerPool(Workers& workers, int threads) : workers_(workers), threads_(threads) {}
+  WorkerPool(const Call& call, int parts) : call_(call), parts_(parts) {}
 
-  int get_num_threads() const override { return threads_; }
+  int get_num_threads() const override { return parts_; }
   bool get_in_parallel() const override { return inside_; }
   uint64_t get_flags() const override { return 0; }
   void wait() override {}
 
   void parallel_for(int count, const std::function<void(int, int)>& body) override {
     inside_ = true;
-    workers_.parallel_for(count, [&](int64_t chunk, int) { body(static_cast<int>(chunk), count); });
+    // No exception may pass through oneDNN, so a stopped request only skips its parts here.
+    call_.workers.parallel_for(count, [&](int64_t part, int) {
+      if (!is_raised(call_.stop)) body(static_cast<int>(part), count);
+    });
     inside_ = false;
   }
 
  private:
-  Workers& workers_;
-  int threads_;
+  const Call& call_;
+  int parts_;
   bool inside_ = false;
 };
 
@@ -45,13 +51,13 @@ using Layouts = std::array<Layout, 3>;
 /// A primitive in F32, between the reorders that its operands need.
 class OneDnnKernel final : public CpuKernel {
  public:
-  OneDnnKernel(dnnl::engine engine, const dnnl::primitive_desc& chosen, const Layouts& given, int threads)
+  OneDnnKernel(dnnl::engine engine, const dnnl::primitive_desc& chosen, const Layouts& given, int parts)
       : engine_(std::move(engine)),
         primitive_(chosen),
         name_(chosen.impl_info_str()),
         scratchpad_(chosen.scratchpad_desc()),
-        threads_(threads),
-        scratch_(threads) {
+        parts_(parts),
+        scratch_(1) {
     scratchpad_slot_ = scratch_.shared(scratchpad_.get_size());
     const Layouts wanted = {chosen.src_desc(0), chosen.weights_desc(0), chosen.dst_desc(0)};
     for (size_t i = 0; i < operands_.size(); ++i) {
@@ -67,7 +73,7 @@ class OneDnnKernel final : public CpuKernel {
   std::string implementation() const override { return "oneDNN " + name_; }
 
   void run(const Call& call) const override {
-    WorkerPool pool(call.workers, threads_);
+    WorkerPool pool(call, parts_);
     const dnnl::stream stream = dnnl::threadpool_interop::make_stream(engine_, &pool);
     std::array<dnnl::memory, 3> given;
     std::array<dnnl::memory, 3> used;
@@ -84,6 +90,7 @@ class OneDnnKernel final : public CpuKernel {
                         {DNNL_ARG_DST, used[2]},
                         {DNNL_ARG_SCRATCHPAD, {scratchpad_, engine_, scratch_.at<void>(call, scratchpad_slot_)}}});
     if (operands_[2].reorder) operands_[2].reorder.execute(stream, used[2], given[2]);
+    if (is_raised(call.stop)) throw Error(ErrorCode::Cancelled, "the request was stopped");
   }
 
  private:
@@ -99,7 +106,7 @@ class OneDnnKernel final : public CpuKernel {
   std::string name_;
   std::array<Operand, 3> operands_;
   Layout scratchpad_;
-  int threads_;
+  int parts_;
   ScratchLayout scratch_;
   ScratchLayout::Slot scratchpad_slot_;
 };
@@ -159,10 +166,10 @@ dnnl::primitive_desc describe_conv(const Conv& conv, const Request& request, Lay
 
 }  // namespace
 
-extern "C" JUMAR_API void jumar_prepare_onednn(const Kernel& kernel, int threads, CpuKernelPtr& prepared) {
+extern "C" JUMAR_API void jumar_prepare_onednn(const Kernel& kernel, int parts, CpuKernelPtr& prepared) {
   const auto* conv = std::get_if<Conv>(&kernel.op);
   if (kernel.inputs[0].rank() > (conv ? 5 : DNNL_MAX_NDIMS)) return;
-  dnnl_threadpool_interop_set_max_concurrency(threads);  // for this thread; a primitive reads it when it is created
+  dnnl_threadpool_interop_set_max_concurrency(parts);  // for this thread; a primitive reads it when it is created
   Request request{{dnnl::engine::kind::cpu, 0},       {},
                   element_of(kernel.inputs[0].dtype), evaluate(kernel.inputs[0].shape),
                   evaluate(kernel.inputs[1].shape),   evaluate(kernel.outputs[0].shape)};
@@ -170,7 +177,7 @@ extern "C" JUMAR_API void jumar_prepare_onednn(const Kernel& kernel, int threads
   Layouts given;
   const dnnl::primitive_desc chosen = conv ? describe_conv(*conv, request, given) : describe_matmul(request, given);
   if (!chosen || std::string_view(chosen.impl_info_str()).find("ref") != std::string_view::npos) return;
-  prepared = std::make_shared<OneDnnKernel>(request.engine, chosen, given, threads);
+  prepared = std::make_shared<OneDnnKernel>(request.engine, chosen, given, parts);
 }
 
 }  // namespace jumar::hal::cpu
