@@ -2,16 +2,7 @@ jumar_layer(actors)
 target_link_libraries(jumar_actors PUBLIC jumar_runtime PRIVATE CAF::core CAF::io CAF::openssl OpenSSL::SSL nlohmann_json::nlohmann_json yaml-cpp::yaml-cpp)
 target_link_options(jumar_actors PUBLIC LINKER:--build-id) # part of the key of cached plans
 
-# Nodes work together only if they agree on these files.
-set(protocol_files ${PROJECT_SOURCE_DIR}/messages/schema/protocol.fbs ${CMAKE_CURRENT_SOURCE_DIR}/include/jumar/options.hpp
-  ${PROJECT_SOURCE_DIR}/runtime/include/jumar/compile_options.hpp)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${protocol_files})
-foreach(file ${protocol_files})
-  file(SHA1 ${file} hash)
-  string(SHA1 protocol "${protocol}${hash}")
-endforeach()
-string(SUBSTRING ${protocol} 0 8 protocol)
-set_source_files_properties(cluster/peers.cpp PROPERTIES COMPILE_DEFINITIONS JUMAR_PROTOCOL="${PROJECT_VERSION}+${protocol}")
+set_source_files_properties(cluster/membership/peers.cpp PROPERTIES COMPILE_DEFINITIONS JUMAR_VERSION="${PROJECT_VERSION}")
 
 # The library that hosts link: every layer whole, behind the public headers.
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")

@@ -7,11 +7,10 @@ endif()
 
 file(GLOB schemas CONFIGURE_DEPENDS schema/*.fbs)
 set(generated ${PROJECT_BINARY_DIR}/generated/messages)
-foreach(schema ${schemas})
-  cmake_path(GET schema STEM stem)
-  add_custom_command(OUTPUT ${generated}/${stem}_generated.h
-    COMMAND flatbuffers::flatc --cpp --cpp-std c++17 --scoped-enums --reflect-names -o ${generated} ${schema}
-    DEPENDS ${schemas} COMMENT "Generating ${stem}_generated.h")
-  target_sources(jumar_messages PRIVATE ${generated}/${stem}_generated.h)
-endforeach()
+# One header holds every message. The object API gives each a struct, so that it is built with named fields.
+add_custom_command(OUTPUT ${generated}/protocol_generated.h
+  COMMAND flatbuffers::flatc --cpp --cpp-std c++17 --scoped-enums --reflect-names --gen-all --gen-object-api
+    --object-suffix Fields -o ${generated} ${CMAKE_CURRENT_SOURCE_DIR}/schema/protocol.fbs
+  DEPENDS ${schemas} COMMENT "Generating protocol_generated.h")
+target_sources(jumar_messages PRIVATE ${generated}/protocol_generated.h)
 target_include_directories(jumar_messages SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)

@@ -1,6 +1,7 @@
 #include <caf/event_based_actor.hpp>
 #include <caf/send.hpp>
 #include <jumar/actors.hpp>
+#include <map>
 
 #include "actors/api/session_port.hpp"
 
@@ -26,7 +27,8 @@ class GraphFront final : public caf::event_based_actor {
         [this](const Inputs& inputs) { start(inputs, std::nullopt); },
         [this](const std::string& bytes, const Inputs& inputs) {
           const auto* run = verified<fb::Run>(bytes);
-          run ? start(inputs, run->request()) : refuse();
+          if (run == nullptr) return refuse();
+          start(inputs, run->request(), run->priority());
         },
         [this](const std::string& bytes) {
           const auto* cancel = verified<fb::Cancel>(bytes);
@@ -52,23 +54,26 @@ class GraphFront final : public caf::event_based_actor {
 
   void refuse() { make_response_promise().deliver(caf::make_error(caf::sec::unexpected_message)); }
 
-  void start(const Inputs& inputs, std::optional<uint64_t> number) {
+  void start(const Inputs& inputs, std::optional<uint64_t> number, int priority = 0) {
     // A promise belongs to this actor's turns, so the callback only sends the result here.
     const auto ended = [self = address(), ticket = ++tickets_](Result result) {
       if (const auto alive = caf::actor_cast<caf::actor>(self)) {
         caf::anon_send(alive, Ended::value, ticket, std::move(result));
       }
     };
-    calls_.emplace(tickets_, Call{make_response_promise(), number, graph_.submit(inputs, ended)});
+    calls_.emplace(tickets_,
+                   Call{make_response_promise(), number, graph_.submit(inputs, ended, {.priority = priority})});
   }
 
   void answer(uint64_t ticket, const Result& result) {
     const auto entry = calls_.extract(ticket);
     if (!entry) return;
     Call& call = entry.mapped();
-    if (!call.number) return void(call.promise.deliver(result));
-    const actors::Message done = actors::Message::of<fb::Done>(*call.number, result.error);
-    call.promise.deliver(std::string(done.bytes().begin(), done.bytes().end()), result);
+    if (call.number) {
+      call.promise.deliver(std::string(actors::done_message(*call.number, result.error).text_view()), result);
+    } else {
+      call.promise.deliver(result);
+    }
   }
 
   GraphHandle graph_;
@@ -79,7 +84,7 @@ class GraphFront final : public caf::event_based_actor {
 }  // namespace
 
 Session make_session(caf::actor_system& system, SessionOptions options) {
-  return Session(std::make_shared<actors::SessionPort>(std::move(options), actors::Surroundings{.system = &system}));
+  return Session(std::make_shared<actors::SessionPort>(std::move(options), actors::Environment{.system = &system}));
 }
 
 caf::actor spawn_graph_actor(caf::actor_system& system, GraphHandle graph) {

@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include "actors/api/calls.hpp"
 #include "actors/graph/operands.hpp"
 #include "hal/device/recorder.hpp"
@@ -11,17 +13,22 @@ namespace jumar {
 namespace actors {
 
 GraphSnapshot inspect(GraphPort& port) {
-  for (auto link = port.link();;) {
+  while (true) {
+    const std::shared_ptr<const GraphLink> link = port.link();
     try {
-      return std::any_cast<GraphSnapshot>(port.stage->ask(link->graph, Message::of<fb::Inspect>()));
+      return *port.context->ask<fb::Inspect>(link->graph).take_payload();
     } catch (const Error&) {
-      if (std::exchange(link, port.link()) == link) throw;  // otherwise it was replaced meanwhile
+      const bool was_replaced = port.link() != link;
+      if (!was_replaced) throw;
     }
   }
 }
 
-std::optional<Value> peek_variable(Stage& stage, const Address& session, const std::string& name) {
-  return std::any_cast<std::optional<Value>>(stage.ask(session, Message::of<fb::GetVariable>(name)));
+std::optional<Value> peek_variable(ActorContext& context, const Address& session, const std::string& name,
+                                   State state) {
+  const Values found = context.ask<fb::GetVariable>(session, {.name = name, .state = state.id}).take_payload();
+  if (found.empty()) return std::nullopt;
+  return found.front();
 }
 
 namespace {
@@ -40,9 +47,9 @@ std::string explain_all(const std::vector<Visited>& slices, const DeviceTable& d
     eager_us += explanation.modelled_eager_us;
     objects.push_back(std::move(explanation.json));
   }
-  const char* mode = !options.gears.empty() ? "ahead of the first run, because the graph has gears"
-                     : !options.slicing     ? "ahead of the first run, because slicing is switched off"
-                                            : "slice by slice, as requests reach them";
+  const char* mode = "slice by slice, as requests reach them";
+  if (!options.slicing) mode = "ahead of the first run, because slicing is switched off";
+  if (!options.gears.empty()) mode = "ahead of the first run, because the graph has gears";
   return fmt::format(R"({{"modelled_us":{},"modelled_eager_us":{},"compiled":"{}","slices":[{}]}})", modelled_us,
                      eager_us, mode, fmt::join(objects, ","));
 }
@@ -62,8 +69,10 @@ VariantSummary summarize(const GraphSnapshot::Plan& variant, const DeviceTable& 
     summary.inputs.push_back(input.name + ": " + input.type.describe(slice.signature.symbols));
   }
   for (const Type& type : slice.plan.outputs) summary.outputs.push_back(type.describe(slice.signature.symbols));
-  for (const Routing::Result& result : variant.is_root ? slice.routing.results : std::vector<Routing::Result>()) {
-    summary.outputs[result.slot - summary.inputs.size()].insert(0, model.outputs()[result.output].name + ": ");
+  if (variant.is_root) {
+    for (const Routing::Result& result : slice.routing.results) {
+      summary.outputs[result.slot - summary.inputs.size()].insert(0, model.outputs()[result.output].name + ": ");
+    }
   }
   for (int output = 0; output < std::ssize(summary.outputs); ++output) {
     if (const int input = slice.boundary.output(output).grows_from; input >= 0)
@@ -80,7 +89,7 @@ VariantSummary summarize(const GraphSnapshot::Plan& variant, const DeviceTable& 
   return summary;
 }
 
-/// Whether the variables' values pass all that `slice` asks of them alone.
+/// Whether the variables' values pass each check of `slice` that does not depend on other inputs.
 bool accepts(const CompiledSlice& slice, const std::map<std::string, Value>& by_input) {
   const Signature& signature = slice.signature;
   std::vector<int64_t> bound(signature.symbols.size());
@@ -110,7 +119,7 @@ bool is_stale(GraphPort& port, const GraphSnapshot& snapshot) {
   const auto link = port.link();
   std::map<std::string, Value> by_input;
   for (const GraphDefinition::Variable& variable : link->definition->variables()) {
-    const auto value = variable.input < 0 ? std::nullopt : peek_variable(*port.stage, link->session, variable.name);
+    const auto value = variable.input < 0 ? std::nullopt : peek_variable(*port.context, link->session, variable.name);
     if (value) by_input[link->definition->model().inputs()[variable.input].name] = *value;
   }
   return std::ranges::none_of(snapshot.plans, [&](const GraphSnapshot::Plan& plan) {
@@ -149,11 +158,9 @@ std::string GraphHandle::explain() const {
 }
 
 std::string GraphHandle::explain(Inputs inputs) const {
-  const actors::RequestPtr request = actors::make_request(port_);
-  request->keep_trail = true;
-  actors::run_request(request, std::move(inputs), {});
+  const std::vector<actors::Visited> trail = actors::run_for_trail(port_, std::move(inputs));
   const actors::GraphSnapshot snapshot = actors::inspect(*port_);
-  return actors::explain_all(request->trail, snapshot.devices, snapshot.definition->options());
+  return actors::explain_all(trail, snapshot.devices, snapshot.definition->options());
 }
 
 std::vector<TaskProfile> GraphHandle::profile() const {

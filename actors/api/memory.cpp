@@ -23,19 +23,22 @@ void expect_bytes(const Tensor& tensor) {
   }
 }
 
-/// Null for the host's memory: where requests run on other nodes or in stages, and where no device is in working order.
+/// The device to keep a variable on. It is null, for the host's memory, where requests run on other nodes or in stages,
+/// and where no device is in working order.
 std::shared_ptr<hal::Device> home_of_variable(const actors::SessionPort& session, const Tensor& value) {
   if (!session.options().nodes.empty() || session.options().distribute == "pipeline") return nullptr;
   std::shared_ptr<hal::Device> home;
   for (const auto& slot : session.devices()) {
     const std::shared_ptr<hal::Device> device = slot->current();
     if (device->is_retired()) continue;
-    if (!home || (hal::holding_of(value) != nullptr && hal::holding_of(value)->device.lock() == device)) home = device;
+    const hal::Holding* holding = hal::holding_of(value);
+    const bool comes_from_here = holding != nullptr && holding->device.lock() == device;
+    if (!home || comes_from_here) home = device;
   }
   return home;
 }
 
-Value copy_for_variable(const actors::SessionPort& session, const Value& value) {
+Value copy_to_home(const actors::SessionPort& session, const Value& value) {
   const Tensor& tensor = value.tensor;
   if (value.kind != ValueKind::Tensor || bits_of(tensor.dtype()) == 0) return actors::detach(value);
   expect_bytes(tensor);
@@ -46,20 +49,23 @@ Value copy_for_variable(const actors::SessionPort& session, const Value& value) 
   return copy;
 }
 
-}  // namespace
-
-void Session::set_variable(const std::string& name, const Value& value) {
-  std::shared_ptr<Value> copy;
+Value copy_for_variable(const actors::SessionPort& session, const std::string& name, const Value& value) {
   try {
-    copy = std::make_shared<Value>(copy_for_variable(*port_, value));
+    return copy_to_home(session, value);
   } catch (const Error& error) {
     throw error.within("the variable '" + name + "'");
   }
-  port_->ask(actors::Message::of<fb::SetVariable>(name).with(copy));
 }
 
-Value Session::variable(const std::string& name) const {
-  const auto value = std::any_cast<std::optional<Value>>(port_->ask(actors::Message::of<fb::GetVariable>(name)));
+}  // namespace
+
+void Session::set_variable(const std::string& name, const Value& value, State state) {
+  port_->ask<fb::SetVariable>({.name = name, .state = state.id},
+                              actors::Values{copy_for_variable(*port_, name, value)});
+}
+
+Value Session::variable(const std::string& name, State state) const {
+  const std::optional<Value> value = actors::peek_variable(port_->context(), port_->session(), name, state);
   if (!value) fail(ErrorCode::NotFound, "the session has no variable '{}'", name);
   try {
     return hal::is_opaque(value->tensor) ? hal::copy_to_host(value->tensor) : actors::detach(*value);
@@ -67,6 +73,26 @@ Value Session::variable(const std::string& name) const {
     throw error.within("the variable '" + name + "'");
   }
 }
+
+State Session::create_state(const std::map<std::string, Value>& values) {
+  fb::CreateStateFields fields{.state = port_->context().next_id()};
+  actors::Values copies;
+  for (const auto& [name, value] : values) {
+    fields.names.push_back(name);
+    copies.push_back(copy_for_variable(*port_, name, value));
+  }
+  port_->ask<fb::CreateState>(fields, std::move(copies));
+  return {fields.state};
+}
+
+State Session::copy_state(State original) {
+  const State copy{port_->context().next_id()};
+  port_->ask<fb::CopyState>({.state = copy.id, .original = original.id});
+  return copy;
+}
+
+void Session::reset_state(State state) { port_->ask<fb::ResetState>({.state = state.id}); }
+void Session::drop_state(State state) { port_->ask<fb::DropState>({.state = state.id}); }
 
 Tensor Session::allocate(DType dtype, Dims shape, int device) {
   hal::Buffer buffer = device_for(*port_, device, dtype)->allocate(byte_count(dtype, element_count(shape)), Side::Host);

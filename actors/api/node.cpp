@@ -1,7 +1,7 @@
 #include <jumar/node.hpp>
 
 #include "actors/api/session_port.hpp"
-#include "actors/cluster/endpoint.hpp"
+#include "actors/cluster/transport/endpoint.hpp"
 
 namespace jumar {
 namespace {
@@ -10,7 +10,7 @@ std::shared_ptr<actors::SessionPort> serving_port(const ServeOptions& options, S
   if (!session.nodes.empty()) fail(ErrorCode::InvalidArgument, "a server uses no other nodes");
   actors::parse_endpoint(options.listen);
   if (!options.advertise.empty()) actors::parse_endpoint(options.advertise);
-  return std::make_shared<actors::SessionPort>(std::move(session), actors::Surroundings(), nullptr,
+  return std::make_shared<actors::SessionPort>(std::move(session), actors::Environment(), nullptr,
                                                actors::Serving{options.advertise, {options.operators}});
 }
 
@@ -18,7 +18,7 @@ std::shared_ptr<actors::SessionPort> serving_port(const ServeOptions& options, S
 
 Server::Server(const ServeOptions& options, SessionOptions session)
     : session_(serving_port(options, std::move(session))),
-      address_(session_.port()->stage().link()->listen(options.listen)) {}
+      address_(session_.port()->context().link()->listen(options.listen)) {}
 
 void Server::drain() { session_.port()->drain(); }
 

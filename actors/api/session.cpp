@@ -1,7 +1,6 @@
 #include "actors/api/calls.hpp"
 #include "actors/api/session_port.hpp"
 #include "actors/api/wrapped_streams.hpp"
-#include "actors/session/session_actor.hpp"
 #include "hal/cpu/lent_workers.hpp"
 #include "hal/device/device_tensor.hpp"
 #include "runtime/onnx/load/model_state.hpp"
@@ -9,10 +8,14 @@
 namespace jumar {
 namespace {
 
-using actors::Message;
+struct AddedGraph {
+  actors::PortPtr port;
+  uint64_t number = 0;
+  bool is_new = true;
+};
 
-actors::Added add_graph(actors::SessionPort& session, const std::string& id, const Model& model, GraphOptions options,
-                        bool staged) {
+AddedGraph add_graph(actors::SessionPort& session, const std::string& id, const Model& model, GraphOptions options,
+                     bool staged) {
   std::shared_ptr<const actors::GraphDefinition> definition;
   try {
     for (const auto& device : session.devices()) check_options(options.compile, *model.state().graph, device->target());
@@ -20,15 +23,16 @@ actors::Added add_graph(actors::SessionPort& session, const std::string& id, con
   } catch (const Error& error) {
     throw error.within("graph '" + id + "'");
   }
-  return std::any_cast<actors::Added>(session.ask(Message::of<fb::AddGraph>(id, staged).with(definition)));
+  auto added = session.ask<fb::AddGraph>({.id = id, .staged = staged}, definition);
+  return {added.take_payload(), added.body().graph(), added.body().is_new()};
 }
 
 /// Removes the new graph again if `prepare` throws.
-void prepare_or_remove(actors::SessionPort& session, const actors::Added& added, const std::function<void()>& prepare) {
+void prepare_or_remove(actors::SessionPort& session, const AddedGraph& added, const std::function<void()>& prepare) {
   try {
     prepare();
   } catch (...) {
-    session.ask(Message::of<fb::RemoveGraph>(added.number));
+    session.ask<fb::RemoveGraph>({.graph = added.number});
     throw;
   }
 }
@@ -41,7 +45,8 @@ struct Served {
   std::vector<Tensor> into;
 };
 
-/// Gears apart. Buffers are for the outputs of `successor` that have the same names.
+/// The requests that `graph` has compiled plans for, leaving out gears. Their buffers are for the outputs of
+/// `successor` that have the same names.
 std::vector<Served> served_requests(const GraphHandle& graph, const GraphHandle& successor) {
   const std::vector<std::string> names = graph.inputs();
   const actors::GraphSnapshot snapshot = actors::inspect(*graph.port());
@@ -87,7 +92,7 @@ void Session::finalize() { port_->finalize(); }
 
 GraphHandle Session::add(const std::string& id, const Model& model, std::optional<GraphOptions> options) {
   if (!options) options = port_->options().graph;
-  const actors::Added added = add_graph(*port_, id, model, *options, false);
+  const AddedGraph added = add_graph(*port_, id, model, *options, false);
   GraphHandle graph(added.port);
   if (added.is_new && compiles_ahead(graph)) prepare_or_remove(*port_, added, [&] { graph.compile(); });
   return graph;
@@ -95,21 +100,21 @@ GraphHandle Session::add(const std::string& id, const Model& model, std::optiona
 
 Model Session::load(const std::string& path, LoadOptions options) const {
   options.defer_weights |= !port_->options().cache_dir.empty();
-  const actors::Stage::Visit visit(port_->stage());
+  const actors::ActorContext::KeepOpen open(port_->context());
   std::optional<hal::cpu::LentWorkers> lent;
-  if (visit) lent.emplace(port_->stage().executor().workers());
+  if (open) lent.emplace(port_->context().executor().workers());
   return Model::from_file(path, options);
 }
 
 GraphHandle Session::add(const std::string& path) { return add(path, load(path)); }
 
 GraphHandle Session::graph(const std::string& id) const {
-  return GraphHandle(std::any_cast<actors::PortPtr>(port_->ask(Message::of<fb::FindGraph>(id))));
+  return GraphHandle(port_->ask<fb::FindGraph>({.id = id}).take_payload());
 }
 
 std::vector<std::string> Session::graphs() const {
   std::vector<std::string> ids;
-  for (const auto& port : std::any_cast<std::vector<actors::PortPtr>>(port_->ask(Message::of<fb::ListGraphs>()))) {
+  for (const auto& port : port_->ask<fb::ListGraphs>().take_payload()) {
     ids.push_back(port->id);
   }
   return ids;
@@ -118,47 +123,53 @@ std::vector<std::string> Session::graphs() const {
 void Session::replace(const std::string& id, const Model& model, std::optional<GraphOptions> options) {
   const GraphHandle old = graph(id);
   if (!options) options = old.options();
-  const actors::Added added = add_graph(*port_, id, model, *options, true);
+  const AddedGraph added = add_graph(*port_, id, model, *options, true);
   prepare_or_remove(*port_, added, [&] {
     const GraphHandle next(added.port);
     const std::vector<Served> served = served_requests(old, next);
     if (compiles_ahead(next) || (served.empty() && has_fixed_inputs(model))) next.load();
     for (const auto& [inputs, into] : served) next.load(inputs, into);
-    port_->ask(Message::of<fb::ReplaceGraph>(id, added.number));
+    port_->ask<fb::ReplaceGraph>({.id = id, .staged = added.number});
   });
 }
 
 void Session::remove(const std::string& id) {
-  port_->ask(Message::of<fb::RemoveGraph>(graph(id).port()->link()->number));
+  port_->ask<fb::RemoveGraph>({.graph = graph(id).port()->link()->number});
 }
 
-HostStream Session::create_stream() { return {port_->stage().next_id()}; }
-HostEvent Session::create_event() { return {port_->stage().next_id()}; }
+HostStream Session::create_stream() { return {port_->context().next_id()}; }
+HostEvent Session::create_event() { return {port_->context().next_id()}; }
 
-HostStream Session::wrap_stream(void* stream) { return {port_->stage().wrapped_streams()->wrap_stream(stream)}; }
-HostEvent Session::wrap_event(void* event) { return {port_->stage().wrapped_streams()->wrap_event(event)}; }
+HostStream Session::wrap_stream(void* stream) { return {port_->context().wrapped_streams()->wrap_stream(stream)}; }
+HostEvent Session::wrap_event(void* event) { return {port_->context().wrapped_streams()->wrap_event(event)}; }
 void Session::record(HostStream stream, HostEvent event) {
-  port_->stage().wrapped_streams()->record(stream.id, event.id);
+  port_->context().wrapped_streams()->record(stream.id, event.id);
 }
-void Session::wait(HostStream stream, HostEvent event) { port_->stage().wrapped_streams()->wait(stream.id, event.id); }
-void Session::synchronize(HostStream stream) { port_->stage().wrapped_streams()->synchronize(stream.id, 0); }
-void Session::synchronize(HostEvent event) { port_->stage().wrapped_streams()->synchronize(0, event.id); }
+void Session::wait(HostStream stream, HostEvent event) {
+  port_->context().wrapped_streams()->wait(stream.id, event.id);
+}
+void Session::synchronize(HostStream stream) { port_->context().wrapped_streams()->synchronize(stream.id, 0); }
+void Session::synchronize(HostEvent event) { port_->context().wrapped_streams()->synchronize(0, event.id); }
 
 void Session::trim() {
-  for (const auto& port : std::any_cast<std::vector<actors::PortPtr>>(port_->ask(Message::of<fb::ListGraphs>()))) {
+  const auto trim_actor = [&](const actors::Address& actor) {
+    const auto trimmed = port_->context().ask<fb::Trim>(actor);
+    if (const std::optional<Error> error = actors::error_in(trimmed.body())) throw Error(*error);
+  };
+  for (const auto& port : port_->ask<fb::ListGraphs>().take_payload()) {
     try {
-      port_->stage().ask(port->link()->graph, Message::of<fb::Trim>());
+      trim_actor(port->link()->graph);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::NotFound) throw;  // another thread may remove it
     }
   }
-  for (const auto& device : port_->devices()) port_->stage().ask(device->actor, Message::of<fb::Trim>());
+  for (const auto& device : port_->devices()) trim_actor(device->actor);
 }
 
 std::vector<DeviceStatus> Session::devices() const {
   std::vector<DeviceStatus> statuses;
   for (const auto& device : port_->devices()) {
-    statuses.push_back(std::any_cast<DeviceStatus>(port_->stage().ask(device->actor, Message::of<fb::Inspect>())));
+    statuses.push_back(port_->context().ask<fb::InspectDevices>(device->actor).take_payload().at(0));
   }
   if (port_->options().devices.empty() && !port_->options().nodes.empty()) statuses.clear();
   for (DeviceStatus& remote : port_->remote_devices()) statuses.push_back(std::move(remote));

@@ -3,8 +3,9 @@
 #include <fstream>
 
 #include "actors/api/wrapped_streams.hpp"
-#include "actors/cluster/caf_link.hpp"
-#include "actors/cluster/endpoint.hpp"
+#include "actors/cluster/transport/caf_link.hpp"
+#include "actors/cluster/transport/endpoint.hpp"
+#include "actors/compile/job.hpp"
 #include "actors/device/device_actor.hpp"
 #include "actors/session/session_actor.hpp"
 #include "hal/device/recorder.hpp"
@@ -31,42 +32,44 @@ SessionOptions checked(SessionOptions options) {
 
 }  // namespace
 
-SessionPort::SessionPort(SessionOptions options, Surroundings surroundings, std::shared_ptr<hal::Faults> faults,
+SessionPort::SessionPort(SessionOptions options, Environment environment, std::shared_ptr<hal::Faults> faults,
                          std::optional<Serving> serving)
-    : options_(checked(std::move(options))), stage_(std::make_shared<Stage>(options_, std::move(surroundings))) {
-  const auto workshop = std::make_shared<Workshop>();
+    : options_(checked(std::move(options))),
+      context_(std::make_shared<ActorContext>(options_, std::move(environment))) {
+  const auto compile_context = std::make_shared<CompileContext>();
   try {
-    if (!options_.cache_dir.empty()) workshop->cache.emplace(options_.cache_dir, options_.max_cache_bytes);
+    if (!options_.cache_dir.empty()) compile_context->cache.emplace(options_.cache_dir, options_.max_cache_bytes);
     hal::DeviceOptions shared{.faults = std::move(faults)};
     if (options_.profile || !options_.trace.empty()) shared.recorder = std::make_shared<hal::Recorder>();
-    devices_ = open_devices(options_, shared, stage_->executor());
-    if (!stage_->link() && (serving || !options_.nodes.empty())) {
+    devices_ = open_devices(options_, shared, context_->executor());
+    if (!context_->link() && (serving || !options_.nodes.empty())) {
       std::ranges::for_each(options_.nodes, parse_endpoint);
-      stage_->link() = make_caf_link(stage_->executor(), options_.credentials);
+      context_->link() = make_caf_link(context_->executor(), options_.credentials);
     }
   } catch (...) {
-    stage_->close();
+    context_->close();
     throw;
   }
   for (int index = 0; index < std::ssize(devices_); ++index) {
     devices_[index]->actor =
-        stage_->spawn("device " + std::to_string(index), make_device_actor(index, devices_[index]));
+        context_->spawn("device " + std::to_string(index), make_device_actor(index, devices_[index]));
   }
   if (serving || may_distribute(options_)) {
-    node_ = stage_->spawn("node", make_node_actor(options_, devices_, stage_->link(), serving.value_or(Serving())));
-    if (stage_->link()) stage_->link()->start(node_);
+    node_ = context_->spawn("node", make_node_actor(options_, devices_, context_->link(), serving.value_or(Serving())));
+    if (context_->link()) context_->link()->start(node_);
   }
   const auto spreads = [options = options_, devices = devices_](const Model& model) {
     return distributes(options, devices, model);
   };
-  session_ = stage_->spawn("session", make_session_actor(devices_, workshop, {node_, spreads}));
-  stage_->wrapped_streams() = std::make_shared<WrappedStreams>(*stage_, session_);
-  if (node_) stage_->ask(node_, Message::of<fb::Start>().with(std::make_shared<Address>(session_)));
+  compile_context->devices = devices_;
+  session_ = context_->spawn("session", make_session_actor(compile_context, {node_, spreads}));
+  context_->wrapped_streams() = std::make_shared<WrappedStreams>(*context_, session_);
+  if (node_) context_->ask<fb::Start>(node_, {}, Addresses{session_});
 }
 
 std::vector<DeviceStatus> SessionPort::remote_devices() const {
   if (options_.nodes.empty()) return {};
-  return std::any_cast<std::vector<DeviceStatus>>(stage_->ask(node_, Message::of<fb::Inspect>()));
+  return context_->ask<fb::InspectDevices>(node_).take_payload();
 }
 
 void SessionPort::require_devices() const {
@@ -89,10 +92,13 @@ void SessionPort::finalize() {
   lock.unlock();
   if (devices.empty()) return;
   send(nullptr, session_, Message::of<fb::Shutdown>());
-  stage_->close();
-  stage_->wrapped_streams()->close();
-  if (!options_.trace.empty() && !(std::ofstream(options_.trace) << devices.front()->options().recorder->trace())) {
-    stage_->log(LogLevel::Warning, "cannot write the trace to '" + options_.trace + "'");
+  context_->close();
+  context_->wrapped_streams()->close();
+  if (options_.trace.empty()) return;
+  std::ofstream file(options_.trace);
+  file << devices.front()->options().recorder->trace() << std::flush;
+  if (!file) {
+    context_->log(LogLevel::Warning, "cannot write the trace to '" + options_.trace + "'");
   }
 }
 

@@ -3,7 +3,7 @@
 #include <jumar/session.hpp>
 
 #include "actors/cluster/node_actor.hpp"
-#include "actors/core/stage.hpp"
+#include "actors/core/context.hpp"
 #include "actors/device/device_table.hpp"
 
 namespace jumar::actors {
@@ -12,26 +12,31 @@ namespace jumar::actors {
 class SessionPort {
  public:
   /// `faults` go to every simulated device.
-  explicit SessionPort(SessionOptions options, Surroundings surroundings = {}, std::shared_ptr<hal::Faults> faults = {},
+  explicit SessionPort(SessionOptions options, Environment environment = {}, std::shared_ptr<hal::Faults> faults = {},
                        std::optional<Serving> serving = {});
 
   const SessionOptions& options() const { return options_; }
-  Stage& stage() const { return *stage_; }
+  ActorContext& context() const { return *context_; }
   /// Throws once the session has ended.
   DeviceTable devices() const;
-  std::any ask(Message&& message) const { return stage_->ask(session_, std::move(message)); }
-  /// Waits until each node has been tried once.
+  const Address& session() const { return session_; }
+  /// ActorContext::ask, for the session actor.
+  template <class Question, class... Payload>
+  Answer<AnswerTo<Question>> ask(const Fields<Question>& fields = {}, Payload&&... payload) const {
+    return context_->ask<Question>(session_, fields, std::forward<Payload>(payload)...);
+  }
+  /// The devices of other nodes. It waits until each node has been tried once.
   std::vector<DeviceStatus> remote_devices() const;
   /// Throws if the session has only other nodes' devices, and can reach none.
   void require_devices() const;
-  /// Of a serving session: waits until its clients have left.
-  void drain() const { stage_->ask(node_, Message::of<fb::Drain>(0, false)); }
+  /// For a session that serves others: waits until its clients have left.
+  void drain() const { context_->ask<fb::DrainNode>(node_); }
   /// Only the first call does anything.
   void finalize();
 
  private:
   SessionOptions options_;
-  std::shared_ptr<Stage> stage_;
+  std::shared_ptr<ActorContext> context_;
   Address session_;
   Address node_;  // null where no graph is distributed or hosted
   mutable std::mutex mutex_;

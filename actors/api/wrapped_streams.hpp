@@ -3,19 +3,19 @@
 #include <map>
 #include <mutex>
 
-#include "actors/core/stage.hpp"
+#include "actors/core/context.hpp"
 #include "hal/device/native_stream.hpp"
 #include "hal/executor/thread_lane.hpp"
 
 namespace jumar::actors {
 
-/// The CANN streams and events of the host's that a session has wrapped. Thread-safe.
+/// The host's own CANN streams and events that a session has wrapped. Thread-safe.
 ///
 /// What the session does on such a stream happens at a fence in it: the session's stream of that id is held until the
 /// device reaches the fence, and the fence opens once the session's stream has passed the work.
 class WrappedStreams {
  public:
-  WrappedStreams(Stage& stage, Address session) : stage_(stage), session_(std::move(session)) {}
+  WrappedStreams(ActorContext& context, Address session) : context_(context), session_(std::move(session)) {}
 
   /// Both give an id, which is the same each time for one handle.
   uint64_t wrap_stream(void* stream) { return wrap(stream, false); }
@@ -30,10 +30,10 @@ class WrappedStreams {
     const std::lock_guard lock(native->mutex);
     put_at_fence(*native, stream, enqueue, on_failure);
   }
-  /// For any stream and any event.
+  /// These take any stream and any event, wrapped or not.
   void record(uint64_t stream, uint64_t event) { link(stream, event, true); }
   void wait(uint64_t stream, uint64_t event) { link(stream, event, false); }
-  /// For a stream or an event; the other is 0.
+  /// Waits for a stream or for an event. The other id is 0.
   void synchronize(uint64_t stream, uint64_t event);
 
   /// Once the actors have stopped: opens all fences, and lets go of the host's streams.
@@ -52,11 +52,11 @@ class WrappedStreams {
   uint64_t wrap(void* handle, bool is_event);
   std::shared_ptr<Wrapped> find(uint64_t id);
   void link(uint64_t stream, uint64_t event, bool record);
-  /// Under the mutex of `native`.
+  /// Needs the mutex of `native`.
   void put_at_fence(Wrapped& native, uint64_t stream, const hal::Job& enqueue, const hal::Job& on_failure);
   void tell(Message&& message);
 
-  Stage& stage_;
+  ActorContext& context_;
   const Address session_;
   std::atomic<bool> closing_ = false;
   std::mutex mutex_;

@@ -2,7 +2,7 @@
 
 #include <jumar/model.hpp>
 
-#include "actors/cluster/link.hpp"
+#include "actors/cluster/transport/link.hpp"
 #include "actors/device/device_table.hpp"
 
 namespace jumar::actors {
@@ -11,6 +11,8 @@ namespace jumar::actors {
 struct Serving {
   std::string advertise;
   LoadOptions load;
+  /// The most bytes of tensors that it takes in one message. 0 follows the memory of the machine or its cgroup.
+  uint64_t max_payload_bytes = 0;
 };
 
 /// Whether a session with these options may run a graph on other nodes, or in stages.

@@ -4,7 +4,7 @@
 
 #include "actors/compile/job.hpp"
 #include "actors/compile/placer.hpp"
-#include "actors/core/stage.hpp"
+#include "actors/core/context.hpp"
 
 namespace jumar::actors {
 namespace {
@@ -16,59 +16,75 @@ constexpr int kMaxCrashes = 3;
 
 }  // namespace
 
-CompilePool::CompilePool(Stage& stage, Address session, std::shared_ptr<Workshop> workshop)
-    : stage_(stage),
-      session_(std::move(session)),
-      workshop_(std::move(workshop)),
-      placer_(stage.spawn("placer", make_placer())),
-      workers_(std::clamp(stage.executor().workers().size(), kMinWorkers, kMaxWorkers)) {
+CompilePool::CompilePool(const Actor& session, std::shared_ptr<CompileContext> shared)
+    : session_(session),
+      shared_(std::move(shared)),
+      placer_(session.context().spawn("placer", make_placer(shared_->devices))),
+      workers_(std::clamp(session.context().executor().workers().size(), kMinWorkers, kMaxWorkers)) {
   for (Worker& worker : workers_) worker.address = spawn_worker();
   announce_workers();
 }
 
 Address CompilePool::spawn_worker() {
-  return stage_.spawn("worker " + std::to_string(spawned_++), make_compile_worker(session_, placer_, workshop_));
+  const std::string name = "worker " + std::to_string(workers_spawned_++);
+  return session_.context().spawn(name, make_compile_worker(session_.self(), placer_, shared_));
 }
 
 void CompilePool::announce_workers() {
-  auto addresses = std::make_shared<std::vector<Address>>();
-  for (const Worker& worker : workers_) addresses->push_back(worker.address);
-  send(session_, placer_, Message::of<fb::WorkersChanged>(static_cast<int>(workers_.size())).with(addresses));
+  Addresses addresses;
+  for (const Worker& worker : workers_) addresses.push_back(worker.address);
+  session_.tell(placer_, Message::of<fb::WorkersChanged>({}, std::move(addresses)));
 }
 
-void CompilePool::receive(const Message& message) {
-  const auto sender = std::ranges::find(workers_, message.sender, &Worker::address);
+void CompilePool::receive(Message& message) {
   if (message.kind() == fb::Body::CompileSlice) {
-    queue_.push_back({message.cargo<CompileJob>()});
-  } else if (sender == workers_.end()) {
-    return;  // from the slow job of a worker that was replaced
-  } else if (message.kind() == fb::Body::WorkerCrashed) {
-    replace(*sender, *error_of(message.body<fb::WorkerCrashed>().failure()));
+    enqueue({message.fields<fb::CompileSlice>(), std::move(message.payload<fb::CompileSlice>()),
+             session_.context().executor().now()});
   } else {
-    sender->attempt = {};
+    const auto worker = std::ranges::find(workers_, message.sender, &Worker::address);
+    JUMAR_ASSERT(worker != workers_.end());
+    if (message.kind() == fb::Body::WorkerCrashed) {
+      replace(*worker, error_in(message.body<fb::WorkerCrashed>()).value());
+    } else {
+      worker->job.reset();
+    }
   }
+  hand_out_jobs();
+}
+
+void CompilePool::enqueue(Job job) {
+  const Urgency urgency{.priority = job.fields.priority, .since = job.since};
+  queue_.push(std::move(job), urgency);
+}
+
+void CompilePool::hand_out_jobs() {
   for (Worker& worker : workers_) {
-    if (worker.attempt.job || queue_.empty()) continue;
-    worker.attempt = std::move(queue_.front());
-    queue_.pop_front();
-    const std::shared_ptr<CompileJob>& job = worker.attempt.job;
-    send(session_, worker.address, Message::of<fb::CompileSlice>(job->id, job->slice).with(job));
+    if (worker.job || queue_.empty()) continue;
+    const auto next = queue_.next(session_.context().executor());
+    worker.job = std::move(next->item);
+    queue_.erase(next);
+    session_.tell(worker.address, Message::of<fb::CompileSlice>(worker.job->fields, worker.job->payload));
   }
 }
 
 void CompilePool::replace(Worker& worker, const Error& error) {
-  stage_.log(LogLevel::Warning, error.within("replacing " + worker.address->name()).what());
-  Attempt attempt = std::exchange(worker, {spawn_worker()}).attempt;
+  session_.context().log(LogLevel::Warning, error.within("replacing " + worker.address->name()).what());
+  std::optional<Job> job = std::move(worker.job);
+  worker = {spawn_worker()};
   announce_workers();
-  if (!attempt.job) return;
-  if (++attempt.crashes < kMaxCrashes) return queue_.push_front(std::move(attempt));
+  if (!job) return;
+  if (++job->crashes < kMaxCrashes) {
+    enqueue(std::move(*job));
+    return;
+  }
   const Error failure(ErrorCode::Internal, error.within("compile workers keep crashing on this slice").what());
-  send(session_, attempt.job->graph, Message::of<fb::SliceCompiled>(attempt.job->id, false, failure));
+  session_.tell(job->payload->graph,
+                Message::of<fb::SliceCompiled>({.job = job->fields.job, .outcome = outcome_of(failure)}, nullptr));
 }
 
 void CompilePool::stop() {
-  send(session_, placer_, Message::of<fb::Stop>());
-  for (const Worker& worker : workers_) send(session_, worker.address, Message::of<fb::Stop>());
+  session_.tell(placer_, Message::of<fb::Stop>());
+  for (const Worker& worker : workers_) session_.tell(worker.address, Message::of<fb::Stop>());
 }
 
 }  // namespace jumar::actors

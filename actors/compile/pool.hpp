@@ -1,44 +1,44 @@
 #pragma once
 
-#include <deque>
-
 #include "actors/compile/worker.hpp"
+#include "actors/core/ready_queue.hpp"
 
 namespace jumar::actors {
 
-struct CompileJob;
-
-/// The session actor's supervision of the compile workers and the placer. It hands jobs to idle workers, replaces a
-/// worker that crashes, and gives up on a job that keeps crashing them.
+/// The part of the session actor that supervises the compile workers and the placer. It hands jobs to idle workers,
+/// replaces a worker that crashes, and gives up on a job that keeps crashing them.
 class CompilePool {
  public:
-  CompilePool(Stage& stage, Address session, std::shared_ptr<Workshop> workshop);
+  CompilePool(const Actor& session, std::shared_ptr<CompileContext> shared);
 
-  /// CompileSlice, WorkerIdle or WorkerCrashed.
-  void receive(const Message& message);
+  /// Takes CompileSlice, WorkerIdle and WorkerCrashed.
+  void receive(Message& message);
   void stop();
 
  private:
-  struct Attempt {
-    std::shared_ptr<CompileJob> job;
+  struct Job {
+    fb::CompileSliceFields fields;
+    std::shared_ptr<const CompileJob> payload;
+    hal::Duration since{0};
     int crashes = 0;
   };
   struct Worker {
     Address address;
-    Attempt attempt;  // without a job while idle
+    std::optional<Job> job;
   };
 
   Address spawn_worker();
   void announce_workers();
+  void enqueue(Job job);
+  void hand_out_jobs();
   void replace(Worker& worker, const Error& error);
 
-  Stage& stage_;
-  Address session_;
-  std::shared_ptr<Workshop> workshop_;
+  const Actor& session_;
+  std::shared_ptr<CompileContext> shared_;
   Address placer_;
   std::vector<Worker> workers_;
-  int spawned_ = 0;
-  std::deque<Attempt> queue_;
+  int workers_spawned_ = 0;
+  ReadyQueue<Job> queue_;
 };
 
 }  // namespace jumar::actors

@@ -1,130 +1,174 @@
 #include "actors/compile/worker.hpp"
 
 #include "actors/compile/job.hpp"
-#include "actors/core/stage.hpp"
+#include "actors/core/background.hpp"
 #include "hal/cpu/lent_workers.hpp"
 #include "messages/base/pages.hpp"
 #include "runtime/batch/rows.hpp"
 
 namespace jumar::actors {
+
+/// A job between its two halves.
+struct TracedJob {
+  CompileOptions options;
+  Target target;
+  Digest cache_key;
+  std::optional<PreparedSlice> slice;
+  std::vector<SupportQuestion> questions;
+};
+
 namespace {
 
-/// The slow halves of a compilation. Each works on its own copy, and ends in a message.
+/// One job, as its background work sees it.
 struct Compilation {
-  Stage& stage;
-  Address worker;
-  Address session;
-  Address placer;
-  std::shared_ptr<Workshop> workshop;
-  std::shared_ptr<Draft> draft;
+  fb::CompileSliceFields fields;
+  std::shared_ptr<const CompileJob> job;
+  std::shared_ptr<CompileContext> shared;
 
-  void run(void (Compilation::*half)() const) const {
-    try {
-      if (draft->job->abandoned) fail(ErrorCode::Cancelled, "the graph was removed");
-      PagePool pages;
-      const PagePool::Use use(pages);
-      (this->*half)();
-    } catch (...) {
-      answer(Message::of<fb::SliceCompiled>(draft->job->id, false, current_error()));
+  /// The first half: finds the plan in the cache, or else traces the slice.
+  Preparation prepare() const {
+    throw_if_unwanted();
+    PagePool pages;
+    const PagePool::Use use(pages);
+    const GraphDefinition& definition = *job->definition;
+
+    const auto traced = std::make_shared<TracedJob>();
+    traced->options = definition.options().compile;
+    traced->target = shared->devices.at(fields.device)->target();
+    traced->target.max_streams = fields.max_streams;
+    traced->target.boundary = job->boundary;
+    Region region = job->region;
+    if (fields.gear) {
+      const Gear& gear = definition.options().gears.at(*fields.gear);
+      traced->options.batch_label = gear.label;
+      region = definition.gear_region(gear);
     }
+    if (shared->cache) {
+      traced->cache_key =
+          combine(combine(region.key, {fields.for_batches}), digest_of(traced->options, traced->target));
+    }
+    if (shared->cache && !fields.skip_cache) {
+      SlicePtr cached = shared->cache->find(traced->cache_key, job->inputs, job->region, definition.model(),
+                                            shared->constants, traced->target.extensions.engines);
+      if (cached) return {.cached = std::move(cached)};
+    }
+    traced->slice = prepare_slice(region, job->inputs, traced->options, traced->target, shared->constants);
+    traced->questions = support_questions(*traced->slice, traced->target, shared->constants);
+    return {.traced = traced};
   }
 
-  bool merges() const { return draft->job->definition->options().max_batch > 1 && draft->job->is_root; }
+  /// The second half: makes the plan, and stores it in the cache.
+  SlicePtr finish(TracedJob& traced, SupportAnswers answers, const ActorContext& context) const {
+    throw_if_unwanted();
+    PagePool pages;
+    const PagePool::Use use(pages);
 
-  void prepare() const {
-    const CompileJob& job = *draft->job;
-    draft->options = job.definition->options().compile;
-    if (job.gear) draft->options.batch_label = job.gear->label;
-    draft->target = job.device->target();
-    draft->target.max_streams = job.max_streams;
-    draft->target.boundary = job.boundary;
-    const Region region = job.gear ? job.definition->gear_region(*job.gear) : job.region;
-    if (workshop->cache)
-      draft->cache_key = combine(combine(region.key, {merges()}), digest_of(draft->options, draft->target));
-    if (workshop->cache && !job.fresh) {
-      const auto cached = workshop->cache->find(draft->cache_key, job.inputs, job.region, job.definition->model(),
-                                                workshop->constants, draft->target.extensions.engines);
-      if (cached) return succeed(cached, true);
-    }
-    draft->prepared = prepare_slice(region, job.inputs, draft->options, draft->target, workshop->constants);
-    draft->questions = support_questions(*draft->prepared, draft->target, workshop->constants);
-    send(worker, placer, Message::of<fb::Place>(job.id, static_cast<int>(draft->questions.size())).with(draft));
-  }
-
-  void finish() const {
-    PreparedSlice prepared = *std::exchange(draft->prepared, std::nullopt);
-    const bool independent_rows = merges() && has_independent_rows(prepared.traced);
-    const auto slice = std::make_shared<CompiledSlice>(finish_slice(
-        std::move(prepared), std::move(draft->answers), draft->options, draft->target, workshop->constants));
+    PreparedSlice prepared = *std::exchange(traced.slice, std::nullopt);
+    const bool independent_rows = fields.for_batches && has_independent_rows(prepared.traced);
+    const auto slice = std::make_shared<CompiledSlice>(
+        finish_slice(std::move(prepared), std::move(answers), traced.options, traced.target, shared->constants));
     slice->independent_rows = independent_rows;
+    if (!shared->cache) return slice;
     try {
-      const hal::cpu::LentWorkers lent(stage.executor().workers());  // storing packs the weights
-      if (workshop->cache)
-        workshop->cache->store(draft->cache_key, *slice, draft->job->region, draft->job->definition->model());
+      const hal::cpu::LentWorkers lent(context.executor().workers());  // storing packs the weights
+      shared->cache->store(traced.cache_key, *slice, job->region, job->definition->model());
     } catch (...) {
-      stage.log(LogLevel::Warning, current_error().within("the plan was not cached").what());
+      context.log(LogLevel::Warning, current_error().within("the plan was not cached").what());
     }
-    succeed(slice, false);
+    return slice;
   }
 
-  void succeed(const std::shared_ptr<const CompiledSlice>& slice, bool from_cache) const {
-    answer(Message::of<fb::SliceCompiled>(draft->job->id, from_cache, std::nullopt).with(slice));
-  }
-
-  void answer(Message&& compiled) const {
-    send(worker, draft->job->graph, std::move(compiled));
-    send(worker, session, Message::of<fb::WorkerIdle>());
+  void throw_if_unwanted() const {
+    if (job->graph_stopped.stop_requested()) fail(ErrorCode::Cancelled, "the graph was removed");
   }
 };
 
 class CompileWorker final : public Actor {
  public:
-  CompileWorker(Address session, Address placer, std::shared_ptr<Workshop> workshop)
-      : session_(std::move(session)), placer_(std::move(placer)), workshop_(std::move(workshop)) {}
+  CompileWorker(Address session, Address placer, std::shared_ptr<CompileContext> shared)
+      : session_(std::move(session)), placer_(std::move(placer)), shared_(std::move(shared)) {}
 
  private:
-  void receive(const Message& message) override {
+  void receive(Message& message) override {
     switch (message.kind()) {
-      case fb::Body::CompileSlice:
-        return work(&Compilation::prepare, std::make_shared<Draft>(message.cargo<CompileJob>()));
-      case fb::Body::Placed: return work(&Compilation::finish, message.cargo<Draft>());
-      case fb::Body::CheckSupport: return check(message.body<fb::CheckSupport>().job(), message.cargo<SupportChecks>());
+      case fb::Body::CompileSlice: return start(message);
+      case fb::Body::SlicePrepared: return prepared(message);
+      case fb::Body::Placed: return placed(message);
+      case fb::Body::SliceFinished: return finished(message);
+      case fb::Body::CheckSupport: return check_support(message);
       case fb::Body::Stop: return quit();
       default: unexpected(message);
     }
   }
 
   void crashed(const Error& error) override {
-    tell(session_, Message::of<fb::WorkerCrashed>(error));
+    tell(session_, Message::of<fb::WorkerCrashed>({.outcome = outcome_of(error)}));
     quit();
   }
 
-  void work(void (Compilation::*half)() const, std::shared_ptr<Draft> draft) {
-    Compilation compilation{stage(), self(), session_, placer_, workshop_, std::move(draft)};
-    stage().executor().post_slow([compilation = std::move(compilation), half] { compilation.run(half); });
+  void start(Message& message) {
+    current_ = {message.fields<fb::CompileSlice>(), std::move(message.payload<fb::CompileSlice>()), shared_};
+    run_in_background<fb::SlicePrepared>(
+        *this, self(), {}, [job = current_](JobResult<fb::SlicePrepared>& result) { result.payload = job.prepare(); });
   }
 
-  void check(uint64_t job, const std::shared_ptr<SupportChecks>& checks) {
-    stage().executor().post_slow([job, checks, self = self(), placer = placer_] {
-      try {
-        for (const SupportQuestion& question : checks->questions) {
-          checks->answers.emplace(question.key, answer_question(question, checks->device->target()));
-        }
-      } catch (...) {  // NOLINT(bugprone-empty-catch): the compilation asks what is left again, and reports the error
+  void prepared(Message& message) {
+    Preparation& preparation = message.payload<fb::SlicePrepared>();
+    const std::optional<Error> error = error_in(message.body<fb::SlicePrepared>());
+    if (error || preparation.cached) {
+      report({.from_cache = !error, .outcome = outcome_of(error)}, std::move(preparation.cached));
+      return;
+    }
+    traced_ = std::move(preparation.traced);
+    JUMAR_ASSERT(traced_);
+    tell(placer_, Message::of<fb::Place>({.job = current_.fields.job, .device = current_.fields.device},
+                                         std::move(traced_->questions)));
+  }
+
+  void placed(Message& message) {
+    JUMAR_ASSERT(traced_ && message.body<fb::Placed>().job() == current_.fields.job);
+    auto work = [job = current_, traced = std::move(traced_), answers = std::move(message.payload<fb::Placed>()),
+                 &context = context()](JobResult<fb::SliceFinished>& result) mutable {
+      result.payload = job.finish(*traced, std::move(answers), context);
+    };
+    run_in_background<fb::SliceFinished>(*this, self(), {}, std::move(work));
+  }
+
+  void finished(Message& message) {
+    report({.outcome = outcome_of(error_in(message.body<fb::SliceFinished>()))},
+           std::move(message.payload<fb::SliceFinished>()));
+  }
+
+  void report(fb::SliceCompiledFields fields, SlicePtr slice) {
+    fields.job = current_.fields.job;
+    const Address graph = current_.job->graph;
+    current_ = {};
+    tell(graph, Message::of<fb::SliceCompiled>(fields, std::move(slice)));
+    tell(session_, Message::of<fb::WorkerIdle>());
+  }
+
+  void check_support(Message& message) {
+    const fb::CheckSupport& check = message.body<fb::CheckSupport>();
+    auto work = [device = shared_->devices.at(check.device()),
+                 questions = std::move(message.payload<fb::CheckSupport>())](JobResult<fb::SupportChecked>& result) {
+      for (const SupportQuestion& question : questions) {
+        result.payload.emplace(question.key, answer_question(question, device->target()));
       }
-      send(self, placer, Message::of<fb::SupportChecked>(job).with(checks));
-    });
+    };
+    run_in_background<fb::SupportChecked>(*this, placer_, {.check = check.check()}, std::move(work));
   }
 
   Address session_;
   Address placer_;
-  std::shared_ptr<Workshop> workshop_;
+  std::shared_ptr<CompileContext> shared_;
+  Compilation current_;
+  std::shared_ptr<TracedJob> traced_;  // while the placer has the job's questions
 };
 
 }  // namespace
 
-std::unique_ptr<Actor> make_compile_worker(Address session, Address placer, std::shared_ptr<Workshop> workshop) {
-  return std::make_unique<CompileWorker>(std::move(session), std::move(placer), std::move(workshop));
+std::unique_ptr<Actor> make_compile_worker(Address session, Address placer, std::shared_ptr<CompileContext> shared) {
+  return std::make_unique<CompileWorker>(std::move(session), std::move(placer), std::move(shared));
 }
 
 }  // namespace jumar::actors

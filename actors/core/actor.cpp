@@ -1,26 +1,36 @@
 #include "actors/core/actor.hpp"
 
-#include "actors/core/stage.hpp"
+#include "actors/core/context.hpp"
 
 namespace jumar::actors {
 
-void Actor::attach(Stage& stage, Address self) {
-  stage_ = &stage;
+void Actor::attach(ActorContext& context, Address self) {
+  context_ = &context;
   self_ = std::move(self);
 }
 
-bool Actor::handle(const Message& message) {
+bool Actor::handle(Message& message) {
+  Interceptor* interceptor = self_->interceptor();
   try {
-    if (Tap* tap = self_->tap()) tap->observe(*self_, message);
+    if (interceptor != nullptr) interceptor->observe(*self_, message);
     receive(message);
   } catch (...) {
-    if (self_->tap() && !message.reply) self_->tap()->crashed(*self_, current_error());
-    message.reply ? message.reply->refuse(current_error()) : crashed(current_error());
+    const Error error = current_error();
+    if (message.is_question() && message.sender) {
+      refuse(message.sender, error);
+    } else {
+      if (interceptor != nullptr) interceptor->crashed(*self_, error);
+      crashed(error);
+    }
   }
   return running_;
 }
 
-void Actor::crashed(const Error& error) { stage_->log(LogLevel::Warning, error.within(self_->name()).what()); }
+void Actor::refuse(const Address& asker, const Error& error) const {
+  if (asker) tell(asker, Message::of<fb::Refused>({.outcome = outcome_of(error)}));
+}
+
+void Actor::crashed(const Error& error) { context_->log(LogLevel::Warning, error.within(self_->name()).what()); }
 
 void Actor::unexpected(const Message& message) const {
   fail(ErrorCode::Internal, "{} does not take {}", self_->name(), message.describe());

@@ -5,18 +5,35 @@
 #include <caf/event_based_actor.hpp>
 
 #include "actors/core/caf_scheduler.hpp"
-#include "actors/core/recycler.hpp"
-
-// It never crosses the wire as a CAF value.
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(jumar::actors::Message)
+#include "messages/base/object_pool.hpp"
 
 namespace jumar::actors {
 namespace {
 
+/// What CAF sees of a message. CAF must be able to copy it, and a Message can only be moved.
+struct Delivery {
+  Message* message;
+};
+
+}  // namespace
+}  // namespace jumar::actors
+
+// It never crosses the wire as a CAF value.
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(jumar::actors::Delivery)
+
+namespace jumar::actors {
+namespace {
+
+/// Room for a Message and CAF's own fields.
+using ElementStorage = RawStorage<sizeof(Message) + 192>;
+using ElementPool = ObjectPool<ElementStorage>;
+
 /// CAF's mailbox element for one Message, in memory that its receiver recycles.
-class Letter final : public caf::mailbox_element, caf::detail::tuple_vals_impl<caf::type_erased_tuple, Message> {
+class MailboxElement final : public caf::mailbox_element,
+                             caf::detail::tuple_vals_impl<caf::type_erased_tuple, Delivery> {
  public:
-  Letter(Recycler& recycler, Message&& message) : tuple_vals_impl(std::move(message)), recycler_(recycler) {}
+  MailboxElement(ElementPool& pool, ElementStorage* storage, Message&& message)
+      : tuple_vals_impl(Delivery{&message_}), pool_(pool), storage_(storage), message_(std::move(message)) {}
 
   caf::type_erased_tuple& content() override { return *this; }
   const caf::type_erased_tuple& content() const override { return *this; }
@@ -24,19 +41,22 @@ class Letter final : public caf::mailbox_element, caf::detail::tuple_vals_impl<c
   caf::message copy_content_to_message() const override { return caf::make_message(std::get<0>(data())); }
 
   void request_deletion(bool /*decremented*/) const noexcept override {
-    Recycler& recycler = recycler_;
-    this->~Letter();
-    recycler.free(const_cast<Letter*>(this));
+    ElementPool& pool = pool_;
+    std::unique_ptr<ElementStorage> storage(storage_);
+    this->~MailboxElement();
+    pool.give_back(std::move(storage));
   }
 
  private:
-  Recycler& recycler_;
+  ElementPool& pool_;
+  ElementStorage* storage_;  // where this object lies
+  Message message_;
 };
 
 /// The CAF actor around each Actor.
-class Shell final : public caf::event_based_actor {
+class CafActor final : public caf::event_based_actor {
  public:
-  Shell(caf::actor_config& config, Actor* actor, Countdown* living)
+  CafActor(caf::actor_config& config, Actor* actor, Countdown* living)
       : event_based_actor(config), actor_(actor), living_(*living) {
     living_.add();
   }
@@ -45,15 +65,17 @@ class Shell final : public caf::event_based_actor {
 
   caf::behavior make_behavior() override {
     set_default_handler(caf::drop);
-    return {[this](const Message& message) {
-      if (!actor_->handle(message)) quit();
+    return {[this](const Delivery& delivery) {
+      if (!actor_->handle(*delivery.message)) quit();
     }};
   }
 
-  /// CAF empties the mailbox before it destroys the actor, so no letter outlives the recycler.
+  /// CAF empties the mailbox before it destroys the actor, so no element outlives the pool.
   void post(Message&& message) {
-    auto* letter = new (letters_.allocate(sizeof(Letter))) Letter(letters_, std::move(message));
-    enqueue(caf::mailbox_element_ptr(letter), nullptr);
+    static_assert(sizeof(MailboxElement) <= sizeof(ElementStorage));
+    ElementStorage* storage = elements_.take().release();
+    auto* element = new (storage) MailboxElement(elements_, storage, std::move(message));
+    enqueue(caf::mailbox_element_ptr(element), nullptr);
   }
 
   void on_exit() override {
@@ -62,22 +84,22 @@ class Shell final : public caf::event_based_actor {
   }
 
  private:
-  Recycler letters_;
+  ElementPool elements_;
   std::unique_ptr<Actor> actor_;
   Countdown& living_;
 };
 
-class ShellMailbox final : public Mailbox {
+class CafMailbox final : public Mailbox {
  public:
-  ShellMailbox(std::string name, std::shared_ptr<Tap> tap, caf::actor shell)
-      : Mailbox(std::move(name), std::move(tap)), shell_(std::move(shell)) {}
+  CafMailbox(std::string name, std::shared_ptr<Interceptor> interceptor, caf::actor actor)
+      : Mailbox(std::move(name), std::move(interceptor)), actor_(std::move(actor)) {}
 
   void deliver(Message&& message) override {
-    static_cast<Shell*>(caf::actor_cast<caf::abstract_actor*>(shell_))->post(std::move(message));
+    static_cast<CafActor*>(caf::actor_cast<caf::abstract_actor*>(actor_))->post(std::move(message));
   }
 
  private:
-  caf::actor shell_;
+  caf::actor actor_;
 };
 
 }  // namespace
@@ -104,12 +126,13 @@ ActorSystem::ActorSystem(hal::Executor& executor, caf::actor_system* borrowed, c
 
 ActorSystem::~ActorSystem() = default;
 
-Address ActorSystem::spawn(Stage& stage, std::unique_ptr<Actor> actor, std::string name, std::shared_ptr<Tap> tap) {
+Address ActorSystem::spawn(ActorContext& context, std::unique_ptr<Actor> actor, std::string name,
+                           std::shared_ptr<Interceptor> interceptor) {
   Actor& state = *actor;
-  caf::actor shell = state_->system->spawn<Shell, caf::hidden + caf::lazy_init>(actor.release(), &state_->living);
+  caf::actor handle = state_->system->spawn<CafActor, caf::hidden + caf::lazy_init>(actor.release(), &state_->living);
   release_logger();
-  auto address = std::make_shared<ShellMailbox>(std::move(name), std::move(tap), std::move(shell));
-  state.attach(stage, address);
+  auto address = std::make_shared<CafMailbox>(std::move(name), std::move(interceptor), std::move(handle));
+  state.attach(context, address);
   return address;
 }
 

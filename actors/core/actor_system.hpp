@@ -23,7 +23,8 @@ class ActorSystem {
   /// Destroy it after the executor, whose threads may still be leaving a turn when stop() returns.
   ~ActorSystem();
 
-  Address spawn(Stage& stage, std::unique_ptr<Actor> actor, std::string name, std::shared_ptr<Tap> tap);
+  Address spawn(ActorContext& context, std::unique_ptr<Actor> actor, std::string name,
+                std::shared_ptr<Interceptor> interceptor);
   /// Lends the calling thread until every actor has quit, then ends a system of its own.
   void stop();
   caf::actor_system& system() const;

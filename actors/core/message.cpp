@@ -5,38 +5,55 @@
 #include <flatbuffers/minireflect.h>
 
 namespace jumar::actors {
+namespace {
 
-Message::Message(Builder& builder, fb::Body kind, flatbuffers::Offset<void> body) {
+fb::FailureFields failure_of(const Error& error) {
+  return {.code = static_cast<uint8_t>(error.code()), .text = error.what()};
+}
+
+}  // namespace
+
+// These are defined here so that the code for every payload type is compiled only once.
+Message::Message() = default;
+Message::Message(Message&& other) noexcept = default;
+Message& Message::operator=(Message&& other) noexcept = default;
+Message::~Message() = default;
+
+Message::Message(flatbuffers::FlatBufferBuilder& builder, fb::Body kind, flatbuffers::Offset<void> body,
+                 bool is_question)
+    : kind_(kind), is_question_(is_question) {
   builder.Finish(fb::CreateEnvelope(builder, kind, body));
   const uint8_t* data = builder.GetBufferPointer();
-  size_ = builder.GetSize();
-  if (size_ <= small_.size()) {
-    std::copy_n(data, size_, small_.data());
+  const uint32_t size = builder.GetSize();
+  if (size <= small_.size()) {
+    std::copy_n(data, size, small_.data());
+    small_size_ = size;
   } else {
-    large_.assign(data, data + size_);
+    large_.assign(data, data + size);
   }
 }
 
-flatbuffers::Offset<flatbuffers::String> Message::field(Builder& builder, const std::string& text) {
-  return builder.CreateString(text);
-}
-
-flatbuffers::Offset<flatbuffers::Vector<int64_t>> Message::field(Builder& builder, const std::vector<int64_t>& values) {
-  return builder.CreateVector(values);
-}
-
-flatbuffers::Offset<fb::Failure> Message::field(Builder& builder, const std::optional<Error>& error) {
-  if (!error) return 0;
-  return fb::CreateFailureDirect(builder, static_cast<uint8_t>(error->code()), error->what());
-}
-
-Message Message::parse(std::string_view bytes) {
+Message Message::parse(std::string_view bytes, Values values) {
   Message message;
   message.large_.assign(bytes.begin(), bytes.end());
-  if (!message.verify() || message.kind() == fb::Body::NONE || message.kind() > fb::Body::MAX) {
+  if (message.verify()) message.kind_ = fb::GetEnvelope(message.large_.data())->body_type();
+  if (message.kind_ == fb::Body::NONE || message.kind_ > fb::Body::MAX) {
     fail(ErrorCode::InvalidArgument, "it sent a malformed message");
   }
+  message.payload_ = std::move(values);
   return message;
+}
+
+Values Message::take_values() {
+  Values* values = std::get_if<Values>(&payload_);
+  if (values == nullptr) return {};
+  return std::move(*values);
+}
+
+void Message::rewrite(std::string_view bytes) {
+  Message replacement = parse(bytes);
+  JUMAR_ASSERT(replacement.kind_ == kind_);
+  large_ = std::move(replacement.large_);
 }
 
 bool Message::verify() const {
@@ -46,15 +63,39 @@ bool Message::verify() const {
 
 std::string Message::describe() const {
   const flatbuffers::TypeTable* bodies = fb::BodyTypeTable();
-  const flatbuffers::TypeTable* table = bodies->type_refs[bodies->type_codes[static_cast<int>(kind())].sequence_ref]();
+  const flatbuffers::TypeTable* table = bodies->type_refs[bodies->type_codes[static_cast<int>(kind_)].sequence_ref]();
   flatbuffers::ToStringVisitor text(" ");
-  flatbuffers::IterateObject(static_cast<const uint8_t*>(envelope().body()), table, &text);
-  return std::string(fb::EnumNameBody(kind())) + " " + text.s;
+  flatbuffers::IterateObject(static_cast<const uint8_t*>(fb::GetEnvelope(bytes().data())->body()), table, &text);
+  return std::string(fb::EnumNameBody(kind_)) + " " + text.s;
+}
+
+fb::OutcomeUnion outcome_of(const std::optional<Error>& error) {
+  fb::OutcomeUnion outcome;
+  if (error) outcome.Set(failure_of(*error));
+  return outcome;
 }
 
 std::optional<Error> error_of(const fb::Failure* failure) {
-  if (!failure) return std::nullopt;
-  return Error(std::min(static_cast<ErrorCode>(failure->code()), ErrorCode::Internal), failure->text()->str());
+  if (failure == nullptr) return std::nullopt;
+  // Another node may send any number as the code.
+  const ErrorCode code = std::min(static_cast<ErrorCode>(failure->code()), ErrorCode::Internal);
+  return Error(code, failure->text()->str());
+}
+
+Message done_message(uint64_t request, const std::optional<Error>& error, RequestResults results) {
+  fb::DoneFields done;
+  done.request = request;
+  if (error) done.failure = std::make_unique<fb::FailureFields>(failure_of(*error));
+  return Message::of<fb::Done>(done, std::move(results));
+}
+
+Error error_for(fb::StopReason reason) {
+  switch (reason) {
+    case fb::StopReason::DeadlineExceeded: return {ErrorCode::DeadlineExceeded, "the request's deadline passed"};
+    case fb::StopReason::StreamFailed:
+      return {ErrorCode::DeviceFault, "the host's work before it on its stream failed"};
+    default: return {ErrorCode::Cancelled, "the request was cancelled"};
+  }
 }
 
 }  // namespace jumar::actors

@@ -6,7 +6,7 @@
 #include <jumar/options.hpp>
 #include <jumar/reports.hpp>
 
-#include "actors/core/message.hpp"
+#include "actors/core/payloads.hpp"
 #include "hal/device/device.hpp"
 #include "runtime/plan/target.hpp"
 

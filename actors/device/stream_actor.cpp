@@ -1,70 +1,81 @@
 #include "actors/device/stream_actor.hpp"
 
+#include <algorithm>
+
+#include "hal/device/launch.hpp"
+
 namespace jumar::actors {
 namespace {
 
-class RecordMessenger final : public hal::Handshake {
- public:
-  RecordMessenger(const std::shared_ptr<Flight>& flight, int index) : flight_(flight), index_(index) {}
-
-  void announce(int record, int waiter) override {
-    const std::vector<Address>& streams = flight_->lane->streams;
-    send(streams[index_], streams[waiter], Message::of<fb::EventRecorded>(flight_->id, record, waiter).with(flight_));
-  }
-  bool heard(int record) override { return flight_->cursors[index_].heard[record]; }
-
- private:
-  const std::shared_ptr<Flight>& flight_;
-  int index_;
-};
-
-void report_done(Flight::Cursor& cursor) {
-  std::shared_ptr<Flight> flight = std::move(cursor.flight);
-  const auto index = static_cast<int>(&cursor - flight->cursors.data());
-  const Address graph = flight->graph;
-  Address stream = flight->lane->streams[index];
-  Message done = Message::of<fb::StreamDone>(flight->id, index);
-  send(std::move(stream), graph, std::move(done).with(std::move(flight)));
-}
-
-class StreamActor final : public Actor {
+class StreamActor final : public Actor, hal::Handshake {
  public:
   explicit StreamActor(std::shared_ptr<hal::Stream> stream) : stream_(std::move(stream)) {}
 
  private:
-  void receive(const Message& message) override {
+  /// The StreamDone that is owed for the current launch.
+  struct Report {
+    Address graph;
+    fb::StreamDoneFields fields;
+  };
+
+  void receive(Message& message) override {
     switch (message.kind()) {
-      case fb::Body::Launch: return launch(message.body<fb::Launch>(), message.cargo<Flight>());
-      case fb::Body::EventRecorded: return hear(message.body<fb::EventRecorded>(), message.cargo<Flight>());
+      case fb::Body::Launch: return start(message);
+      case fb::Body::EventRecorded: return hear(message.body<fb::EventRecorded>());
       case fb::Body::Stop: return quit();
       default: unexpected(message);
     }
   }
 
-  void launch(const fb::Launch& launch, std::shared_ptr<Flight> flight) {
-    if (launch.lease() < lease_) flight->launch.fail({ErrorCode::Internal, self()->name() + " has a new leaseholder"});
-    lease_ = std::max(lease_, launch.lease());
-    flight->cursors[launch.stream()].launched = true;
-    issue(std::move(flight), launch.stream());
+  void start(Message& message) {
+    const fb::Launch& launch = message.body<fb::Launch>();
+    JUMAR_ASSERT(launch.launch() >= launch_id_ && !operands_.launch);
+    enter_launch(launch.launch());
+    operands_ = std::move(message.payload<fb::Launch>());
+    JUMAR_ASSERT(launch.stream() < std::max(1, operands_.launch->streams()));
+    report_ = {std::move(message.sender), {.launch = launch.launch(), .stream = launch.stream()}};
+    position_ = 0;
+    issue();
   }
 
-  // It may come before Launch, which has another sender.
-  void hear(const fb::EventRecorded& event, std::shared_ptr<Flight> flight) {
-    Flight::Cursor& cursor = flight->cursors[event.stream()];
-    cursor.heard[event.record()] = true;
-    if (cursor.launched) issue(std::move(flight), event.stream());
+  /// EventRecorded may come before its Launch, because the two have different senders.
+  void hear(const fb::EventRecorded& event) {
+    if (event.launch() < launch_id_) return;
+    enter_launch(event.launch());
+    if (std::ssize(heard_) <= event.record()) heard_.resize(event.record() + 1);
+    heard_[event.record()] = true;
+    if (operands_.launch) issue();
   }
 
-  void issue(std::shared_ptr<Flight> flight, int index) {
-    Flight::Cursor& cursor = flight->cursors[index];
-    RecordMessenger messenger(flight, index);
-    if (!hal::issue(flight->launch, index, *stream_, cursor.position, messenger)) return;
-    cursor.flight = std::move(flight);
-    stream_->notify([&cursor] { report_done(cursor); });
+  void enter_launch(uint64_t id) {
+    if (id != launch_id_) heard_.clear();
+    launch_id_ = id;
   }
+
+  /// Issues commands up to the first wait whose record has not been heard of, or to the end.
+  void issue() {
+    if (!hal::issue(*operands_.launch, report_.fields.stream, *stream_, position_, *this)) return;
+    operands_ = {};
+    // This runs on the device's thread. Until it has sent StreamDone, the graph keeps the lease, so no message reaches
+    // this actor that would touch `report_` or stop it.
+    stream_->notify([this] {
+      const Report report = std::move(report_);
+      tell(report.graph, Message::of<fb::StreamDone>(report.fields));
+    });
+  }
+
+  void announce(int record, int waiter) override {
+    tell(operands_.lease->streams[waiter], Message::of<fb::EventRecorded>({.launch = launch_id_, .record = record}));
+  }
+
+  bool heard(int record) override { return record < std::ssize(heard_) && heard_[record]; }
 
   std::shared_ptr<hal::Stream> stream_;
-  uint64_t lease_ = 0;
+  uint64_t launch_id_ = 0;   // the latest that any message has named
+  std::vector<bool> heard_;  // by record, for that launch
+  LaunchOperands operands_;  // from Launch until the last command is issued
+  size_t position_ = 0;
+  Report report_;
 };
 
 }  // namespace

@@ -92,6 +92,15 @@ inline bool is_absent(const Value& value) {
   return value.kind == ValueKind::Tensor && value.tensor.dtype() == DType::Undefined;
 }
 
+/// The bytes of all tensors in `values`.
+inline uint64_t bytes_of(std::span<const Value> values) {
+  uint64_t bytes = 0;
+  for (const Value& value : values) {
+    bytes += value.kind == ValueKind::Tensor ? value.tensor.byte_size() : bytes_of(value.items);
+  }
+  return bytes;
+}
+
 /// A copy that shares no bytes with `value`. Tensors of more than `max_bytes` keep only their type and shape, and those
 /// that the host cannot read also where they lay.
 Value detach(const Value& value, size_t max_bytes = SIZE_MAX);

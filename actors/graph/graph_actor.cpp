@@ -1,262 +1,275 @@
 #include "actors/graph/graph_actor.hpp"
 
-#include <numeric>
-
-#include "actors/cluster/errand.hpp"
+#include "actors/core/stop_token.hpp"
+#include "actors/graph/batcher.hpp"
+#include "actors/graph/launcher.hpp"
+#include "actors/graph/outputs.hpp"
+#include "actors/graph/remote_requests.hpp"
+#include "actors/graph/snapshot.hpp"
+#include "hal/device/binding.hpp"
 
 namespace jumar::actors {
 namespace {
 
-constexpr size_t kMaxSpareSteps = 64;
+Error session_ended() { return {ErrorCode::Cancelled, "the session ended"}; }
 
-uint64_t bytes_of(std::span<const Value> values) {
-  uint64_t bytes = 0;
-  for (const Value& value : values)
-    bytes += value.kind == ValueKind::Tensor ? value.tensor.byte_size() : bytes_of(value.items);
-  return bytes;
-}
+/// Takes each request through the slices that it reaches, one step for each. It passes each message to the part whose
+/// job it is. The parts only change the states of steps and requests, and settle() then advances all that can move, so
+/// nothing recurses.
+class GraphActor final : public Actor {
+ public:
+  GraphActor(uint64_t number, DefinitionPtr definition, Address session, const DeviceTable& devices, Address node)
+      : graph_{.actor = *this,
+               .number = number,
+               .definition = definition,
+               .session = std::move(session),
+               .node = std::move(node),
+               .slices = SliceTable(definition->options(), static_cast<int>(devices.size()))} {
+    for (const std::shared_ptr<DeviceSlot>& slot : devices) graph_.devices.emplace_back(*this, slot);
+  }
+
+ private:
+  void receive(Message& message) override {
+    switch (message.kind()) {
+      case fb::Body::Run: accept(message); break;
+      case fb::Body::StreamDone: launcher_.stream_done(message.body<fb::StreamDone>()); break;
+      case fb::Body::Cancel: cancel(message.body<fb::Cancel>()); break;
+      case fb::Body::SliceCompiled: plans_.compiled(message); break;
+      case fb::Body::Loaded: loaded(message); break;
+      case fb::Body::Leased: leased(message); break;
+      case fb::Body::Recall: recall(message.body<fb::Recall>()); break;
+      case fb::Body::Resume: resume(message); break;
+      case fb::Body::Dispatched: remote_.returned(message); break;
+      case fb::Body::SetInstances: set_instances(message.body<fb::SetInstances>().count()); break;
+      case fb::Body::Inspect: answer<fb::Inspect>(message.sender, {}, snapshot()); break;
+      case fb::Body::Trim: trim(message.sender); break;
+      case fb::Body::Drain: drain(message.body<fb::Drain>()); break;
+      default: unexpected(message);
+    }
+    settle();
+    if (requests_to_expect_ == requests_.answered() && requests_.size() == 0) stop();
+  }
+
+  // ---- Moving work on
+
+  void settle() {
+    while (advance_a_step() || finish_a_request() || grant_a_credit()) {
+    }
+    graph_.slices.drop_unreachable();
+  }
+
+  bool advance_a_step() {
+    std::list<Step>& granted = steps_.in_state(StepState::Granted);
+    std::list<Step>& unrouted = steps_.in_state(StepState::Unrouted);
+    if (granted.empty() && unrouted.empty()) return false;
+    Step& step = granted.empty() ? unrouted.front() : granted.front();
+    GraphRequest& request = *step.request;
+    try {
+      if (step.state == StepState::Granted) {
+        launcher_.advance(step);
+      } else {
+        plans_.route(step);
+      }
+    } catch (...) {
+      requests_.abort(request, current_error());
+    }
+    return true;
+  }
+
+  bool grant_a_credit() {
+    const auto [step, credit] = steps_.credits().next(steps_.in_state(StepState::Running));
+    if (step == nullptr) return false;
+    if (credit == Credit::Regular && batcher_.try_to_merge(*step)) return true;
+    steps_.credits().take(*step, credit);
+    steps_.transition(*step, StepState::Granted);
+    return true;
+  }
+
+  bool finish_a_request() {
+    GraphRequest* request = requests_.take_idle();
+    if (request == nullptr) return false;
+    if (!request->members.empty()) {
+      batcher_.finish(*request);
+      return true;
+    }
+    if (!request->error && request->goal == fb::Goal::Run) {
+      try {
+        const bool copied = request->phase == GraphRequest::Phase::OutputsCopied;
+        if (!copied && start_output_copies(graph_, *request)) return true;
+        return_buffers(*request);
+      } catch (...) {
+        request->error = current_error();
+      }
+    }
+    requests_.answer(*request);
+    return true;
+  }
+
+  // ---- Requests
+
+  void accept(Message& message) {
+    const fb::Run& run = message.body<fb::Run>();
+    JUMAR_ASSERT(run.graph() == graph_.number);
+    GraphRequest& request = requests_.add(run.request());
+    request.caller = std::move(message.sender);
+    request.goal = run.goal();
+    request.device = run.device();
+    request.gear = run.gear();
+    request.keep_trail = run.keep_trail();
+    request.operands = std::move(message.payload<fb::Run>());
+
+    request.error = error_in(run);
+    if (is_cancelling_) request.error = session_ended();
+    if (!request.error && request.operands.stop_token) request.error = request.operands.stop_token->error();
+    if (request.error) return requests_.note_if_idle(request);
+
+    const uint64_t input_bytes = bytes_of(request.operands.inputs);
+    request.urgency = {run.priority(), Urgency::size_class_of(input_bytes), hal::Duration(run.admitted_ns())};
+    if (request.goal == fb::Goal::Run) graph_.counters.input_bytes += input_bytes;
+
+    // Compiling and explaining are about local plans.
+    if (graph_.node && request.goal != fb::Goal::Compile && !request.keep_trail) return remote_.start(request);
+    steps_.add_first(request, request.operands.inputs);
+    // The step has left the vector of an earlier request's inputs behind. Using it for the outputs saves an allocation.
+    request.results.outputs.swap(request.operands.inputs);
+    request.results.outputs.resize(graph_.definition->model().outputs().size());
+  }
+
+  void cancel(const fb::Cancel& cancel) {
+    if (GraphRequest* request = requests_.find(cancel.request())) requests_.abort(*request, error_for(cancel.reason()));
+  }
+
+  void resume(Message& message) {
+    const fb::Resume& copy = message.body<fb::Resume>();
+    GraphRequest* found = requests_.find(copy.request());
+    JUMAR_ASSERT(found != nullptr && found->copies > 0);
+    GraphRequest& request = *found;
+    --request.copies;
+    graph_.counters.bytes_to_device += copy.bytes_to_device();
+    graph_.counters.bytes_to_host += copy.bytes_to_host();
+
+    const std::optional<Error> error = error_in(copy);
+    Values& values = message.payload<fb::Resume>();
+    if (error && copy.ticket() == 0) requests_.abort(request, *error);
+    using Phase = GraphRequest::Phase;
+    switch (request.phase) {
+      case Phase::InSteps: launcher_.inputs_moved(copy.ticket(), error, std::move(values)); break;
+      case Phase::CopyingInputs: remote_.inputs_copied(request, std::move(values)); break;
+      case Phase::MergingInputs: batcher_.inputs_merged(request, std::move(values)); break;
+      case Phase::SplittingOutputs: batcher_.outputs_split(request, std::move(values)); break;
+      case Phase::CopyingOutputs: outputs_copied(request, std::move(values)); break;
+      default: unexpected(message);
+    }
+    requests_.note_if_idle(request);
+  }
+
+  // ---- Messages from devices. Each may bring the first news of a reset.
+
+  void loaded(Message& message) {
+    const fb::Loaded& result = message.body<fb::Loaded>();
+    recovery_.enter_epoch(result.device(), result.epoch());
+    if (!recovery_.is_current(result.device(), result.epoch())) return;
+    if (result.bind()) {
+      launcher_.bound(message);
+    } else {
+      plans_.loaded(message);
+    }
+  }
+
+  void leased(Message& message) {
+    const fb::Leased& result = message.body<fb::Leased>();
+    recovery_.enter_epoch(result.device(), result.epoch());
+    launcher_.leased(message);
+  }
+
+  void recall(const fb::Recall& recall) {
+    recovery_.enter_epoch(recall.device(), recall.epoch());
+    if (recovery_.is_current(recall.device(), recall.epoch())) graph_.devices[recall.device()].release_all();
+  }
+
+  // ---- The graph as a whole
+
+  void set_instances(int count) {
+    graph_.instances = count;
+    for (const std::unique_ptr<Slice>& slice : graph_.slices.slices()) {
+      for (Credits& credits : slice->credits) steps_.credits().reconsider(credits);
+    }
+  }
+
+  std::shared_ptr<const GraphSnapshot> snapshot() const {
+    const auto snapshot = std::make_shared<GraphSnapshot>();
+    snapshot->counters = graph_.counters;
+    snapshot->counters.queued = static_cast<int>(requests_.size()) - graph_.counters.in_flight;
+    snapshot->instances = graph_.instances;
+    snapshot->slices = static_cast<int>(graph_.slices.slices().size());
+    snapshot->definition = graph_.definition;
+    for (const DeviceClient& device : graph_.devices) snapshot->devices.push_back(device.slot);
+    for (const std::unique_ptr<Slice>& slice : graph_.slices.slices()) {
+      for (const Credits& credits : slice->credits) snapshot->credits_taken += credits.taken();
+      for (const std::shared_ptr<Variant>& variant : slice->variants) {
+        const auto has_plan = [](const Variant::LoadState& state) { return state.plan != nullptr; };
+        snapshot->plans.push_back(
+            {.visited = {variant->compiled, variant->compiled->report.hints, variant->device_kind, variant->gear},
+             .slice = slice->number,
+             .is_root = slice->is_root,
+             .loaded = std::ranges::any_of(variant->on_device, has_plan),
+             .hits = variant->hits,
+             .example = variant->example,
+             .asked = variant->asked});
+      }
+    }
+    return snapshot;
+  }
+
+  void trim(const Address& asker) {
+    steps_.trim();
+    for (DeviceClient& device : graph_.devices) {
+      device.release_all();
+      device.max_streams = 0;
+    }
+    for (const std::unique_ptr<Slice>& slice : graph_.slices.slices()) {
+      for (const std::shared_ptr<Variant>& variant : slice->variants) {
+        for (const Variant::LoadState& state : variant->on_device) {
+          if (state.plan) state.plan->trim();
+        }
+      }
+    }
+    answer<fb::Trim>(asker);
+  }
+
+  void drain(const fb::Drain& drain) {
+    requests_to_expect_ = drain.admitted();
+    if (drain.cancel()) is_cancelling_ = true;
+    if (is_cancelling_) requests_.abort_all(session_ended());
+  }
+
+  void stop() {
+    plans_.abandon_compilations();
+    graph_.slices.clear();
+    for (const DeviceClient& device : graph_.devices) device.tell(Message::of<fb::Leave>());
+    if (graph_.node) tell(graph_.node, Message::of<fb::Drained>({.graph = graph_.number}));
+    tell(graph_.session, Message::of<fb::Drained>({.graph = graph_.number}));
+    quit();
+  }
+
+  GraphContext graph_;
+  StepTable steps_{graph_};
+  RequestTable requests_{graph_, steps_};
+  DeviceRecovery recovery_{graph_, steps_, requests_};
+  PlanProvider plans_{graph_, steps_, requests_, recovery_};
+  Launcher launcher_{graph_, steps_, requests_, recovery_, plans_};
+  Batcher batcher_{graph_, steps_, requests_};
+  RemoteRequests remote_{graph_, requests_};
+
+  std::optional<uint64_t> requests_to_expect_;  // in all, known once the graph is draining
+  bool is_cancelling_ = false;
+};
 
 }  // namespace
 
-GraphActor::GraphActor(uint64_t number, std::shared_ptr<const GraphDefinition> definition, Address session,
-                       const DeviceTable& devices, Address node)
-    : number_(number),
-      definition_(std::move(definition)),
-      session_(std::move(session)),
-      node_(std::move(node)),
-      devices_(devices.begin(), devices.end()),
-      table_(definition_->options(), static_cast<int>(devices.size())) {}
-
-void GraphActor::receive(const Message& message) {
-  switch (message.kind()) {
-    case fb::Body::Run: accept(message.cargo<RequestState>()); break;
-    case fb::Body::StreamDone: stream_done(*message.cargo<Flight>()); break;
-    case fb::Body::Cancel:
-      if (const RequestPtr request = message.cargo<RequestState>(); request->position != SIZE_MAX) {
-        abort(*request, *request->stopped());
-      }
-      break;
-    case fb::Body::Dispatched: came_back(*message.cargo<Errand>()); break;
-    case fb::Body::Resume: resume(message); break;
-    case fb::Body::SliceCompiled: compiled(message); break;
-    case fb::Body::Loaded: loaded(message); break;
-    case fb::Body::Leased: leased(message); break;
-    case fb::Body::Recall: {
-      const auto& recall = message.body<fb::Recall>();
-      if (is_current(recall.device(), recall.epoch())) devices_[recall.device()].recall(self());
-      break;
-    }
-    case fb::Body::SetInstances:
-      instances_ = message.body<fb::SetInstances>().count();
-      for (const auto& slice : table_.slices()) {
-        for (Credits& credits : slice->credits) wake(credits);
-      }
-      break;
-    case fb::Body::Inspect: return message.reply->give(snapshot());
-    case fb::Body::Trim: trim(); return message.reply->give();
-    case fb::Body::Drain: drain(message); break;
-    default: unexpected(message);
-  }
-  settle();
-  if (admitted_ == ended_ && requests_.empty()) stop();
-}
-
-void GraphActor::settle() {
-  while (true) {
-    if (Steps& next = granted_.empty() ? unrouted_ : granted_; !next.empty()) {
-      Step& step = next.front();
-      try {
-        step.has_credit ? advance(step) : route(step);
-      } catch (...) {
-        abort(*step.request, current_error());
-      }
-    } else if (!woken_.empty()) {
-      Credits& credits = *woken_.back();
-      if (!may_start(credits)) {
-        woken_.pop_back();
-        credits.queued = false;
-      } else if (later_waiting_ > 0 && credits.waiting.front().slice->is_root) {
-        woken_.pop_back();
-        held_back_.push_back(&credits);
-      } else {
-        Step& step = merge_front(credits.waiting);
-        move(step, granted_);
-        step.has_credit = true;
-        ++credits.taken;
-      }
-    } else if (later_waiting_ == 0 && !held_back_.empty()) {
-      woken_.swap(held_back_);
-    } else {
-      return table_.sweep();
-    }
-  }
-}
-
-void GraphActor::accept(RequestPtr pointer) {
-  RequestState& request = *pointer;
-  request.position = requests_.size();
-  requests_.push_back(std::move(pointer));
-  if (cancel_all_) request.error.emplace(ErrorCode::Cancelled, "the session ended");
-  if (!request.error) request.error = request.stopped();
-  if (request.error) return end_if_idle(request);
-
-  if (request.goal == fb::Goal::Run) counters_.input_bytes += bytes_of(request.inputs);
-  if (node_ && request.goal != fb::Goal::Compile && !request.keep_trail) return send_out(request);
-  Step& step = add_step(request, request.root->region, true);
-  step.inputs.swap(request.inputs);
-  request.outputs.swap(request.inputs);  // the room that an earlier request's inputs left behind
-  request.outputs.resize(definition_->model().outputs().size());
-  step.outputs.resize(request.outputs.size());
-  std::iota(step.outputs.begin(), step.outputs.end(), 0);
-}
-
-Step& GraphActor::add_step(RequestState& request, const Region& region, bool is_root) {
-  if (spare_.empty()) spare_.emplace_front();
-  Step& step = spare_.front();
-  step.position = spare_.begin();
-  step.list = &unrouted_;
-  unrouted_.splice(unrouted_.end(), spare_, step.position);
-  step.id = ++step_ids_;
-  step.request = &request;
-  step.sibling = std::exchange(request.steps, &step);
-  step.slice = &table_.slice_of(region, is_root);
-  step.is_first = is_root;
-  step.guessed = false;
-  ++step.slice->steps;
-  return step;
-}
-
-Step& GraphActor::add_step_after(const Step& step, const Continuation& continuation) {
-  Step& next = add_step(*step.request, continuation.region, false);
-  next.outputs.clear();
-  for (const int output : continuation.outputs) next.outputs.push_back(step.outputs[output]);
-  return next;
-}
-
-void GraphActor::move(Step& step, Steps& list) {
-  if (!step.slice->is_root && step.device >= 0) {
-    const Steps* waiting = &step.slice->credits[step.device].waiting;
-    later_waiting_ += int{&list == waiting} - int{step.list == waiting};
-  }
-  list.splice(list.end(), *std::exchange(step.list, &list), step.position);
-}
-
-/// Forgets all that was decided for a step which is not running. Answers that are on their way miss it.
-void GraphActor::restart(Step& step) {
-  move(step, unrouted_);
-  return_credit(step);
-  if (step.device >= 0) --devices_[std::exchange(step.device, -1)].steps;
-  step.id = ++step_ids_;
-  step.variant.reset();
-  step.binding.reset();
-}
-
-void GraphActor::retire(Step& step) {
-  restart(step);
-  Step** link = &step.request->steps;
-  while (*link != &step) link = &(*link)->sibling;
-  *link = step.sibling;
-  --step.slice->steps;
-  step.inputs.clear();
-  spare_.splice(spare_.begin(), unrouted_, step.position);
-  if (spare_.size() > kMaxSpareSteps) spare_.pop_back();
-}
-
-/// The request ends once its launches have let go of its buffers.
-void GraphActor::abort(RequestState& request, const Error& error) {
-  if (!request.error) request.error = error;
-  if (request.errand) return tell(node_, Message::of<fb::Cancel>(request.id).with(request.errand));
-  for (Step* next = request.steps; next;) {
-    Step& step = *std::exchange(next, next->sibling);
-    step.list == &running_ ? step.flight->launch.cancel() : retire(step);
-  }
-  end_if_idle(request);
-}
-
-void GraphActor::end_if_idle(RequestState& request) {
-  if (request.steps || request.chores > 0) return;
-  try {
-    if (!request.error && !fill_buffers(request)) return;
-  } catch (...) {
-    request.error = current_error();
-  }
-  requests_.back()->position = request.position;
-  requests_.back().swap(requests_[request.position]);
-  RequestPtr owner = std::move(requests_.back());
-  requests_.pop_back();
-  request.position = SIZE_MAX;
-  if (!request.members.empty()) return split(request);
-  ++ended_;
-  if (request.goal == fb::Goal::Run) count(request);
-  if (!request.takes_turns()) return request.end();
-  Message done = Message::of<fb::Done>(request.id, request.error);
-  tell(session_, std::move(done).with(std::move(owner)));
-}
-
-void GraphActor::count(const RequestState& request) {
-  if (!request.error) {
-    ++counters_.succeeded;
-    counters_.output_bytes += bytes_of(request.outputs);
-    counters_.latency.add((stage().executor().now() - request.started).count());
-  } else if (request.error->code() == ErrorCode::Cancelled) {
-    ++counters_.cancelled;
-  } else {
-    ++(request.error->code() == ErrorCode::DeadlineExceeded ? counters_.timed_out : counters_.failed);
-  }
-}
-
-GraphSnapshot GraphActor::snapshot() const {
-  GraphSnapshot snapshot{counters_, instances_, static_cast<int>(table_.slices().size())};
-  snapshot.definition = definition_;
-  snapshot.counters.queued = static_cast<int>(requests_.size()) - counters_.in_flight;
-  for (const DeviceClient& device : devices_) snapshot.devices.push_back(device.slot);
-  for (const auto& slice : table_.slices()) {
-    for (const Credits& credits : slice->credits) snapshot.credits_taken += credits.taken;
-    for (const auto& variant : slice->variants) {
-      const Visited visited{variant->compiled, variant->compiled->report.hints, variant->device_kind, variant->gear};
-      const bool loaded = std::ranges::any_of(variant->residences, [](const auto& home) { return !!home.plan; });
-      snapshot.plans.push_back(
-          {visited, slice->number, slice->is_root, loaded, variant->hits, variant->example, variant->asked});
-    }
-  }
-  return snapshot;
-}
-
-void GraphActor::trim() {
-  spare_.clear();
-  for (DeviceClient& device : devices_) {
-    device.recall(self());
-    device.max_streams = 0;
-  }
-  for (const auto& slice : table_.slices()) {
-    for (const auto& variant : slice->variants) {
-      for (const Variant::Residence& home : variant->residences) {
-        if (home.plan) home.plan->trim();
-      }
-    }
-  }
-}
-
-void GraphActor::drain(const Message& message) {
-  admitted_ = message.body<fb::Drain>().admitted();
-  cancel_all_ |= message.body<fb::Drain>().cancel();
-  if (message.reply) drain_replies_.push_back(message.reply);
-  if (!cancel_all_) return;
-  for (const RequestPtr& request : std::vector(requests_)) {
-    if (request->position != SIZE_MAX) abort(*request, {ErrorCode::Cancelled, "the session ended"});
-  }
-}
-
-void GraphActor::stop() {
-  for (const auto& slice : table_.slices()) {
-    if (slice->job) slice->job->abandoned = true;
-  }
-  table_.clear();
-  for (const DeviceClient& device : devices_) tell(device.slot->actor, Message::of<fb::Leave>());
-  if (node_) tell(node_, Message::of<fb::Drained>(number_));
-  tell(session_, Message::of<fb::Drained>(number_));
-  for (const ReplyPtr& reply : drain_replies_) reply->give();
-  quit();
+std::unique_ptr<Actor> make_graph_actor(uint64_t number, DefinitionPtr definition, Address session,
+                                        const DeviceTable& devices, Address node) {
+  return std::make_unique<GraphActor>(number, std::move(definition), std::move(session), devices, std::move(node));
 }
 
 }  // namespace jumar::actors

@@ -1,13 +1,17 @@
 #include "actors/graph/operands.hpp"
 
+#include "hal/device/launch.hpp"
+
 namespace jumar::actors {
 namespace {
 
 using Variable = GraphDefinition::Variable;
 
 const Tensor* callers_buffer(const Step& step, int output) {
-  const std::vector<Tensor>& into = step.request->into;
-  return into.empty() || into[step.outputs[output]].dtype() == DType::Undefined ? nullptr : &into[step.outputs[output]];
+  const std::vector<Tensor>& into = step.request->operands.into;
+  if (into.empty()) return nullptr;
+  const Tensor& buffer = into[step.outputs[output]];
+  return buffer.dtype() == DType::Undefined ? nullptr : &buffer;
 }
 
 hal::Device& device_of(const Step& step) { return *step.binding->resident().device; }
@@ -19,7 +23,8 @@ bool lies_at(const Tensor& tensor, const Placement& placement, const Step& step)
          (found.side == Side::Host || hal::holding_of(tensor)->device.lock().get() == &device_of(step));
 }
 
-/// The variable's declared capacity while that is enough. Doubling then keeps the copies per row constant.
+/// The bytes to allocate for a variable that grows: its declared capacity while that is enough, and otherwise twice
+/// what it needs, so that each row is copied only a few times however long the variable grows.
 size_t room_for(const Tensor& before, const Dims& after, size_t needed, const Variable& variable) {
   const auto grown = std::ranges::mismatch(after, before.shape()).in1;
   if (grown == after.end() || *grown > variable.capacity) return 2 * needed;
@@ -29,7 +34,7 @@ size_t room_for(const Tensor& before, const Dims& after, size_t needed, const Va
 
 [[noreturn]] void fail_lost(const Step& step, size_t input, const GraphDefinition& definition) {
   for (const Variable& variable : definition.variables()) {
-    if (step.is_first && variable.input >= 0 && step.request->root->position_of(variable.input) == input) {
+    if (step.is_first && variable.input >= 0 && step.request->operands.root->position_of(variable.input) == input) {
       fail(ErrorCode::DeviceFault, "the variable '{}' was lost when its device was reset; set it again", variable.name);
     }
   }
@@ -49,7 +54,7 @@ std::optional<int> device_of_operands(const Step& step) {
   for (const Value& input : step.inputs) {
     if (hal::side_of(input.tensor) == Side::Device) return hal::holding_of(input.tensor)->rank;
   }
-  for (const Tensor& buffer : step.request->into) {
+  for (const Tensor& buffer : step.request->operands.into) {
     if (hal::side_of(buffer) == Side::Device) return hal::holding_of(buffer)->rank;
   }
   return std::nullopt;
@@ -68,7 +73,7 @@ void ask_boundary(Step& step, const GraphDefinition& definition, Side own_side) 
   if (!step.is_first) return;
   for (const Variable& variable : definition.variables()) {
     if (variable.input < 0) continue;
-    const size_t position = step.request->root->position_of(variable.input);
+    const size_t position = step.request->operands.root->position_of(variable.input);
     const Value& value = step.inputs[position];
     if (value.kind != ValueKind::Tensor || value.tensor.dtype() == DType::String) continue;
     Placement& input = inputs[position];
@@ -90,7 +95,7 @@ bool serves(const Variant& variant, const Boundary& boundary) {
   return true;
 }
 
-void Move::carry_out(hal::Device& device, hal::Traffic& traffic) {
+Tensor InputMove::carry_out(hal::Device& device, hal::Traffic& traffic) const {
   const auto allocate = [&](size_t capacity) {
     return hal::allocate_tensor(device, tensor.dtype(), tensor.shape(), placement.leading_axis, capacity);
   };
@@ -102,15 +107,15 @@ void Move::carry_out(hal::Device& device, hal::Traffic& traffic) {
     copy = allocate(needed);
   }
   hal::copy_tensor(tensor, copy, &traffic);
-  tensor = std::move(copy);
+  return copy;
 }
 
-std::vector<Move> moves_for(const Step& step, const GraphDefinition& definition) {
+std::vector<InputMove> moves_for(const Step& step, const GraphDefinition& definition) {
   const CompiledSlice& compiled = *step.variant->compiled;
-  std::vector<Move> moves;
-  const auto add = [&](size_t input) -> Move& {
+  std::vector<InputMove> moves;
+  const auto add = [&](size_t input) -> InputMove& {
     if (hal::is_lost(step.inputs[input].tensor)) fail_lost(step, input, definition);
-    const auto known = std::ranges::find(moves, input, &Move::input);
+    const auto known = std::ranges::find(moves, input, &InputMove::input);
     if (known != moves.end()) return *known;
     return moves.emplace_back(input, step.inputs[input].tensor, compiled.boundary.input(input));
   };
@@ -128,7 +133,7 @@ std::vector<Move> moves_for(const Step& step, const GraphDefinition& definition)
     if (holding != nullptr && holding->capacity >= needed && lies_at(tensor, compiled.boundary.input(input), step)) {
       continue;
     }
-    Move& move = add(input);
+    InputMove& move = add(input);
     move.needed = needed;
     move.wanted = room_for(tensor, shape, needed, *definition.variable_written_by(step.outputs[result.output]));
   }
@@ -165,8 +170,8 @@ Value& value_in(Step& step, size_t slot) {
   if (slot < step.inputs.size()) return step.inputs[slot];
   const size_t output = slot - step.inputs.size();
   if (!is_absent(step.into[output])) return step.into[output];
-  Value& value = step.flight->launch.outputs()[output];
-  // A launch knows nothing of the order in which its plan writes.
+  Value& value = step.launch->outputs()[output];
+  // A launch does not know in which order of axes its plan writes, so that is added here.
   const int leading_axis = step.variant->compiled->boundary.output(output).leading_axis;
   if (leading_axis != placement_of(value.tensor).leading_axis) {
     hal::Holding holding = *hal::holding_of(value.tensor);

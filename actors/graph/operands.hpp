@@ -17,19 +17,19 @@ void ask_boundary(Step& step, const GraphDefinition& definition, Side own_side);
 bool serves(const Variant& variant, const Boundary& boundary);
 
 /// An input that must be copied before its step can run: to its device, into the plan's order, or to more room.
-struct Move {
+struct InputMove {
   size_t input = 0;
   Tensor tensor;
   Placement placement;
   size_t needed = 0;  // bytes
   size_t wanted = 0;  // with room to grow
 
-  /// A slow job. Replaces `tensor` by its copy.
-  void carry_out(hal::Device& device, hal::Traffic& traffic);
+  /// Returns the copy. It may block.
+  Tensor carry_out(hal::Device& device, hal::Traffic& traffic) const;
 };
 
-/// Of a step that has a binding. Throws for an input that was lost with its device.
-std::vector<Move> moves_for(const Step& step, const GraphDefinition& definition);
+/// The moves that a step needs once it has a binding. Throws for an input that was lost with its device.
+std::vector<InputMove> moves_for(const Step& step, const GraphDefinition& definition);
 
 /// Sets step.into to the tensors that the plan writes to: the caller's buffers where they fit, and variables.
 void find_buffers(Step& step, const GraphDefinition& definition);

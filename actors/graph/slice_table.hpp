@@ -1,44 +1,48 @@
 #pragma once
 
-#include <list>
 #include <unordered_map>
 
-#include "actors/compile/job.hpp"
-#include "actors/device/stream_actor.hpp"
-#include "actors/graph/request_state.hpp"
+#include "actors/graph/step.hpp"
+#include "messages/base/lru_cache.hpp"
 
 namespace jumar::actors {
 
 /// One compiled plan of a slice.
 struct Variant {
-  struct Residence {
+  /// The plan on one device. It is cleared when that device is reset.
+  struct LoadState {
     std::shared_ptr<hal::LoadedPlan> plan;
     bool loading = false;
-    int epoch = 0;  // of the device; both fields above are void in a later one
+    int epoch = 0;
   };
 
   uint64_t id = 0;
-  std::shared_ptr<const CompiledSlice> compiled;
+  SlicePtr compiled;
   int device_kind = 0;
   std::string gear;                           // its label, or empty
-  std::vector<Value> example;                 // the inputs that it was compiled for, without large data
+  Values example;                             // the inputs that it was compiled for, without large data
   Boundary asked;                             // by the step that it was compiled for
   std::vector<std::vector<int64_t>> refused;  // symbols that its guards accept but the device does not
-  std::vector<Residence> residences;          // by device
+  std::vector<LoadState> on_device;
   uint64_t hits = 0;
-  uint64_t last_used = 0;
+
+  /// Its state on `device`, which is in `epoch`.
+  LoadState& load_state(int device, int epoch) {
+    if (on_device[device].epoch != epoch) on_device[device] = {.epoch = epoch};
+    return on_device[device];
+  }
 };
 
-struct Slice;
-/// A step moves between lists by splicing, which allocates nothing.
-using Steps = std::list<Step>;
-
-/// A slice's buffer credits on one device, and the steps that wait for one.
+/// A credit is the right to hold working memory for one launch of one slice on one device. A slice has `max_in_flight`
+/// regular credits for each instance of its graph, and one extra credit that lets a short request pass long launches.
 struct Credits {
-  Steps waiting;
-  int taken = 0;
-  bool short_of_memory = false;  // until the next comes back
-  bool queued = false;           // for the graph's attention
+  ReadyQueue<Step*> waiting;
+  int regular_taken = 0;
+  bool extra_taken = false;
+  bool short_of_memory = false;  // none is granted until one comes back
+  bool is_listed = false;        // in one of CreditScheduler's lists
+
+  int taken() const { return regular_taken + (extra_taken ? 1 : 0); }
 };
 
 /// A region of the model, and its plans.
@@ -47,41 +51,12 @@ struct Slice {
   int number = 0;
   bool is_root = false;
   std::vector<std::shared_ptr<Variant>> variants;  // in the order in which they are tried
-  std::shared_ptr<CompileJob> job;                 // one at a time, which all that miss meanwhile share
-  Steps missed;
-  std::vector<Credits> credits;  // by device
+  bool is_compiling = false;                       // one plan at a time, which all steps that miss meanwhile wait for
+  std::vector<Credits> credits;                    // by device
   int steps = 0;
 };
 
-/// One request's passage through one slice.
-struct Step {
-  uint64_t id = 0;
-  RequestState* request = nullptr;
-  Step* sibling = nullptr;  // the request's next
-  Steps* list = nullptr;
-  Steps::iterator position;
-
-  Slice* slice = nullptr;
-  bool is_first = false;  // of its request
-  bool guessed = false;   // its inputs are, to compile ahead
-  std::vector<Value> inputs;
-  std::vector<int> outputs;  // for each of the region's, the model's
-  int device = -1;
-  Boundary boundary;
-  std::shared_ptr<Variant> variant;
-  std::vector<int64_t> symbols;
-  bool has_credit = false;
-  std::shared_ptr<const hal::Binding> binding;
-  std::vector<Value> into;         // by the plan's outputs, during a launch
-  std::shared_ptr<Flight> flight;  // kept when the step is reused
-  int streams_running = 0;
-  int epoch = 0;  // of its launch
-
-  /// The gear that it is to compile, or null.
-  const Gear* gear() const { return is_first && request->gear ? &*request->gear : nullptr; }
-};
-
-/// A graph's slices. It bounds their variants, and lets go of the slices that no variant leads to any more.
+/// A graph's slices. It bounds their variants, and drops the slices that no variant leads to any more.
 class SliceTable {
  public:
   SliceTable(const GraphOptions& options, int devices) : options_(options), devices_(devices) {}
@@ -90,29 +65,36 @@ class SliceTable {
   /// In the order in which they were first reached.
   const std::vector<std::unique_ptr<Slice>>& slices() const { return slices_; }
 
-  /// The variant that serves `step`, whose symbols it sets, or null. `max_streams` is 0 for any number.
+  /// The variant that serves `step`, or null. It sets the step's symbols. `max_streams` is 0 for any number.
   std::shared_ptr<Variant> match(Step& step, int device_kind, int max_streams);
-  /// Returns how many variants it evicted, the least recently used first. Gears stay. One that is a
-  /// `last_resort` serves only what the others do not.
+  /// Why the variant that its slice used last does not serve `step`.
+  std::string describe_miss(const Step& step) const;
+  /// Null if it was evicted.
+  Variant* find_variant(uint64_t id);
+
+  /// Adds a variant, and returns how many of the least recently used it evicted. Gears are never evicted. A
+  /// `last_resort` is tried after all the others.
   int insert(Slice& slice, std::shared_ptr<Variant> variant, bool last_resort);
-  /// Call it while no Slice is in use but by its steps.
-  void sweep();
+  /// Drops the slices that evictions have cut off. Call it only while nothing but steps refers to a Slice.
+  void drop_unreachable();
   void clear();
 
  private:
-  bool evict(Slice* only, const Variant* spared);
+  struct UsedVariant {
+    Slice* slice;
+    Variant* variant;
+  };
+
+  bool evict(const Slice* only_from, const Variant* spared);
   uint64_t weight_bytes() const;
 
   const GraphOptions& options_;
   int devices_;
   std::vector<std::unique_ptr<Slice>> slices_;
   std::unordered_map<Digest, Slice*, DigestHash> by_key_;
-  int numbers_ = 0;
-  uint64_t clock_ = 0;
-  bool evicted_ = false;  // since the last sweep
+  LruCache<uint64_t, UsedVariant> variants_;  // by id
+  int next_number_ = 0;
+  bool has_evicted_ = false;  // since the last drop_unreachable()
 };
-
-/// Why the latest variant does not serve `step`.
-std::string describe_miss(const Step& step);
 
 }  // namespace jumar::actors

@@ -3,11 +3,10 @@
 #include <jumar/reports.hpp>
 
 #include "actors/device/device_table.hpp"
-#include "actors/graph/request_state.hpp"
 
 namespace jumar::actors {
 
-/// A graph actor's answer to Inspect. The host's thread makes the reports from it.
+/// The payload of Inspected. The host's thread makes its reports from it.
 struct GraphSnapshot {
   struct Plan {
     Visited visited;  // at the sizes that it was compiled for
@@ -15,7 +14,7 @@ struct GraphSnapshot {
     bool is_root = false;
     bool loaded = false;
     uint64_t hits = 0;
-    std::vector<Value> example;
+    Values example;
     Boundary asked;
   };
 
@@ -25,7 +24,7 @@ struct GraphSnapshot {
   int credits_taken = 0;
   std::vector<Plan> plans;
   DeviceTable devices;
-  std::shared_ptr<const GraphDefinition> definition;
+  DefinitionPtr definition;
 };
 
 }  // namespace jumar::actors

@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include "actors/api/session_port.hpp"
-#include "actors/scenario/switchboard.hpp"
+#include "actors/scenario/router.hpp"
 
 namespace jumar::actors {
 namespace {
 
-/// Past the time in which a node notices that a client has gone.
+/// Longer than a node takes to notice that a client has gone.
 constexpr std::chrono::seconds kNoticeTime{4};
 
 /// One process's share of the seeded executor. While it is frozen, its jobs are withheld.
@@ -19,7 +19,7 @@ class ProcessExecutor final : public hal::Executor {
   void freeze() { frozen_ = true; }
   void thaw() {
     frozen_ = false;
-    // As callbacks, which keep their order.
+    // They are posted as callbacks, because those keep their order.
     for (hal::Job& job : std::exchange(withheld_, {})) post_callback(std::move(job));
   }
 
@@ -37,7 +37,13 @@ class ProcessExecutor final : public hal::Executor {
 
  private:
   hal::Job gated(hal::Job job) {
-    return [this, job = std::move(job)] { frozen_ ? withheld_.push_back(job) : job(); };
+    return [this, job = std::move(job)] {
+      if (frozen_) {
+        withheld_.push_back(job);
+      } else {
+        job();
+      }
+    };
   }
 
   hal::SeededExecutor& shared_;
@@ -51,7 +57,7 @@ struct SimulatedCluster::Node {
   explicit Node(hal::SeededExecutor& shared) : executor(shared) {}
 
   ProcessExecutor executor;
-  std::shared_ptr<Switchboard> switchboard = std::make_shared<Switchboard>(executor, [] {});
+  std::shared_ptr<Router> router = std::make_shared<Router>(executor, [] {});
   std::optional<Session> session;
 };
 
@@ -68,7 +74,7 @@ SimulatedCluster::SimulatedCluster(hal::SeededExecutor& executor, const SessionO
 SimulatedCluster::~SimulatedCluster() {
   for (const auto& [name, node] : nodes_) end(name);
   executor_.settle();
-  for (const auto& node : ended_) node->switchboard->forget_ended();
+  for (const auto& node : ended_) node->router->forget_ended();
 }
 
 std::shared_ptr<Link> SimulatedCluster::client_link() { return nodes_.empty() ? nullptr : network_.link_at("client"); }
@@ -76,8 +82,8 @@ std::shared_ptr<Link> SimulatedCluster::client_link() { return nodes_.empty() ? 
 void SimulatedCluster::start(const std::string& name) {
   const auto node = nodes_[name] = std::make_shared<Node>(executor_);
   const std::shared_ptr<Link> link = network_.link_at(name);
-  const Surroundings surroundings{.executor = &node->executor, .tap = node->switchboard, .link = link};
-  node->session.emplace(std::make_shared<SessionPort>(options_, surroundings, faults_, Serving()));
+  const Environment environment{.executor = &node->executor, .interceptor = node->router, .link = link};
+  node->session.emplace(std::make_shared<SessionPort>(options_, environment, faults_, Serving()));
   link->listen(name);
 }
 
@@ -132,8 +138,7 @@ std::vector<std::string> SimulatedCluster::finish() {
     end(name);
   }
   for (const auto& node : ended_) {
-    for (const std::string& violation : node->switchboard->violations())
-      violations.push_back("on a node, " + violation);
+    for (const std::string& violation : node->router->violations()) violations.push_back("on a node, " + violation);
   }
   return violations;
 }

@@ -59,7 +59,13 @@ Connection SimulatedNetwork::connect(const std::shared_ptr<Process>& from, const
   const bool accepted = found != processes_.end() && found->second->alive && found->second->listening;
   ends_[here] = {from, from->address, address, there, from->alive};
   ends_[there] = {accepted ? found->second : from, address, from->address, here};
-  transmit(here, 0, [this, accepted](Connection to) { accepted ? report_accepted(owner_of(to), to) : close(to); });
+  transmit(here, 0, [this, accepted](Connection to) {
+    if (accepted) {
+      report_accepted(owner_of(to), to);
+    } else {
+      close(to);
+    }
+  });
   return here;
 }
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "actors/cluster/link.hpp"
+#include "actors/cluster/transport/link.hpp"
 #include "hal/executor/seeded_executor.hpp"
 
 namespace jumar::actors {

@@ -49,6 +49,7 @@ struct Arguments {
   std::optional<std::chrono::nanoseconds> timeout;
   std::optional<int> device;
   std::string stream;
+  int priority = 0;
   std::vector<Outcome> error = {Outcome()};  // any of these
   std::vector<std::string> says;             // parts of the error's message
   TensorLiteral value;

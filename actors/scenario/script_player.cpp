@@ -124,10 +124,7 @@ class Player {
       case Verb::Fault:
         return simulation_.inject(
             {step.fault, step.arguments.node, step.arguments.skip, step.arguments.times, step.arguments.peer});
-      case Verb::Jobs:
-        for (auto left = simulation_.random(std::max(step.jobs, 0) + uint64_t{1}); left > 0 && simulation_.step();)
-          --left;
-        return;
+      case Verb::Jobs: return run_some_jobs(step.jobs);
       default: break;
     }
     std::optional<Error> error;
@@ -137,6 +134,11 @@ class Player {
       error = thrown;
     }
     check_outcome(step, error);
+  }
+
+  void run_some_jobs(int at_most) {
+    uint64_t left = simulation_.random(std::max(at_most, 0) + uint64_t{1});
+    while (left > 0 && simulation_.step()) --left;
   }
 
   void call_session(const Step& step) {
@@ -158,7 +160,13 @@ class Player {
     } else {
       const auto& [handle, graph] = target(id);
       const auto inputs = arguments.inputs.empty() ? std::nullopt : std::optional(inputs_of(step, graph->model));
-      step.verb == Verb::Load ? handle.load(inputs) : inputs ? handle.build(*inputs) : handle.compile();
+      if (step.verb == Verb::Load) {
+        handle.load(inputs);
+      } else if (inputs) {
+        handle.build(*inputs);
+      } else {
+        handle.compile();
+      }
     }
   }
 
@@ -181,7 +189,7 @@ class Player {
     const Arguments& arguments = step.arguments;
     const auto& [handle, graph] = target(step.subject);
     const Inputs inputs = inputs_of(step, graph->model);
-    RunOptions options{.timeout = arguments.timeout, .device = arguments.device};
+    RunOptions options{.timeout = arguments.timeout, .device = arguments.device, .priority = arguments.priority};
     if (!arguments.stream.empty()) {
       options.stream = streams_.try_emplace(arguments.stream, session().create_stream()).first->second;
     }

@@ -32,8 +32,9 @@ constexpr std::array kVerbs = std::to_array<VerbSyntax>({
     {"remove", Verb::Remove, true, "error, says"},
     {"compile", Verb::Compile, true, "inputs, error, says"},
     {"load", Verb::Load, true, "inputs, error, says"},
-    {"run", Verb::Run, true, "inputs, outputs, rtol, atol, timeout, device, stream, error, says"},
-    {"submit", Verb::Submit, true, "name, count, inputs, outputs, rtol, atol, timeout, device, stream, error, says"},
+    {"run", Verb::Run, true, "inputs, outputs, rtol, atol, timeout, device, stream, priority, error, says"},
+    {"submit", Verb::Submit, true,
+     "name, count, inputs, outputs, rtol, atol, timeout, device, stream, priority, error, says"},
     {"cancel", Verb::Cancel, true, ""},
     {"wait", Verb::Wait, true, ""},
     {"set_variable", Verb::SetVariable, true, "value, error, says"},
@@ -136,10 +137,12 @@ struct yaml::Syntax<std::chrono::nanoseconds> {
     const std::string text = scalar(node);
     double number = -1;
     const std::string_view unit = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
-    const double scale = unit == "ns" ? 1 : unit == "us" ? 1e3 : unit == "ms" ? 1e6 : unit == "s" ? 1e9 : -1;
-    if (scale < 0 || !(number >= 0 && number * scale <= 1e15))
-      fail_at(node, "expected a time such as 250us, 5ms or 2s");
-    span = std::chrono::nanoseconds(std::llround(number * scale));
+    constexpr double kMaxNanoseconds = 1e15;
+    const std::map<std::string_view, double> scales{{"ns", 1}, {"us", 1e3}, {"ms", 1e6}, {"s", 1e9}};
+    const auto scale = scales.find(unit);
+    const bool is_valid = scale != scales.end() && number >= 0 && number * scale->second <= kMaxNanoseconds;
+    if (!is_valid) fail_at(node, "expected a time such as 250us, 5ms or 2s");
+    span = std::chrono::nanoseconds(std::llround(number * scale->second));
   }
 };
 
@@ -218,7 +221,11 @@ class ScriptReader {
     } else {
       yaml::for_each_entry(node, [&](const std::string& name, const YAML::Node& key, const YAML::Node& value) {
         choose(key, {"file", "text", "options"}, "key");
-        name == "options" ? actors::read_options(value, options) : read_model(value, name == "file");
+        if (name == "options") {
+          actors::read_options(value, options);
+        } else {
+          read_model(value, name == "file");
+        }
       });
     }
     if (!model) fail_at(node, "a graph needs a `file` or a `text`");

@@ -8,7 +8,7 @@
 #include "actors/api/session_port.hpp"
 #include "actors/compile/plan_cache.hpp"
 #include "actors/scenario/cluster.hpp"
-#include "actors/scenario/switchboard.hpp"
+#include "actors/scenario/router.hpp"
 #include "hal/device/backend.hpp"
 #include "hal/device/faults.hpp"
 #include "hal/executor/seeded_executor.hpp"
@@ -19,6 +19,7 @@ namespace {
 /// One call that needs more jobs is taken to be endless.
 constexpr int64_t kMaxJobs = 2'000'000;
 
+/// How many timers finish() lets fire while it waits for requests to end.
 constexpr int64_t kMaxTimers = 20'000;
 
 [[noreturn]] void fail_endless() {
@@ -37,7 +38,11 @@ class SimulatedExecutor final : public hal::Executor {
   }
 
   void post_callback(hal::Job job) override {
-    holding_ ? held_.push_back(std::move(job)) : seeded.post_callback(std::move(job));
+    if (holding_) {
+      held_.push_back(std::move(job));
+    } else {
+      seeded.post_callback(std::move(job));
+    }
   }
   void lend(const hal::Job& start, hal::Latch& done) override {
     start();
@@ -64,7 +69,7 @@ class SimulatedExecutor final : public hal::Executor {
   std::vector<hal::Job> held_;
 };
 
-/// It replaces each file, since a plan that is loaded may have mapped it.
+/// Cuts each cache file short or changes one of its bytes.
 int damage_cache(const std::string& folder, hal::SeededExecutor& chance) {
   int damaged = 0;
   for (const std::filesystem::path& path : actors::PlanCache::files_in(folder)) {
@@ -72,8 +77,11 @@ int damage_cache(const std::string& folder, hal::SeededExecutor& chance) {
     std::string bytes(std::istreambuf_iterator<char>(file), {});
     if (bytes.empty()) continue;
     const size_t place = chance.random(bytes.size());
-    chance.random(2) == 0 ? bytes.resize(place) : void(bytes[place] ^= 0x10);
-    std::filesystem::remove(path);
+    if (chance.random(2) == 0) {
+      bytes.resize(place);
+    } else {
+      bytes[place] ^= 0x10;
+    }
     std::ofstream(path, std::ios::binary) << bytes;
     ++damaged;
   }
@@ -96,17 +104,22 @@ struct Simulation::State {
   State(uint64_t seed, SessionOptions options)
       : executor(seed),
         cluster(executor.seeded, simulated(options, seed), faults),
-        switchboard(std::make_shared<actors::Switchboard>(executor, [this] { clear_faults(), ended = true; })),
+        router(std::make_shared<actors::Router>(executor, [this] { on_shutdown(); })),
         session(std::make_shared<actors::SessionPort>(
             simulated(std::move(options), seed),
-            actors::Surroundings{.executor = &executor, .tap = switchboard, .link = cluster.client_link()}, faults)),
+            actors::Environment{.executor = &executor, .interceptor = router, .link = cluster.client_link()}, faults)),
         devices(session.port()->devices()) {}
 
   void clear_faults(bool restart_nodes = false) {
     faults->clear();
     cluster.clear_faults(restart_nodes);
-    switchboard->clear_faults();
+    router->clear_faults();
     executor.hold_callbacks(false);
+  }
+
+  void on_shutdown() {
+    clear_faults();
+    ended = true;
   }
 
   void settle() {
@@ -114,7 +127,7 @@ struct Simulation::State {
   }
 
   void check(std::vector<std::string> violations = {}) const {
-    for (std::string& violation : switchboard->violations()) violations.push_back(std::move(violation));
+    for (std::string& violation : router->violations()) violations.push_back(std::move(violation));
     if (!violations.empty()) fail(ErrorCode::Internal, "{}", fmt::join(violations, "; "));
   }
 
@@ -145,7 +158,7 @@ struct Simulation::State {
   SimulatedExecutor executor;
   std::shared_ptr<hal::Faults> faults = std::make_shared<hal::Faults>();
   actors::SimulatedCluster cluster;
-  std::shared_ptr<actors::Switchboard> switchboard;
+  std::shared_ptr<actors::Router> router;
   bool ended = false;
   int struck = 0;
   Session session;
@@ -159,8 +172,8 @@ Simulation::~Simulation() {
   try {
     state_->session.finalize();
     state_->settle();
-    state_->switchboard->forget_ended();
-    if (state_->session.port()->stage().has_stopped()) return;
+    state_->router->forget_ended();
+    if (state_->session.port()->context().has_stopped()) return;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): finish() is the call that reports
   }
   // Actors that never stop cannot be destroyed.
@@ -173,15 +186,13 @@ void Simulation::make_punctual() { state_->executor.seeded.make_punctual(); }
 void Simulation::settle() { state_->settle(); }
 std::chrono::nanoseconds Simulation::now() const { return state_->executor.now(); }
 uint64_t Simulation::random(uint64_t bound) { return state_->executor.seeded.random(std::max<uint64_t>(bound, 1)); }
-void Simulation::withhold(const std::string& message_kind) { state_->switchboard->withhold(message_kind); }
+void Simulation::withhold(const std::string& message_kind) { state_->router->withhold(message_kind); }
 void Simulation::clear_faults() { state_->clear_faults(!state_->ended); }
 Simulation::Traffic Simulation::traffic() const {
   return {state_->cluster.network().frames(), state_->cluster.network().bytes()};
 }
-const std::vector<std::string>& Simulation::log() const { return state_->switchboard->log(); }
-int Simulation::faults_struck() const {
-  return state_->struck + state_->faults->struck() + state_->switchboard->struck();
-}
+const std::vector<std::string>& Simulation::log() const { return state_->router->log(); }
+int Simulation::faults_struck() const { return state_->struck + state_->faults->struck() + state_->router->struck(); }
 
 void Simulation::advance(std::chrono::nanoseconds span) {
   hal::SeededExecutor& executor = state_->executor.seeded;
@@ -206,7 +217,7 @@ void Simulation::inject(const Fault& fault) {
     case Fault::Kind::NoStreams: return on_device(hal::Fault::Kind::NoStreams);
     case Fault::Kind::NoEvents: return on_device(hal::Fault::Kind::NoEvents);
     case Fault::Kind::WorkerCrashes:
-    case Fault::Kind::WorkerStalls: return state_->switchboard->inject(fault);
+    case Fault::Kind::WorkerStalls: return state_->router->inject(fault);
     case Fault::Kind::SlowConsumer: return state_->executor.hold_callbacks(!state_->ended);
     case Fault::Kind::NodeCrashes:
     case Fault::Kind::NodeFreezes:
@@ -221,8 +232,7 @@ void Simulation::finish() {
   clear_faults();
   settle();
   // Only a deadline, or a node's timers, may still end a request. Those never run out.
-  for (int64_t timers = 0; timers < kMaxTimers && !state_->switchboard->violations().empty() && step(); ++timers)
-    settle();
+  for (int64_t timers = 0; timers < kMaxTimers && !state_->router->violations().empty() && step(); ++timers) settle();
   state_->check();
   if (!state_->ended) state_->check(state_->find_leaks());
   session().finalize();

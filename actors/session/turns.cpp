@@ -20,7 +20,8 @@ void Turns::leave(uint64_t id) {
   const auto ticket = tickets_.extract(id);
   for (const auto& [entry, place] : ticket.mapped().places) {
     Queue& queue = entry->second;
-    (place->granted ? queue.holders : queue.waiting).erase(place);
+    Places& list = place->granted ? queue.holders : queue.waiting;
+    list.erase(place);
     grant(queue);
     if (queue.holders.empty()) queues_.erase(entry);
   }

@@ -16,10 +16,10 @@ namespace jumar::actors {
 /// for all its resources at once, so none can deadlock.
 class Turns {
  public:
-  enum class Kind : uint8_t { Variable, Stream, Event, Rank };
+  enum class Kind : uint8_t { State, Variable, Stream, Event, Rank };
   struct Claim {
     Kind kind;
-    uint64_t number = 0;
+    uint64_t number = 0;  // for a variable, that of its state
     bool writes = true;
     std::string_view name;  // of a variable
   };
@@ -27,12 +27,12 @@ class Turns {
   explicit Turns(std::pmr::memory_resource* memory)
       : memory_(memory), queues_(memory), tickets_(memory), ready_(memory) {}
 
-  /// `claims` name distinct resources.
+  /// `claims` must name distinct resources.
   void enter(uint64_t ticket, std::span<const Claim> claims);
   bool contains(uint64_t ticket) const { return tickets_.contains(ticket); }
-  /// Whether its turn has come or not.
+  /// Gives up the ticket's resources, or its places in their queues if its turn has not come.
   void leave(uint64_t ticket);
-  /// Each ticket once, when it holds all its resources.
+  /// A ticket that has come to hold all its resources. Each is returned once.
   std::optional<uint64_t> next();
 
  private:

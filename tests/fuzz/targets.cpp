@@ -91,11 +91,12 @@ void parse_message(const std::string& bytes) { actors::Message::parse(bytes).des
 Seeds messages() {
   using actors::Message;
   Seeds seeds;
-  for (const Message& message :
-       {Message::of<fb::Launch>(1, 2, 3, 4, 5), Message::of<fb::Done>(1, Error(ErrorCode::Cancelled, "why")),
-        Message::of<fb::Load>(0, 1, 2, 3, true, Dims{4, 5}), Message::of<fb::AddGraph>(std::string("g"), true)}) {
-    seeds.emplace_back(message.bytes().begin(), message.bytes().end());
-  }
+  const auto add = [&](const Message& message) { seeds.emplace_back(message.text_view()); };
+  const Error error(ErrorCode::Cancelled, "why");
+  add(actors::done_message(1, error));
+  add(Message::of<fb::Executed>({.attempt = 1, .outcome = actors::outcome_of(error)}, {}));
+  add(Message::of<fb::Execute>({.attempt = 1, .hops = {{.node = 2, .address = "a:1", .ticket = 3}}}, {}));
+  add(Message::of<fb::Layout>({.parts = {{.dtype = 1, .dims = {4, 5}, .bytes = 80}}}));
   return seeds;
 }
 

@@ -21,7 +21,8 @@ JUMAR_API Session make_session(caf::actor_system& system, SessionOptions options
 /// An actor that serves `graph` while it has a handle or a request. Told to exit, it cancels its requests. It takes:
 ///
 ///   (Inputs) -> Result
-///   (std::string, Inputs) -> (std::string, Result)   a Run and a Done of protocol.fbs, with a number of your choice
+///   (std::string, Inputs) -> (std::string, Result)   a Run and a Done of protocol.fbs, with a number of your choice;
+///                                                    of Run, only `request` and `priority` count
 ///   (std::string)                                    a Cancel with that number
 JUMAR_API caf::actor spawn_graph_actor(caf::actor_system& system, GraphHandle graph);
 

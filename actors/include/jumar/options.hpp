@@ -36,7 +36,8 @@ struct GraphOptions {
   std::vector<VariableBinding> variables;
   /// Off, the graph is compiled whole when it is added, and not slice by slice as runs reach them.
   bool slicing = true;
-  /// Requests that each instance runs at once. Each holds its own working memory.
+  /// Requests that each instance runs at once. Each holds its own working memory. Unless this is 1, one much
+  /// shorter request may run beside them.
   int max_in_flight = 2;
   /// Submitted requests that may be unfinished at once. More end with ErrorCode::ResourceExhausted.
   int max_queued = 1024;

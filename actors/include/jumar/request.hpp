@@ -46,6 +46,12 @@ struct HostEvent {
   uint64_t id = 0;
 };
 
+/// One caller's own set of a session's variables, such as one conversation's or one audio stream's.
+/// Session::create_state makes one. A default State stands for the session's default state.
+struct State {
+  uint64_t id = 0;
+};
+
 struct RunOptions {
   /// Counted from the call. Past it, the request ends with ErrorCode::DeadlineExceeded.
   std::optional<std::chrono::nanoseconds> timeout;
@@ -59,6 +65,10 @@ struct RunOptions {
   HostStream stream;
   /// A blocking run() calls it every 50 ms on the caller's thread, and cancels the request when it returns true.
   std::function<bool()> interrupted;
+  /// Among requests that wait, higher goes first. Among equals, those with small inputs go first. None waits for ever.
+  int priority = 0;
+  /// Whose variables the request uses. Requests on one state take turns, and those on different states do not.
+  State state;
 };
 
 /// How a request ended.

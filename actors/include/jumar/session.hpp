@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,7 +16,7 @@
 namespace jumar {
 
 namespace actors {
-struct GraphPort;
+class GraphPort;
 class SessionPort;
 }  // namespace actors
 
@@ -92,8 +93,16 @@ class JUMAR_API Session {
 
   /// Both copy, and take their turn after the requests already submitted that use the variable. A tensor is kept on the
   /// device that it comes from, or else on the first.
-  void set_variable(const std::string& name, const Value& value);
-  Value variable(const std::string& name) const;
+  void set_variable(const std::string& name, const Value& value, State state = {});
+  Value variable(const std::string& name, State state = {}) const;
+
+  /// A new set of variables for RunOptions::state, which starts with copies of `values`.
+  State create_state(const std::map<std::string, Value>& values = {});
+  /// These three take their turn after the requests already submitted on the state. A copy shares each tensor with its
+  /// original until one of them changes it. Resetting returns to the values that the state was created with.
+  State copy_state(State original);
+  void reset_state(State state);
+  void drop_state(State state);
 
   /// Streams and events hold nothing while idle, so they need no destroying.
   HostStream create_stream();

@@ -105,6 +105,36 @@ TEST_CASE("collectives work between nodes, and fail together") {
   }
 }
 
+TEST_CASE("the inputs of requests that have timed out are not sent") {
+  Simulation simulation(5, {.nodes = names(1)});
+  const GraphHandle graph = simulation.session().add("g", layers(1));
+  graph.load();
+  simulation.inject({.kind = Fault::Kind::NodeCutOff, .node = "n0"});
+  const uint64_t before = simulation.traffic().bytes;
+  const Tensor input = Tensor::zeros(DType::F32, {8192, kWidth});
+  for (int i = 0; i < 5; ++i) {
+    CHECK_THROWS_WITH(graph.run({input}, {.timeout = std::chrono::milliseconds(10)}), ContainsSubstring("deadline"));
+  }
+  simulation.clear_faults();
+  const Tensor small = wavy({1, kWidth});
+  CHECK(graph.run({small})[0].tensor == run_alone(layers(1), small));
+  CHECK(simulation.traffic().bytes - before < input.byte_size());
+  simulation.finish();
+}
+
+TEST_CASE("a ZipMap output of 10,000 rows comes back from a node") {
+  constexpr int64_t kRows = 10'000;
+  const Model model = Model::from_text(R"(<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>
+    g (float[N, 2] x) => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 7]>(x) })");
+  Simulation simulation(6, {.nodes = names(1)});
+  const Tensor input = wavy({kRows, 2});
+  const Value rows = simulation.session().add("g", model).run({input})[0];
+  REQUIRE(rows.items.size() == kRows);
+  CHECK(rows.items.back().items.at(0).tensor == Tensor::of<int64_t>({2}, {4, 7}));
+  CHECK(rows.items.back().items.at(1).tensor.number_at(1) == input.number_at(2 * kRows - 1));
+  simulation.finish();
+}
+
 TEST_CASE("64 nodes share the work, at two frames a request") {
   const auto measure = [](int nodes) {
     Simulation simulation(4, {.nodes = names(nodes)});

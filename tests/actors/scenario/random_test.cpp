@@ -116,11 +116,12 @@ class Author {
     const Subject& subject = *subjects_[graph];
     const std::string timeout = chance(6) ? fmt::format(" timeout: {}us,", below(60)) : "";
     const char* stream = chance(6) ? " stream: s," : "";
+    const int priority = chance(3) ? below(3) - 1 : 0;
     const char* inputs = subject.inputs[below(subject.inputs.size())];
     steps_ +=
-        fmt::format("  - {{submit: g{}, name: r{}, count: {},{}{} inputs: {}, error: [{}{}@]}}\n", graph, requests_++,
-                    1 + below(3), timeout, stream, inputs, timeout.empty() ? "" : "deadline_exceeded, ",
-                    subject.may_be_refused ? "invalid_argument, " : "");
+        fmt::format("  - {{submit: g{}, name: r{}, count: {},{}{} priority: {}, inputs: {}, error: [{}{}@]}}\n", graph,
+                    requests_++, 1 + below(3), timeout, stream, priority, inputs,
+                    timeout.empty() ? "" : "deadline_exceeded, ", subject.may_be_refused ? "invalid_argument, " : "");
   }
 
   /// These calls block, so nothing may hang meanwhile.

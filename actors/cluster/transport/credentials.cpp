@@ -1,0 +1,152 @@
+#include "actors/cluster/transport/credentials.hpp"
+
+#include <openssl/pem.h>
+#include <openssl/x509v3.h>
+#include <sys/stat.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <functional>
+#include <memory>
+
+#include <jumar/node.hpp>
+
+#include "messages/values/fail.hpp"
+
+namespace jumar {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr long kDaySeconds = 24 * 3600;
+constexpr long kLifetimeDays = 20 * 365;
+constexpr int kSerialBits = 127;
+
+template <class T>
+using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+struct Identity {
+  Owned<X509> certificate{nullptr, X509_free};
+  Owned<EVP_PKEY> key{nullptr, EVP_PKEY_free};
+};
+
+void require(bool succeeded) {
+  if (!succeeded) fail(ErrorCode::Internal, "OpenSSL could not make a certificate");
+}
+
+/// A member that `issuer` signs or, without one, an authority that signs itself.
+Identity make_identity(const Identity* issuer) {
+  Identity identity;
+  identity.key.reset(EVP_EC_gen("P-256"));
+  identity.certificate.reset(X509_new());
+  X509* certificate = identity.certificate.get();
+  const Owned<BIGNUM> serial(BN_new(), BN_free);
+  require(identity.key && certificate && serial &&
+          BN_rand(serial.get(), kSerialBits, BN_RAND_TOP_ANY, BN_RAND_BOTTOM_ANY));
+  const Identity& signer = issuer ? *issuer : identity;
+  const auto* name = reinterpret_cast<const unsigned char*>(issuer ? "Jumar member" : "Jumar authority");
+  const Owned<X509_EXTENSION> role(
+      X509V3_EXT_conf_nid(nullptr, nullptr, NID_basic_constraints, issuer ? "critical,CA:FALSE" : "critical,CA:TRUE"),
+      X509_EXTENSION_free);
+  require(role && X509_set_version(certificate, X509_VERSION_3) &&
+          BN_to_ASN1_INTEGER(serial.get(), X509_get_serialNumber(certificate)) &&
+          X509_gmtime_adj(X509_getm_notBefore(certificate), -kDaySeconds) &&  // for clocks that differ
+          X509_gmtime_adj(X509_getm_notAfter(certificate), kLifetimeDays * kDaySeconds) &&
+          X509_set_pubkey(certificate, identity.key.get()) &&
+          X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), "CN", MBSTRING_ASC, name, -1, -1, 0) &&
+          X509_set_issuer_name(certificate, X509_get_subject_name(signer.certificate.get())) &&
+          X509_add_ext(certificate, role.get(), -1) && X509_sign(certificate, signer.key.get(), EVP_sha256()));
+  return identity;
+}
+
+Owned<BIO> open_file(const fs::path& path, const char* mode) {
+  Owned<BIO> file(BIO_new_file(path.c_str(), mode), BIO_free_all);
+  if (!file) fail(ErrorCode::InvalidArgument, "cannot open '{}': {}", path.string(), std::strerror(errno));
+  if (*mode == 'w') fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write);
+  return file;
+}
+
+void write_identity(const Identity& identity, const fs::path& stem, bool with_key = true) {
+  require(PEM_write_bio_X509(open_file(stem.string() + ".crt", "w").get(), identity.certificate.get()));
+  if (!with_key) return;
+  require(PEM_write_bio_PrivateKey(open_file(stem.string() + ".key", "w").get(), identity.key.get(), nullptr, nullptr,
+                                   0, nullptr, nullptr));
+}
+
+Identity read_identity(const fs::path& stem, bool with_key = true) {
+  Identity identity;
+  char no_passphrase[] = "";  // or OpenSSL would ask the terminal
+  identity.certificate.reset(
+      PEM_read_bio_X509(open_file(stem.string() + ".crt", "r").get(), nullptr, nullptr, no_passphrase));
+  if (with_key)
+    identity.key.reset(
+        PEM_read_bio_PrivateKey(open_file(stem.string() + ".key", "r").get(), nullptr, nullptr, no_passphrase));
+  if (!identity.certificate ||
+      (with_key && (!identity.key || !X509_check_private_key(identity.certificate.get(), identity.key.get())))) {
+    fail(ErrorCode::InvalidArgument, "'{}.crt' or its key is damaged", stem.string());
+  }
+  return identity;
+}
+
+/// Fills a private folder beside `folder`, then renames it, so that processes which start together agree on one.
+/// False if `folder` has come to hold something meanwhile.
+bool publish(fs::path folder, const std::function<void(const fs::path&)>& fill) {
+  folder = fs::absolute(folder.has_filename() ? folder : folder.parent_path());
+  std::error_code error;
+  fs::create_directories(folder.parent_path(), error);
+  std::string draft = folder.string() + ".XXXXXX";
+  if (!mkdtemp(draft.data()))
+    fail(ErrorCode::InvalidArgument, "cannot create '{}': {}", folder.string(), std::strerror(errno));
+  fill(draft);
+  fs::rename(draft, folder, error);
+  if (error) fs::remove_all(draft);
+  return !error;
+}
+
+fs::path own_folder() {
+  const auto variable = [](const char* name) { return fs::path(std::getenv(name) ? std::getenv(name) : ""); };
+  if (!variable("JUMAR_CREDENTIALS").empty()) return variable("JUMAR_CREDENTIALS");
+  if (!variable("XDG_CONFIG_HOME").empty()) return variable("XDG_CONFIG_HOME") / "jumar/credentials";
+  if (!variable("HOME").empty()) return variable("HOME") / ".config/jumar/credentials";
+  fail(ErrorCode::InvalidArgument, "there is no home folder for the cluster's credentials; set JUMAR_CREDENTIALS");
+}
+
+}  // namespace
+
+actors::Credentials actors::open_credentials(const std::string& given) {
+  const fs::path folder = given.empty() ? own_folder() : fs::path(given);
+  if (std::error_code error; !fs::exists(folder / "member.crt", error)) {
+    publish(folder, [](const fs::path& draft) {
+      const Identity authority = make_identity(nullptr);
+      write_identity(authority, draft / "authority");
+      write_identity(make_identity(&authority), draft / "member");
+    });
+  }
+  read_identity(folder / "member");
+  read_identity(folder / "authority", false);
+  const auto others_may = [](const fs::path& path, fs::perms what) {
+    return (fs::status(path).permissions() & what) != fs::perms::none;
+  };
+  if (others_may(folder, fs::perms::group_exec | fs::perms::others_exec) &&
+      others_may(folder / "member.key", fs::perms::group_read | fs::perms::others_read)) {
+    fail(ErrorCode::InvalidArgument, "other users can read the key in '{0}'; run: chmod -R go= '{0}'", folder.string());
+  }
+  return {folder, folder / "authority.crt", folder / "member.crt", folder / "member.key"};
+}
+
+void issue_credentials(const std::string& folder, const std::string& issuer_folder) {
+  const fs::path issuer = actors::open_credentials(issuer_folder).folder;
+  if (!fs::exists(issuer / "authority.key")) {
+    fail(ErrorCode::InvalidArgument, "the credentials in '{}' were issued elsewhere; issue more on that machine",
+         issuer.string());
+  }
+  const Identity authority = read_identity(issuer / "authority");
+  const bool written = publish(folder, [&](const fs::path& draft) {
+    write_identity(authority, draft / "authority", false);
+    write_identity(make_identity(&authority), draft / "member");
+  });
+  if (!written) fail(ErrorCode::AlreadyExists, "'{}' exists and is not an empty folder", folder);
+}
+
+}  // namespace jumar

@@ -1,0 +1,193 @@
+#include "actors/graph/batcher.hpp"
+
+#include "actors/graph/copies.hpp"
+
+namespace jumar::actors {
+namespace {
+
+/// How far down the queue to look for members, as a multiple of `max_batch`.
+constexpr size_t kLookAheadFactor = 4;
+
+int64_t rows_of(const Step& step) { return step.inputs[0].tensor.shape()[0]; }
+
+bool is_plain(const Boundary& boundary) {
+  return std::ranges::all_of(boundary.inputs, &Placement::is_plain) &&
+         std::ranges::all_of(boundary.outputs, &Placement::is_plain);
+}
+
+bool may_merge(const Step& step) {
+  const GraphRequest& request = *step.request;
+  if (!step.variant->compiled->independent_rows) return false;
+  if (request.goal != fb::Goal::Run || request.runs_alone || request.keep_trail) return false;
+  // A variable that the plan extends in place would have to be copied whole into each batch.
+  const Boundary& planned = step.variant->compiled->boundary;
+  const auto grows = [](const Placement& output) { return output.grows_from >= 0; };
+  return is_plain(step.boundary) && is_plain(planned) && std::ranges::none_of(planned.outputs, grows) &&
+         rows_of(step) > 0;
+}
+
+/// The types and shapes of the merged inputs, without data. Throws if one would be too large.
+Values merged_shapes(const Values& inputs, int64_t rows) {
+  Values merged;
+  for (const Value& input : inputs) {
+    Dims shape = input.tensor.shape();
+    shape[0] = rows;
+    merged.emplace_back(Tensor(input.tensor.dtype(), std::move(shape), nullptr));
+  }
+  return merged;
+}
+
+Values concatenate(const std::vector<Values>& members, const Values& shapes) {
+  Values merged;
+  for (size_t input = 0; input < shapes.size(); ++input) {
+    const Tensor whole(shapes[input].tensor.dtype(), shapes[input].tensor.shape());
+    std::byte* next = whole.data();
+    for (const Values& member : members) {
+      const Tensor& part = member[input].tensor;
+      next = std::copy_n(part.data(), part.byte_size(), next);
+    }
+    merged.emplace_back(whole);
+  }
+  return merged;
+}
+
+/// Each member gets a copy, so that no caller can reach another's rows.
+Values split(const Values& outputs, const std::vector<GraphRequest::Member>& members) {
+  int64_t total_rows = 0;
+  for (const GraphRequest::Member& member : members) total_rows += member.rows;
+  Values parts;
+  int64_t first_row = 0;
+  for (const GraphRequest::Member& member : members) {
+    for (const Value& output : outputs) {
+      const Tensor& whole = output.tensor;
+      Dims shape = whole.shape();
+      shape[0] = shape[0] / total_rows * member.rows;  // an input row may give several output rows
+      const size_t row_bytes = whole.byte_size() / total_rows;
+      const std::span<const std::byte> bytes(whole.data() + first_row * row_bytes, member.rows * row_bytes);
+      parts.emplace_back(Tensor::copy_of(whole.dtype(), std::move(shape), bytes));
+    }
+    first_row += member.rows;
+  }
+  return parts;
+}
+
+}  // namespace
+
+/// Members have the same plan as `first`, and the same sizes except for their number of rows.
+std::vector<Step*> Batcher::choose_members(Step& first) const {
+  const size_t limit = graph_.options().max_batch;
+  const int rows_symbol = *first.variant->compiled->signature.inputs[0].type.shape[0].as_symbol();
+  std::vector<Step*> members{&first};
+  std::vector<int64_t> symbols = first.symbols;
+  size_t looked_at = 0;
+  CreditScheduler::credits_of(first).waiting.find([&](Step* step) {
+    if (step != &first && step->variant == first.variant && may_merge(*step)) {
+      symbols[rows_symbol] = rows_of(*step);
+      if (step->symbols == symbols) members.push_back(step);
+    }
+    ++looked_at;
+    return members.size() == limit || looked_at == kLookAheadFactor * limit;
+  });
+  return members;
+}
+
+bool Batcher::try_to_merge(Step& first) {
+  if (graph_.options().max_batch == 1 || !may_merge(first)) return false;
+  const std::vector<Step*> members = choose_members(first);
+  if (members.size() < 2) return false;
+
+  int64_t rows = 0;
+  for (const Step* member : members) rows += rows_of(*member);
+  Values shapes;
+  std::vector<int64_t> symbols;
+  CopyCost cost{};
+  try {
+    shapes = merged_shapes(first.inputs, rows);
+    cost = cost_of_copying(shapes);
+  } catch (const Error&) {
+    return false;  // together they are too large
+  }
+  if (!first.variant->compiled->signature.match(shapes, symbols)) return false;
+
+  GraphRequest& batch = requests_.add(graph_.next_id());
+  batch.urgency = first.request->urgency;
+  batch.urgency.size_class = Urgency::size_class_of(bytes_of(shapes));
+  batch.device = first.device;
+  batch.operands.root = first.request->operands.root;
+  batch.results.outputs.resize(first.outputs.size());
+  batch.runs_alone = true;
+  batch.phase = GraphRequest::Phase::MergingInputs;
+
+  Values no_inputs_yet;
+  Step& step = steps_.add_first(batch, no_inputs_yet);
+  step.device = first.device;
+  ++graph_.devices[step.device].steps;
+  step.variant = first.variant;
+  step.symbols = std::move(symbols);
+  steps_.credits().take(step, Credit::Regular);
+  steps_.transition(step, StepState::Merging);
+
+  std::vector<Values> inputs;
+  for (Step* member : members) {
+    batch.members.push_back({member->request->id, rows_of(*member)});
+    inputs.push_back(member->inputs);
+    ++member->request->copies;  // the batch reads its inputs
+    steps_.transition(*member, StepState::Merged);
+  }
+  start_copy(graph_, batch, 0, cost,
+             [inputs = std::move(inputs), shapes](hal::Traffic& /*traffic*/) { return concatenate(inputs, shapes); });
+  return true;
+}
+
+void Batcher::inputs_merged(GraphRequest& batch, Values inputs) {
+  batch.phase = GraphRequest::Phase::InSteps;
+  for (const GraphRequest::Member& member : batch.members) {
+    GraphRequest& request = *requests_.find(member.request);
+    --request.copies;
+    requests_.note_if_idle(request);
+  }
+  if (batch.error) return;
+  Step& step = *batch.steps.front();
+  step.inputs = std::move(inputs);
+  steps_.transition(step, StepState::Granted);
+}
+
+Step* Batcher::step_of(const GraphRequest::Member& member) {
+  const GraphRequest* request = requests_.find(member.request);
+  return request == nullptr || request->steps.empty() ? nullptr : request->steps.front();
+}
+
+void Batcher::finish(GraphRequest& batch) {
+  if (!batch.error && batch.phase == GraphRequest::Phase::InSteps) {
+    batch.phase = GraphRequest::Phase::SplittingOutputs;
+    const CopyCost cost = cost_of_copying(batch.results.outputs);
+    start_copy(graph_, batch, 0, cost,
+               [outputs = std::move(batch.results.outputs), members = batch.members](hal::Traffic& /*traffic*/) {
+                 return split(outputs, members);
+               });
+    return;
+  }
+  // Members are left only after an error. Each runs again alone, so that only a bad one fails.
+  for (const GraphRequest::Member& member : batch.members) {
+    if (Step* step = step_of(member)) {
+      step->request->runs_alone = true;
+      steps_.transition(*step, StepState::Unrouted);
+    }
+  }
+  requests_.remove(batch);
+}
+
+void Batcher::outputs_split(GraphRequest& batch, Values outputs) {
+  if (batch.error) return;
+  const size_t outputs_each = outputs.size() / batch.members.size();
+  for (size_t index = 0; index < batch.members.size(); ++index) {
+    Step* step = step_of(batch.members[index]);
+    if (step == nullptr) continue;
+    std::ranges::move(std::span(outputs).subspan(index * outputs_each, outputs_each),
+                      step->request->results.outputs.begin());
+    ++graph_.counters.batched;
+    requests_.end_step(*step);
+  }
+}
+
+}  // namespace jumar::actors

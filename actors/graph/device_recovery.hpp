@@ -1,0 +1,28 @@
+#pragma once
+
+#include "actors/graph/request_table.hpp"
+
+namespace jumar::actors {
+
+/// A graph's part in recovering from a device's fault. It reports the fault, follows the device into its next epoch,
+/// and runs the affected steps again.
+class DeviceRecovery {
+ public:
+  DeviceRecovery(GraphContext& graph, StepTable& steps, RequestTable& requests)
+      : graph_(graph), steps_(steps), requests_(requests) {}
+
+  /// Ends the step's request, unless the device is to blame and the step may run again.
+  void step_failed(Step& step, const Error& error, int epoch);
+
+  /// If `epoch` is later than the one that the graph knew, drops all plans and leases on that device, and routes the
+  /// steps again that were waiting for it.
+  void enter_epoch(int device, int epoch);
+  bool is_current(int device, int epoch) const { return graph_.devices.at(device).epoch == epoch; }
+
+ private:
+  GraphContext& graph_;
+  StepTable& steps_;
+  RequestTable& requests_;
+};
+
+}  // namespace jumar::actors
