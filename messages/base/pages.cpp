@@ -36,7 +36,14 @@ void unmap(std::byte* data, size_t bytes) {
 }
 
 std::shared_ptr<void> owned(std::byte* data, size_t bytes) {
-  return {data, [bytes](std::byte* freed) { pool_in_use ? pool_in_use->give(freed, bytes) : unmap(freed, bytes); }};
+  const auto release = [bytes](std::byte* freed) {
+    if (pool_in_use) {
+      pool_in_use->give(freed, bytes);
+    } else {
+      unmap(freed, bytes);
+    }
+  };
+  return {data, release};
 }
 
 }  // namespace
@@ -63,14 +70,20 @@ void fault_in(std::byte* data, size_t bytes, Spread spread) {
   using Clock = std::chrono::steady_clock;
   static std::atomic<Clock::time_point> small_until{};
   size_t offset = to_next_huge_page(data);
-  for (Clock::time_point start; offset < bytes && (start = Clock::now()) >= small_until.load(); offset += kHugePage) {
+  for (; offset < bytes; offset += kHugePage) {
+    const Clock::time_point start = Clock::now();
+    if (start < small_until.load()) break;
     *static_cast<volatile std::byte*>(data + offset) = {};
     if (Clock::now() - start > kSlowFault) small_until = Clock::now() + kSmallPagesFor;
   }
   if (offset >= bytes) return;
   const auto populate = [&](size_t first, size_t count) { madvise(data + offset + first, count, MADV_POPULATE_WRITE); };
   madvise(data + offset, bytes - offset, MADV_NOHUGEPAGE);
-  spread ? spread(bytes - offset, populate) : populate(0, bytes - offset);
+  if (spread) {
+    spread(bytes - offset, populate);
+  } else {
+    populate(0, bytes - offset);
+  }
   madvise(data + offset, bytes - offset, MADV_HUGEPAGE);
 }
 
@@ -102,7 +115,7 @@ PagePool::~PagePool() {
 
 std::byte* PagePool::take(size_t bytes) {
   std::unique_lock lock(mutex_);
-  // A range that is too short wraps around to a huge excess.
+  // This finds the tightest fit. For a range that is too short, the unsigned difference wraps to a huge number.
   const auto best = std::ranges::min_element(free_, {}, [&](const auto& range) { return range.second - bytes; });
   if (best == free_.end() || best->second < bytes) {
     // A packed weight is a little larger than its source, so it fits only once two neighbours are free.

@@ -19,19 +19,19 @@ constexpr size_t whole_huge_pages(size_t bytes) { return (bytes + kHugePage - 1)
 /// Calls `visit(first, count)` for parts that cover `bytes`, perhaps on several threads at once.
 using Spread = void (*)(size_t bytes, const std::function<void(size_t, size_t)>& visit);
 
-/// Gets the pages of an untouched range in the quickest way. It may write to them.
+/// Makes the system back an untouched range with memory, in the quickest way. It may write to the range.
 void fault_in(std::byte* data, size_t bytes, Spread spread = nullptr);
 /// Gives the system back the whole huge pages in a range, whose contents are lost.
 void discard_pages(std::byte* data, size_t bytes);
 
 /// Storage for a tensor, which goes back to the system when it is freed. Null if the tensor is too small for that.
 std::shared_ptr<void> allocate_pages(size_t bytes);
-/// The same for any size, and from no pool: it takes memory only as it is written.
+/// Such storage of any size, never from a PagePool. It takes memory only as it is written.
 std::shared_ptr<void> allocate_untouched_pages(size_t bytes);
 
-/// For loading and packing weights, where page faults would take half of the time. While a thread uses the pool, its
-/// tensors lie side by side on huge pages, and take the place of those that it has freed. They may outlive the pool,
-/// whose end returns what is free. Thread-safe.
+/// Memory for loading and packing weights, where page faults would otherwise take half of the time. While a thread uses
+/// the pool, its tensors lie side by side on huge pages, and new tensors reuse the memory of freed ones. Tensors may
+/// outlive the pool. Destroying the pool returns its free memory to the system. Thread-safe.
 class PagePool {
  public:
   /// Makes the calling thread use a pool.

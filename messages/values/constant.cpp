@@ -6,8 +6,8 @@
 namespace jumar {
 namespace {
 
-/// Gives each constant a count of owners of its own. Two may share bytes, and then seize() must not find them unused
-/// while the other's weak pointer can still bring them back.
+/// A deleter that gives each constant a reference count of its own. Two constants may share bytes, and seize() must not
+/// take them for unused while the other constant's weak pointer can still reach them.
 struct Hold {
   std::shared_ptr<void> storage;
 
@@ -54,7 +54,8 @@ Tensor Constant::tensor() const {
   if (!held_ && recipe_) {
     const Tensor made = recipe_();
     JUMAR_ASSERT(made.dtype() == dtype_ && made.size() == element_count(shape_));
-    shared_ = held_ = hold(made);
+    held_ = hold(made);
+    shared_ = held_;
   }
   return {dtype_, shape_, held_};
 }

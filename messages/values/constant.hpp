@@ -21,7 +21,7 @@ class Constant {
  public:
   using Recipe = std::function<Tensor()>;
 
-  /// Keyed by content, and held for good.
+  /// A constant that is keyed by its content, and never releases its bytes.
   static ConstantPtr of(Tensor tensor);
   /// The key that of() gives a tensor whose bytes have the digest `content`.
   static Digest key_of(DType dtype, const Dims& shape, Digest content);
@@ -37,7 +37,7 @@ class Constant {
   const Dims& shape() const { return shape_; }
   /// If this matrix is made by transposing another, that one: a reader that takes either layout can spare the copy.
   const ConstantPtr& transpose() const { return transpose_; }
-  /// What a HalfScan gives, or Undefined where that is not known.
+  /// A 16-bit type that holds every element exactly, or Undefined if none is known to.
   DType half_type() const { return half_type_; }
 
   /// The recipe, if it is a T: a reader that knows such recipes may use their sources instead.
@@ -48,11 +48,11 @@ class Constant {
 
   /// The bytes, computed if nobody holds them. They stay until release(), and as long as the result lives.
   Tensor tensor() const;
-  /// Lets go of bytes that can be had again.
+  /// Frees the bytes if a recipe can compute them again.
   void release() const;
-  /// Both. A recipe that makes a large tensor reads its sources so, and the weight then exists once.
+  /// tensor(), then release(). Recipes read large sources this way, so that a weight is in memory only once.
   Tensor take() const;
-  /// As take(), with whether the bytes are now the caller's alone, so that it may spoil them.
+  /// Like take(), and also says whether the caller is the only owner of the bytes, and so may overwrite them.
   std::pair<Tensor, bool> seize() const;
 
  private:

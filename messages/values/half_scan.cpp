@@ -24,11 +24,17 @@ bool is_flawless(std::span<const std::byte> bytes, Flaws flaws) {
   return found == 0;
 }
 
+constexpr uint32_t kBitsThatBF16Drops = 0xFFFF;
+constexpr uint32_t kBitsThatF16Drops = 0x1FFF;
+constexpr uint16_t kF16Exponent = 0x7C00;
+constexpr float kLargestF16 = 65504;
+
+/// Zero if the float with these bits is exactly a finite F16.
 uint32_t flaws_as_f16(uint32_t bits) {
   const float size = std::abs(std::bit_cast<float>(bits));
-  // The last place of 0.5 is that of F16's smallest numbers.
+  // A float's last place at 0.5 is F16's smallest step, so adding 0.5 rounds to a multiple of that step.
   const auto rounded = std::bit_cast<uint32_t>(size + 0.5F - 0.5F);
-  return (bits & 0x1FFF) | (rounded ^ std::bit_cast<uint32_t>(size)) | uint32_t{!(size <= 65504)};
+  return (bits & kBitsThatF16Drops) | (rounded ^ std::bit_cast<uint32_t>(size)) | uint32_t{!(size <= kLargestF16)};
 }
 
 }  // namespace
@@ -40,10 +46,11 @@ HalfScan::HalfScan(DType dtype)
 
 void HalfScan::add(std::span<const std::byte> bytes) {
   if (dtype_ == DType::F32) {
-    fits_bf16_ = fits_bf16_ && is_flawless<uint32_t>(bytes, [](uint32_t bits) { return bits & 0xFFFF; });
+    fits_bf16_ = fits_bf16_ && is_flawless<uint32_t>(bytes, [](uint32_t bits) { return bits & kBitsThatBF16Drops; });
     fits_f16_ = fits_f16_ && is_flawless<uint32_t>(bytes, [](uint32_t bits) { return flaws_as_f16(bits); });
   } else {
-    fits_f16_ = fits_f16_ && is_flawless<uint16_t>(bytes, [](uint16_t bits) { return (bits & 0x7C00) == 0x7C00; });
+    fits_f16_ =
+        fits_f16_ && is_flawless<uint16_t>(bytes, [](uint16_t bits) { return (bits & kF16Exponent) == kF16Exponent; });
   }
 }
 

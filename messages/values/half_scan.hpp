@@ -7,16 +7,19 @@
 
 namespace jumar {
 
-/// Finds whether floats fit a 16-bit type without loss, as those of a model that was trained in one do. It stops
-/// looking at the first that does not.
+/// Finds whether floats fit a 16-bit type without loss, as the weights of a model that was trained in 16 bits do.
+/// The scan stops at the first float that does not fit.
 class HalfScan {
  public:
   explicit HalfScan(DType dtype);
 
-  /// The next whole elements.
+  /// Scans more elements. `bytes` must end on an element's boundary.
   void add(std::span<const std::byte> bytes);
-  /// BF16; F16, if they are also finite; or Undefined.
-  DType half_type() const { return fits_bf16_ ? DType::BF16 : fits_f16_ ? DType::F16 : DType::Undefined; }
+  /// BF16 if all elements fit it, else F16 if they all fit that and are finite, else Undefined.
+  DType half_type() const {
+    if (fits_bf16_) return DType::BF16;
+    return fits_f16_ ? DType::F16 : DType::Undefined;
+  }
 
  private:
   DType dtype_;

@@ -45,10 +45,9 @@ uint16_t encode_e8m0(double value, Cast mode) {
   if (value != 0 && !std::isinf(value)) {
     exponent = std::ilogb(value);
     const double mantissa = std::ldexp(value, -exponent);
-    if (mode.e8m0_rounding == Rounding::Up ? mantissa > 1
-                                           : mode.e8m0_rounding == Rounding::Nearest && mantissa >= 1.5) {
-      ++exponent;
-    }
+    const bool rounds_up = (mode.e8m0_rounding == Rounding::Up && mantissa > 1) ||
+                           (mode.e8m0_rounding == Rounding::Nearest && mantissa >= 1.5);
+    if (rounds_up) ++exponent;
   }
   const int in_range = std::clamp(exponent, -kE8M0Bias, kE8M0Bias);
   return in_range == exponent || mode.saturate ? in_range + kE8M0Bias : kE8M0NaN;

@@ -2,7 +2,7 @@
 
 #include "messages/values/size.hpp"
 
-// The inside of a Size.
+// How a Size that is not constant is stored: as a sum of terms, each a coefficient times a product of atoms.
 
 namespace jumar {
 

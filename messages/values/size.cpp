@@ -34,7 +34,8 @@ int64_t floor_divide(int64_t a, int64_t b) {
 
 template <class T>
 int order(const T& a, const T& b) {
-  return a < b ? -1 : b < a ? 1 : 0;
+  if (a < b) return -1;
+  return b < a ? 1 : 0;
 }
 
 int compare_atoms(const Atom& a, const Atom& b) {
@@ -103,16 +104,18 @@ int64_t evaluate_atom(const Atom& atom, std::span<const int64_t> symbols) {
   }
   const int64_t a = atom.left.evaluate(symbols);
   const int64_t b = atom.right.evaluate(symbols);
-  return atom.kind == Atom::Kind::Min   ? std::min(a, b)
-         : atom.kind == Atom::Kind::Max ? std::max(a, b)
-                                        : floor_divide(a, b);
+  if (atom.kind == Atom::Kind::Min) return std::min(a, b);
+  if (atom.kind == Atom::Kind::Max) return std::max(a, b);
+  return floor_divide(a, b);
 }
 
 std::string atom_text(const Atom& atom, std::span<const std::string> names) {
   if (atom.kind == Atom::Kind::Dimension || atom.kind == Atom::Kind::Element) {
     return atom.symbol < names.size() ? names[atom.symbol] : fmt::format("s{}", atom.symbol);
   }
-  const char* function = atom.kind == Atom::Kind::Min ? "min" : atom.kind == Atom::Kind::Max ? "max" : "div";
+  const char* function = "div";
+  if (atom.kind == Atom::Kind::Min) function = "min";
+  if (atom.kind == Atom::Kind::Max) function = "max";
   return fmt::format("{}({},{})", function, atom.left.to_string(names), atom.right.to_string(names));
 }
 
@@ -316,10 +319,16 @@ Size min(const Size& a, const Size& b) { return extreme(Atom::Kind::Min, a, b); 
 Size max(const Size& a, const Size& b) { return extreme(Atom::Kind::Max, a, b); }
 
 Size product(std::span<const Size> sizes) {
-  // Constants first: they cost no allocation.
+  // The constants are multiplied apart from the rest, because that needs no allocation.
   Size constant = 1;
   Size symbolic = 1;
-  for (const Size& size : sizes) (size.is_constant() ? constant : symbolic) *= size;
+  for (const Size& size : sizes) {
+    if (size.is_constant()) {
+      constant *= size;
+    } else {
+      symbolic *= size;
+    }
+  }
   return constant * symbolic;
 }
 

@@ -18,8 +18,8 @@ constexpr size_t kOwnAllocationBytes = size_t{16} << 10;
 
 std::shared_ptr<void> allocate(size_t bytes) {
   if (std::shared_ptr<void> pages = allocate_pages(bytes)) return pages;
-  // A small block shares an allocation with its count. A larger one must not, or a Constant's weak pointer would keep
-  // it.
+  // A small block shares one allocation with its reference count. A larger block must not, because a Constant's weak
+  // pointer would then keep its memory from being freed.
   const auto block = bytes < kOwnAllocationBytes ? std::make_shared_for_overwrite<std::byte[]>(bytes + kAlignment)
                                                  : std::shared_ptr<std::byte[]>(new std::byte[bytes + kAlignment]);
   const size_t skip = -reinterpret_cast<uintptr_t>(block.get()) % kAlignment;

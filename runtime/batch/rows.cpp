@@ -5,8 +5,9 @@
 #include "messages/plan/op_traits.hpp"
 #include "messages/values/size_symbols.hpp"
 
-// Each value is either shared by all rows, or has one axis whose size is a multiple of the batch, in which each row has
-// one run of indices. A value's type shows which; a rule per primitive checks that it keeps the rows apart.
+// Each value is either shared by all rows of the batch, or has a row axis. That axis has a size that is a multiple of
+// the batch, and each row owns one consecutive range of its indices. A value's type shows which kind it is, and a rule
+// for each primitive checks that the primitive keeps the rows apart.
 
 namespace jumar {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "messages/values/fail.hpp"
-#include "runtime/slice/lifetimes.hpp"
+#include "runtime/pipeline/lifetimes.hpp"
 #include "runtime/slice/region.hpp"
 
 namespace jumar {
@@ -9,6 +9,22 @@ namespace jumar {
 using frontend::kAbsent;
 using frontend::SourceGraph;
 using frontend::SourceNode;
+
+namespace {
+
+/// A graph that holds only this collective.
+SourcePtr graph_of(const SourceNode& collective) {
+  constexpr int kResult = 0;
+  constexpr int kOperand = 1;
+  auto graph = std::make_shared<SourceGraph>();
+  graph->values = {{"result"}, {"operand"}};
+  if (!collective.inputs.empty()) graph->inputs = {kOperand};
+  graph->outputs = {kResult};
+  graph->nodes.push_back({collective.op, graph->inputs, graph->outputs});
+  return graph;
+}
+
+}  // namespace
 
 bool has_collectives(const SourceGraph& graph) { return std::ranges::any_of(graph.nodes, is_collective); }
 
@@ -28,11 +44,7 @@ CollectiveStages split_at_collectives(const SourcePtr& model) {
     if (!node.inputs.empty() && std::ranges::count(outputs, node.inputs[0]) == 0) outputs.push_back(node.inputs[0]);
     split.stages.push_back(lifetimes.stage(from, place, inputs, outputs));
     const auto operand = node.inputs.empty() ? -1 : std::ranges::find(outputs, node.inputs[0]) - outputs.begin();
-    auto alone = std::make_shared<SourceGraph>(SourceGraph{{{"result"}, {"operand"}},
-                                                           {{node.op, std::vector(node.inputs.size(), 1), {0}}},
-                                                           std::vector(node.inputs.size(), 1),
-                                                           {0}});
-    split.collectives.push_back({region_of(std::move(alone)), static_cast<int>(operand)});
+    split.collectives.push_back({region_of(graph_of(node)), static_cast<int>(operand)});
     inputs = std::move(outputs);
     inputs.push_back(node.outputs[0]);
     from = place + 1;

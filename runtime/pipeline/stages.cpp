@@ -4,13 +4,12 @@
 #include <limits>
 #include <numeric>
 #include <unordered_set>
-#include <utility>
 
 #include "hal/cpu/kernel.hpp"
 #include "messages/plan/archive.hpp"
 #include "messages/values/fail.hpp"
 #include "runtime/onnx/load/function.hpp"
-#include "runtime/slice/lifetimes.hpp"
+#include "runtime/pipeline/lifetimes.hpp"
 #include "runtime/slice/reads.hpp"
 
 namespace jumar {
@@ -27,7 +26,7 @@ constexpr double kLinkBytesPerUs = 1000;
 constexpr double kUnknownBytes = 1 << 20;
 /// Elementwise work mostly joins a neighbour's pass over memory, and then costs little.
 constexpr double kFusedShare = 0.1;
-/// Working memory, in units of the most bytes that are alive between two nodes.
+/// A stage's working memory is estimated as this multiple of the most bytes that are alive between two nodes.
 constexpr double kWorkingMargin = 3;
 
 uint64_t bytes_of(const Constant& constant) { return byte_count(constant.dtype(), element_count(constant.shape())); }
@@ -80,7 +79,7 @@ Measures measure(const SourceGraph& model, std::span<const Value> example, const
   return measures;
 }
 
-/// The ends, and in each stretch between them the place that the fewest bytes cross.
+/// The places to try a cut: both ends of the model, and in each stretch between them the one that fewest bytes cross.
 std::vector<int> choose_places(const std::vector<double>& traffic, int end) {
   std::vector<int> places = {0};
   const int stretch = end / kMaxPlaces + 1;
@@ -113,21 +112,24 @@ Table weights_between(const SourceGraph& model, const Lifetimes& lifetimes, cons
   std::vector<size_t> counted_from(weight.size(), places.size());
   for (size_t from = 0; from < places.size(); ++from) {
     for (size_t to = from + 1; to < places.size(); ++to) {
-      double& bytes = table[from][to] = table[from][to - 1];
+      double bytes = table[from][to - 1];
       for (int index = places[to - 1]; index < places[to]; ++index) {
         if (lifetimes.is_constant_node(index)) continue;
         bytes += own[index];
         for_each_read(model.nodes[index], [&](int value) {
-          bytes += std::exchange(counted_from[value], from) != from ? weight[value] : 0;
+          if (counted_from[value] == from) return;
+          counted_from[value] = from;
+          bytes += weight[value];
         });
       }
+      table[from][to] = bytes;
     }
   }
   return table;
 }
 
-/// The bounds of `stages` stages over `places` places whose worst `cost(stage, from, to)` is least; none if that is
-/// kNever.
+/// Divides `places` places among `stages` stages so that the highest `cost(stage, from, to)` is as low as possible.
+/// Returns where each stage starts, then the last place. The result is empty if every division costs kNever.
 std::vector<int> least_worst(int stages, int places, const std::function<double(int, int, int)>& cost) {
   Table worst(stages + 1, std::vector(places, kNever));
   std::vector<std::vector<int>> start(stages + 1, std::vector<int>(places));

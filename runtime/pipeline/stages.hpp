@@ -13,8 +13,8 @@ using SourcePtr = std::shared_ptr<const frontend::SourceGraph>;
 /// The bytes of a graph's distinct weights, its bodies' included.
 uint64_t weight_bytes(const frontend::SourceGraph& graph);
 
-/// One stage for each of the devices whose memories are given, or fewer if the model is too short. The slowest stage,
-/// with the time to pass its values on, is as quick as can be for `example`, whose tensors need no data.
+/// Cuts `model` into one stage for each of the devices whose memories are given, or fewer if the model is too short.
+/// The cuts minimise the slowest stage's modelled time, transfers included, for inputs shaped like `example`.
 /// Throws ErrorCode::ResourceExhausted if the weights cannot be made to fit.
 std::vector<SourcePtr> balance_stages(const Region& model, std::span<const Value> example,
                                       std::span<const uint64_t> memories, const hal::Profile& profile);
@@ -27,7 +27,7 @@ struct StageCollective {
 
 struct CollectiveStages {
   std::vector<SourcePtr> stages;
-  std::vector<StageCollective> collectives;  // one fewer
+  std::vector<StageCollective> collectives;  // one between each two stages
 };
 
 /// Cuts a model at each of its collective operators.

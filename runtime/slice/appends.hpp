@@ -8,16 +8,16 @@
 
 namespace jumar {
 
-/// For each of the `carried` values, the axis along which `body` appends to it, if it does nothing else with it.
-/// They start at these places among the body's inputs and outputs.
+/// For each of the `carried` values, the axis along which `body` appends to it, or nothing if `body` uses it in any
+/// other way. The carried values start at the body's input `first_input` and output `first_output`.
 std::vector<std::optional<int64_t>> appended_axes(const frontend::SourceGraph& body, size_t first_input,
                                                   size_t first_output, size_t carried);
 
-/// What the body starts from in place of `first`, so that its result is the piece alone.
+/// An empty tensor that the body gets in place of the initial value `first`, so that it returns only the new piece.
 Var emptied(Builder& body, Var first, int64_t axis);
 /// Whether `piece` has the type of `first`, but for its length along `axis`.
 bool continues(Var first, Var piece, int64_t axis);
-/// `first`, then the rows of `pieces` in turn.
+/// Joins `first` and each row of `pieces` along `axis`.
 Var with_pieces(Var first, Var pieces, int64_t axis);
 
 }  // namespace jumar

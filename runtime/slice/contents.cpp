@@ -14,14 +14,14 @@
 namespace jumar {
 namespace {
 
-// Past any of these, a cut is cheaper than the algebra.
+// Past any of these limits, ending the slice is cheaper than following the values with algebra.
 constexpr int64_t kMaxElements = 2 * kMaxRank;
 constexpr int64_t kMaxWeight = 64;
 constexpr int kMaxDepth = 64;
 /// An input with more elements is taken for data, unless a node reads it directly as sizes.
 constexpr int64_t kMaxSymbolsPerInput = 16;
 constexpr int64_t kMaxDirectSymbols = 1024;
-/// A float constant is followed if it is a multiple of one over this.
+/// A float constant takes part in size arithmetic if it is a whole multiple of 1 / kFloatDenominator.
 constexpr int64_t kFloatDenominator = 256;
 constexpr int64_t kExactInFloat = int64_t{1} << 24;
 
@@ -57,7 +57,8 @@ void SliceContents::add_capture(Var x, Var outer, SliceContents& outer_contents)
 }
 
 void SliceContents::begin_node(std::span<const Var> inputs) {
-  last_resort_ = std::ranges::all_of(inputs, [&](Var x) { return !x || x.constant() || inputs_.contains(x.id); });
+  reads_only_given_values_ =
+      std::ranges::all_of(inputs, [&](Var x) { return !x || x.constant() || inputs_.contains(x.id); });
   reads_only_sizes_ = std::ranges::all_of(inputs, [](Var x) { return !x || x.constant() || x.made_by<Sizes>(); });
 }
 
@@ -87,7 +88,9 @@ Tensor SliceContents::tensor(Var x) {
   }
   if (const auto input = inputs_.find(x.id); input != inputs_.end()) {
     for (const Size& size : x.shape()) symbols.pin(size);
-    return *(input->second.signature->pinned = input->second.tensor->clone());
+    const Tensor pinned = input->second.tensor->clone();
+    input->second.signature->pinned = pinned;
+    return pinned;
   }
   if (const Known elements = known(x, 0); elements && elements->denominator == 1) {
     Dims values;
@@ -95,7 +98,7 @@ Tensor SliceContents::tensor(Var x) {
     return tensor_of(x.dtype(), x.shape(), values);
   }
   const Node* node = x.producer();
-  if (!last_resort_ || !node || node->body) throw NeedsData();
+  if (!reads_only_given_values_ || !node || node->body) throw NeedsData();
   // Lowerings ask only for their inputs and for a little arithmetic on them, so this recursion is short.
   Kernel kernel{node->op};
   std::vector<Value> operands;
@@ -126,15 +129,7 @@ SliceContents::Known SliceContents::known(Var x, int depth) {
   if (const auto found = known_.find(x.id); found != known_.end()) return found->second;
   Known result;
   if (x.constant()) {
-    const Tensor tensor = constant_tensor(x);
-    result = Elements{integers_of(tensor)};
-    for (int64_t i = 0; result && i < tensor.size(); ++i) {
-      const double number = tensor.number_at(i);
-      if (number == static_cast<double>(tensor.integer_at(i))) continue;
-      const double scaled = number * kFloatDenominator;
-      const bool followed = tensor.size() == 1 && scaled == std::floor(scaled) && std::abs(scaled) < kExactInFloat;
-      result = followed ? Known({{static_cast<int64_t>(scaled)}, kFloatDenominator}) : std::nullopt;
-    }
+    result = of_constant(constant_tensor(x));
   } else if (const auto capture = captures_.find(x.id); capture != captures_.end()) {
     result = capture->second.contents->known(capture->second.outer, depth + 1);
   } else if (const auto input = inputs_.find(x.id); input != inputs_.end()) {
@@ -146,7 +141,21 @@ SliceContents::Known SliceContents::known(Var x, int depth) {
       result.reset();  // the arithmetic overflows, where a kernel wraps
     }
   }
-  return known_[x.id] = result;
+  known_[x.id] = result;
+  return result;
+}
+
+SliceContents::Known SliceContents::of_constant(const Tensor& tensor) {
+  bool all_whole = true;
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    all_whole = all_whole && tensor.number_at(i) == static_cast<double>(tensor.integer_at(i));
+  }
+  if (all_whole) return Elements{integers_of(tensor)};
+  if (tensor.size() != 1) return {};
+  const double scaled = tensor.number_at(0) * kFloatDenominator;
+  const bool is_exact = scaled == std::floor(scaled) && std::abs(scaled) < kExactInFloat;
+  if (!is_exact) return {};
+  return Elements{{static_cast<int64_t>(scaled)}, kFloatDenominator};
 }
 
 SliceContents::Known SliceContents::of_input(Var x, const Input& input) {
@@ -194,7 +203,9 @@ SliceContents::Known SliceContents::of_node(Var x, int depth) {
   const bool scales = binary && binary->op == BinaryOp::Mul && denominator == kFloatDenominator &&
                       x.operand(denominators[0] == 1 ? 1 : 0).constant();
   if (denominator != 1 && !scales && !x.made_by<Reshape>()) return {};
-  if (from_float && binary && binary->op > BinaryOp::Mul && binary->op < BinaryOp::Min) return {};
+  const bool is_inexact_on_floats =
+      binary && (binary->op == BinaryOp::Mod || binary->op == BinaryOp::Fmod || binary->op == BinaryOp::Pow);
+  if (from_float && is_inexact_on_floats) return {};
   auto elements = compute_sizes(x, operands);
   return elements ? Known({std::move(*elements), denominator}) : std::nullopt;
 }

@@ -19,7 +19,8 @@ class SliceContents final : public frontend::Contents {
   void add_input(Var x, const Tensor& tensor, Signature::Input& signature);
   /// `x` stands in a loop's body for `outer`.
   void add_capture(Var x, Var outer, SliceContents& outer_contents);
-  /// Starts on a node. If it reads only inputs and constants, no cut would reveal more, so nothing is refused.
+  /// Call this before lowering a node. If the node reads only inputs and constants, ending the slice would reveal no
+  /// more about them, so their contents are computed here and NeedsData is never thrown.
   void begin_node(std::span<const Var> inputs);
 
   std::vector<Size> sizes(Var x) override;
@@ -29,7 +30,8 @@ class SliceContents final : public frontend::Contents {
   Var collapse(Var x);
 
  private:
-  /// A float is followed as long as it is exactly `numerators[i] / denominator`, or the rounding of one such division.
+  /// A tensor's elements as size expressions. A float has them while it is exactly `numerators[i] / denominator`, or
+  /// the rounded result of one such division.
   struct Elements {
     std::vector<Size> numerators;
     Size denominator = 1;
@@ -45,15 +47,17 @@ class SliceContents final : public frontend::Contents {
   };
 
   Known known(Var x, int depth);
+  static Known of_constant(const Tensor& tensor);
   Known of_input(Var x, const Input& input);
   Known of_node(Var x, int depth);
+  /// `elements`, if they stay within the range in which `dtype` holds them exactly.
   Known within_type(Known elements, DType dtype);
 
   Builder& builder_;
   std::unordered_map<ValueId, Input> inputs_;
   std::unordered_map<ValueId, Capture> captures_;
   std::unordered_map<ValueId, Known> known_;
-  bool last_resort_ = false;
+  bool reads_only_given_values_ = false;
   bool reads_only_sizes_ = false;
 };
 

@@ -11,7 +11,8 @@
 #include "runtime/slice/tracer.hpp"
 
 // If is inlined once its condition is known. Loop and Scan become one Loop primitive where their shapes are stable.
-// Otherwise each slice inlines one trip, and leaves the rest to a region that, sooner or later, leads back to itself.
+// Otherwise each slice inlines one trip, and leaves the remaining trips to a further region. After a few trips that
+// region has the same key each time, so its plans are reused.
 
 namespace jumar {
 
@@ -264,14 +265,14 @@ std::optional<Tracer::Ids> Tracer::loop_in_place(const Node& node, const Iterati
   } catch (const NeedsData&) {
     return {};
   } catch (const Error&) {
-    return {};  // it is an error only if a trip runs, and then the general path meets it
+    return {};  // An error counts only if a trip runs. The trip-by-trip path then reports it.
   }
   std::vector<Var> results = inner.vars(result_ids);
   if (std::ranges::any_of(results, is_boxed)) return {};
   const Var goes_on = is_scan ? always : results[0];
   if (!is_scan) results.erase(results.begin());
   if (goes_on.dtype() != DType::Bool) fail(ErrorCode::InvalidModel, "its body's condition is not bool");
-  // The pieces go last, among what is stacked.
+  // The appended pieces become further stacked outputs, so they move to the end of the results.
   for (size_t i = appends.size(); i-- > 0;) {
     if (!appends[i]) continue;
     if (!continues(states[i], results[i], *appends[i])) return {};
@@ -297,9 +298,11 @@ std::optional<Tracer::Ids> Tracer::loop_in_place(const Node& node, const Iterati
   return outputs;
 }
 
-// An iterate node reads (trips, condition, trip, trip < trips, carried..., scanned..., then for each stacked output the
-// sequence of its earlier rows and its newest row). Before the first trip those last are absent. The trip is data, not
-// a size, so that trips share a binding unless their shapes differ.
+// An iterate node stands for the remaining trips of a loop. Its inputs are, in order:
+//   1. the trip count, the condition, the trip's number, and whether that number is below the count;
+//   2. the carried values, then the scanned values;
+//   3. for each stacked output, the sequence of its earlier rows and then its newest row. The first trip has none.
+// The trip's number is data and not a size, so that trips share a binding unless their shapes differ.
 
 Tracer::Ids Tracer::begin_iterating(const Node& node, const Iteration& iteration) {
   if (in_body_) throw NeedsData();
@@ -313,7 +316,7 @@ Tracer::Ids Tracer::begin_iterating(const Node& node, const Iteration& iteration
   inputs.insert(inputs.end(), iteration.carried.begin(), iteration.carried.end());
   inputs.insert(inputs.end(), iteration.scanned.begin(), iteration.scanned.end());
   Node first{op, inputs, node.outputs, node.captures};
-  // Each trip hands its sequences on, which must not cost their length.
+  // Each trip hands its sequences to the next. A shared form makes that take constant time.
   for_each_read(first, [&](int& id) {
     const Var x = values_[id].var;
     if (x.type().kind != ValueKind::Sequence) return;

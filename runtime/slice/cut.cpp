@@ -15,6 +15,8 @@ namespace {
 using frontend::kAbsent;
 using frontend::SourceNode;
 
+constexpr size_t kMaxSizeNameLength = 64;
+
 ConstantPtr constant_of(Var x) {
   const ConstantPtr& source = x.constant();
   const Dims shape = evaluate(x.shape());
@@ -31,9 +33,11 @@ frontend::SourceType declared_type(Var x) {
   if (type.kind != ValueKind::Tensor || !type.sized) return declared;
   declared.shape.emplace();
   for (const Size& size : type.shape) {
-    declared.shape->push_back(
-        size.is_constant() ? frontend::SourceDim{size.value()}
-                           : frontend::SourceDim{-1, size.to_string(x.builder->symbols().names()).substr(0, 64)});
+    if (size.is_constant()) {
+      declared.shape->push_back({size.value()});
+    } else {
+      declared.shape->push_back({-1, size.to_string(x.builder->symbols().names()).substr(0, kMaxSizeNameLength)});
+    }
   }
   return declared;
 }
@@ -48,7 +52,7 @@ Var for_the_caller(Var x) {
   return ops::host_call(*x.builder, "ListSequence", {}, {x}, {x.type()})[0];
 }
 
-/// One connected group of nodes that were set aside, numbered anew so that equal groups get equal keys.
+/// One connected group of deferred nodes. Its values are numbered afresh, so that equal groups get equal keys.
 struct Group {
   frontend::SourceGraph graph;
   std::unordered_map<int, int> local;
@@ -121,7 +125,7 @@ Cut cut(const Tracer& tracer, const Tracer::Ids& outputs, int inputs) {
       cutter.result().routing.results.push_back({output, cutter.add_output(for_the_caller(x))});
   }
 
-  // Values that are yet to be made join the nodes that touch them into groups.
+  // Two deferred nodes are in one group if they touch the same value and the slice does not make that value.
   boost::disjoint_sets_with_storage<> sets(values.size());
   std::vector<int> anchors(deferred.size(), kAbsent);
   for (size_t index = deferred.size(); index-- > 0;) {

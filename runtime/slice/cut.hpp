@@ -9,7 +9,8 @@ struct Cut {
   Routing routing;
 };
 
-/// Parts what `tracer` lowered from what it set aside, which becomes one region per connected group.
+/// Separates the nodes that `tracer` lowered from those that it deferred. Each connected group of deferred nodes
+/// becomes a region.
 /// `outputs` are the traced region's, and `inputs` is how many it takes.
 Cut cut(const Tracer& tracer, const Tracer::Ids& outputs, int inputs);
 

@@ -4,7 +4,7 @@
 
 namespace jumar {
 
-/// Visits the values that a SourceNode or its bodies read. Of a node that is not const, `visit` may change them.
+/// Visits the values that a SourceNode or its bodies read. If the node is not const, `visit` may change them.
 template <class Node, class Visit>
 void for_each_read(Node& node, Visit visit) {
   for (auto& input : node.inputs) {

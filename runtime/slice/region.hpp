@@ -4,7 +4,7 @@
 
 namespace jumar {
 
-/// `graph` with its key.
+/// Makes a region of `graph`, keyed by a digest of its content.
 Region region_of(std::shared_ptr<const frontend::SourceGraph> graph);
 
 }  // namespace jumar

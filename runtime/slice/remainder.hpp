@@ -12,7 +12,7 @@
 namespace jumar {
 
 using SharedGraph = std::shared_ptr<const frontend::SourceFunction>;
-/// By a graph's values, the tracer's.
+/// Maps the index of a value in a graph to its index in the tracer's table.
 using ValueIds = boost::unordered_flat_map<int, int>;
 
 SharedGraph share(const Region& region);

@@ -13,13 +13,16 @@ std::string describe(const Value& value) {
   return "a " + Type{.kind = value.kind}.describe();
 }
 
+std::string describe(const frontend::SourceDim& dim) {
+  if (dim.size >= 0) return std::to_string(dim.size);
+  return dim.symbol.empty() ? "?" : dim.symbol;
+}
+
 std::string describe(const frontend::SourceType& type) {
   if (type.kind == ValueKind::Sequence || type.kind == ValueKind::Map) return "a " + Type{.kind = type.kind}.describe();
   std::string dims;
   for (const auto& dim : type.shape.value_or(std::vector<frontend::SourceDim>())) {
-    dims += (dims.empty() ? "" : ",") + (dim.size >= 0        ? std::to_string(dim.size)
-                                         : dim.symbol.empty() ? "?"
-                                                              : dim.symbol);
+    dims += (dims.empty() ? "" : ",") + describe(dim);
   }
   return std::string(name_of(type.dtype)) + (type.shape ? '[' + dims + ']' : "");
 }
@@ -53,7 +56,8 @@ bool fits(const frontend::SourceType& type, const Value& value) {
           std::ranges::equal(*type.shape, value.tensor.shape(), has_size));
 }
 
-/// `next` counts the symbols that have been met, which they are in order of their indices.
+/// Whether `given` fits `input`, whose symbols it sets in `bound`. Symbols first appear in the order of their indices,
+/// and `next` is the index of the first one that is not set yet.
 bool bind_input(const Signature::Input& input, const Value& given, std::vector<int64_t>& bound, int& next) {
   if (input.filled && (given.kind != ValueKind::Optional || given.items.size() != 1)) return false;
   const Value& value = input.filled ? given.items[0] : given;

@@ -4,8 +4,8 @@
 
 namespace jumar {
 
-/// What `node` computes, as expressions, given its operands' elements. Every shape involved is constant.
-/// Nothing, where the primitive has no such form or would fail when run.
+/// The elements of `result` as size expressions, given those of its operands. Every shape involved must be constant.
+/// Returns nothing if the primitive has no such form, or would fail when run.
 std::optional<std::vector<Size>> compute_sizes(Var result, const std::vector<std::vector<Size>>& operands);
 
 }  // namespace jumar

@@ -11,7 +11,7 @@
 
 namespace jumar {
 
-/// The contents of a larger value decide no shape: guards would compare them on every request.
+/// A value that decides a shape may have this many bytes at most, because guards compare it on every request.
 constexpr int64_t kMaxDecidingBytes = 64 << 10;
 
 struct Region {
@@ -42,12 +42,13 @@ struct Signature {
   std::vector<Guard> guards;
   std::vector<std::string> symbols;
 
-  /// Whether the slice serves `values`. If so, `bound` holds the symbols' values; if not, `miss`, where given, says
-  /// which guard failed. Without `miss` it allocates nothing, once `bound` has grown.
+  /// Whether the slice serves `values`. If it does, `bound` gets the symbols' values. If it does not, `miss` gets the
+  /// guard that failed. With a null `miss` and a large enough `bound`, the call allocates nothing.
   bool match(std::span<const Value> values, std::vector<int64_t>& bound, std::string* miss = nullptr) const;
 };
 
-// A slot numbers a value at hand once a slice has run: first the region's inputs, then the plan's outputs.
+// A slot is the index of a value that exists once a slice has run. The region's inputs come first, and the plan's
+// outputs follow.
 
 /// A region that runs after a slice.
 struct Continuation {

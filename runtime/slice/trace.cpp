@@ -9,8 +9,8 @@ namespace {
 
 using NamedSizes = std::map<std::pair<std::string, int64_t>, Size>;
 
-/// Sizes that the model does not fix become symbols. Those of one name share a symbol, if this request gives them one
-/// value: exporters reuse names loosely, so it is a guard and not a rule.
+/// Sizes that the model does not fix become symbols. Sizes with the same name share a symbol only if this request gives
+/// them the same value, because exporters reuse names loosely. A request that gives them two values compiles again.
 Type type_of(const frontend::SourceValue& declared, const Value& value, Symbols& symbols, NamedSizes& named) {
   if (value.kind == ValueKind::Map) return {value.items[1].tensor.dtype(), {}, value.kind};
   if (value.kind != ValueKind::Tensor) {
@@ -70,9 +70,9 @@ TracedSlice trace(const Region& region, std::span<const Value> inputs, const Pas
     ids.push_back(tracer.add({.var = x, .name = declared.name, .slot = i, .widened_from = declared.widened_from}));
   }
   const Tracer::Ids outputs = tracer.round_outputs(tracer.inline_graph(region.graph, ids));
-  Cut parted = cut(tracer, outputs, static_cast<int>(inputs.size()));
-  slice.routing = std::move(parted.routing);
-  slice.graph = builder.finish(parted.outputs);
+  Cut division = cut(tracer, outputs, static_cast<int>(inputs.size()));
+  slice.routing = std::move(division.routing);
+  slice.graph = builder.finish(division.outputs);
   if (tracer.has_widened()) slice.graph = move_in_16_bits(slice.graph, tracer.half_constants(), context);
   return slice;
 }

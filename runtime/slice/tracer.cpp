@@ -16,9 +16,10 @@ using frontend::kAbsent;
 /// Sizes can double in length with each node. Past this, a cut starts again from plain symbols.
 constexpr int64_t kMaxSizeWeight = 256;
 
-/// A slice looks past this many waiting nodes for others that it can take.
+/// A slice looks past this many deferred nodes for others that it can lower.
 constexpr size_t kLookAhead = 256;
-/// It looks further if it has done work in proportion, so that all slices together take linear time.
+/// It looks further if at most this many nodes remain for each one that it has lowered. That keeps the time of all
+/// slices together linear in the size of the model.
 constexpr size_t kCopiesPerVisit = 8;
 
 /// An error that already names its node.
@@ -112,7 +113,8 @@ Tracer::Ids Tracer::visit(const Node& node) {
     if (auto reason = obstacle(node.captures.contains("body") ? node.captures.at("body") : Ids())) {
       return defer(node, std::move(*reason));
     }
-    return op.op_type == "Loop" ? lower_loop(node) : op.opset < 9 ? lower_batched_scan(node) : lower_scan(node);
+    if (op.op_type == "Loop") return lower_loop(node);
+    return op.opset < 9 ? lower_batched_scan(node) : lower_scan(node);
   } catch (const NeedsData&) {
     return defer(node, fmt::format("node '{}' ({}) needs a value that is computed from data", op.name, op.op_type));
   } catch (const NodeError&) {

@@ -7,15 +7,15 @@
 
 namespace jumar {
 
-/// Lowers ONNX nodes in order, inlining functions and decided branches, and sets aside those that must wait for data.
-/// It numbers all values that it meets in one table; nodes passed between its methods refer to that table.
+/// Lowers ONNX nodes in order, inlining functions and decided branches, and defers the nodes that must wait for data.
+/// It numbers all values that it meets in one table. Nodes passed between its methods refer to that table.
 class Tracer {
  public:
   using Ids = std::vector<int>;
   using GraphPtr = std::shared_ptr<const frontend::SourceGraph>;
 
   struct Traced {
-    Var var;  // null if a node that was set aside makes it
+    Var var;  // null if a deferred node makes it
     std::string name;
     int slot = -1;        // where it is an input of the region
     bool varies = false;  // a loop's state, of which the next region must assume nothing
@@ -24,10 +24,10 @@ class Tracer {
   };
   struct Deferred {
     frontend::SourceNode node;
-    std::string reason;  // empty if it only follows another
+    std::string reason;  // empty if it only reads the output of another deferred node
   };
 
-  /// In a loop's body nothing can be set aside, so `in_body` makes that throw NeedsData.
+  /// In a loop's body nothing can be deferred, so `in_body` makes that throw NeedsData.
   Tracer(Builder& builder, bool in_body, HalfArithmetic halves)
       : builder_(builder), contents_(builder), in_body_(in_body), halves_(halves) {}
 
@@ -49,7 +49,7 @@ class Tracer {
 
   /// Lowers `graph` from the node `first` on. `shared` is its shared form, if it has one yet.
   Ids inline_nodes(const GraphPtr& graph, size_t first, ValueIds ids, const SharedGraph& shared);
-  /// Whether to set aside a graph's `remaining` nodes as one, rather than look through them.
+  /// Whether to defer a graph's `remaining` nodes all together, without looking for some that could be lowered.
   bool is_stalled(size_t remaining) const;
   /// Returns the node's outputs. `node.outputs` says only which are wanted.
   Ids visit(const Node& node);

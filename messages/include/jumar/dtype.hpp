@@ -56,11 +56,14 @@ constexpr DType dtype_of() {
     return DType::Bool;
   } else if constexpr (std::is_floating_point_v<T>) {
     return sizeof(T) == 4 ? DType::F32 : DType::F64;
-  } else if constexpr (std::is_signed_v<T>) {
-    return sizeof(T) == 1 ? DType::I8 : sizeof(T) == 2 ? DType::I16 : sizeof(T) == 4 ? DType::I32 : DType::I64;
   } else {
-    static_assert(std::is_unsigned_v<T>, "not an element type");
-    return sizeof(T) == 1 ? DType::U8 : sizeof(T) == 2 ? DType::U16 : sizeof(T) == 4 ? DType::U32 : DType::U64;
+    static_assert(std::is_integral_v<T>, "not an element type");
+    switch (sizeof(T)) {
+      case 1: return std::is_signed_v<T> ? DType::I8 : DType::U8;
+      case 2: return std::is_signed_v<T> ? DType::I16 : DType::U16;
+      case 4: return std::is_signed_v<T> ? DType::I32 : DType::U32;
+      default: return std::is_signed_v<T> ? DType::I64 : DType::U64;
+    }
   }
 }
 

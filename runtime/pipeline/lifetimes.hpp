@@ -6,7 +6,7 @@ namespace jumar {
 
 bool is_collective(const frontend::SourceNode& node);
 
-/// Where each value is made and last read. Place p lies just before node p.
+/// Where each value of a graph is made and last read. A place is a point between nodes: place p is just before node p.
 class Lifetimes {
  public:
   /// `is_constant` marks the values that each stage can make for itself.

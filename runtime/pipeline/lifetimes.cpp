@@ -1,4 +1,4 @@
-#include "runtime/slice/lifetimes.hpp"
+#include "runtime/pipeline/lifetimes.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -77,12 +77,14 @@ SourcePtr Lifetimes::stage(int from, int to, const std::vector<int>& inputs, con
     }
     value = entry->second;
   };
-  std::ranges::for_each(stage->inputs = inputs, rename);
+  stage->inputs = inputs;
+  std::ranges::for_each(stage->inputs, rename);
   for (SourceNode& node : stage->nodes) {
     for_each_read(node, rename);
     for_each_write(node, rename);
   }
-  std::ranges::for_each(stage->outputs = outputs, rename);
+  stage->outputs = outputs;
+  std::ranges::for_each(stage->outputs, rename);
   return stage;
 }
 
