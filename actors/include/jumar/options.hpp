@@ -51,8 +51,8 @@ struct GraphOptions {
 enum class LogLevel { Debug, Info, Warning };
 
 struct SessionOptions {
-  /// "sim", "sim:910b2", "sim:310p3", "ascend", "ascend:N" or "ascend:all". None means "sim"; with `nodes`, it means
-  /// that requests run only there.
+  /// "sim" or "cpu" for the host, "sim:910b2", "sim:310p3", "ascend", "ascend:N" or "ascend:all". An empty list means
+  /// "sim". With `nodes`, it means that requests run only there.
   std::vector<std::string> devices;
   /// HOST:PORT of each `jumar node` whose devices to use.
   std::vector<std::string> nodes;
