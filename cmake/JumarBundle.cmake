@@ -23,7 +23,8 @@ set_target_properties(jumar_cxx_bridge PROPERTIES CXX_VISIBILITY_PRESET default 
 
 set(JUMAR_BUNDLE_COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_LIST_DIR}/bundle/bundle.py
   --module $<TARGET_FILE:jumar_onednn> --bridge $<TARGET_OBJECTS:jumar_cxx_bridge>
-  --compiler ${CMAKE_CXX_COMPILER} --patchelf ${PATCHELF} --nm ${CMAKE_NM})
+  --compiler ${CMAKE_CXX_COMPILER} --patchelf ${PATCHELF} --nm ${CMAKE_NM}
+  --objcopy ${CMAKE_OBJCOPY} --objdump ${CMAKE_OBJDUMP})
 
 # A sanitizer's runtime must not be copied or renamed.
 if(NOT JUMAR_SANITIZERS)

@@ -6,14 +6,14 @@ protobuf, ONNX or oneDNN never meets Jumar's. CAF keeps its names, because a hos
 
 import argparse
 import json
+import platform
 import re
 import shutil
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
 from build_paths import erase_environment_path
-from elf import Symbol, defined_names, dependencies, needed_symbols, output_of
+from elf import Symbol, defined_names, dependencies, needed_symbols, output_of, release_of, rename_needed_versions
 from licenses import copy_licenses
 
 SYSTEM = re.compile(r"(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+))\.so")
@@ -24,6 +24,19 @@ CXX_FLOOR = {"GLIBCXX": (3, 4, 30), "CXXABI": (1, 3, 13)}
 
 def private_name(name: str) -> str:
     return name if name.startswith("libcaf_") else name.replace(".so", "-jumar.so", 1)
+
+
+def is_too_new(version: str) -> bool:
+    """Whether the system's libstdc++ may lack this symbol version, so that the bridge must define its symbols."""
+    family, number = release_of(version)
+    return family in CXX_FLOOR and number > CXX_FLOOR[family]
+
+
+def private_version(version: str) -> str:
+    """Under its own name, a version that the bridge provides would tell auditwheel that the system must provide it."""
+    if not is_too_new(version):
+        return version
+    return version.replace("GLIBCXX", "JUMARXX").replace("CXXABI", "JUMABI")
 
 
 class Bundle:
@@ -65,6 +78,7 @@ class Bundle:
         if destination.parent == self.folder:
             edits += ["--set-soname", destination.name]
         unfinished = Path(shutil.copy(original, f"{destination}.unfinished"))
+        rename_needed_versions(self.options.objdump, unfinished, private_version)
         output_of(patchelf, "--rename-dynamic-symbols", self.work / "symbols.map", unfinished)
         output_of(patchelf, *edits, "--set-rpath", search_path, unfinished)
         unfinished.replace(destination)
@@ -74,11 +88,12 @@ class Bundle:
 
     def link_bridge(self) -> None:
         """The bridge stands in for libstdc++. It declares every version, defines the new symbols and loads the rest."""
-        new_symbols: dict[str, list[str]] = defaultdict(list)
+        new_symbols: dict[str, list[str]] = {}
         for symbol in self.needed():
-            family, number = symbol.release()
-            if family in CXX_FLOOR:
-                new_symbols[symbol.version] += [symbol.name] if number > CXX_FLOOR[family] else []
+            if is_too_new(symbol.version):
+                new_symbols.setdefault(private_version(symbol.version), []).append(symbol.name)
+            elif release_of(symbol.version)[0] in CXX_FLOOR:
+                new_symbols[symbol.version] = []
         nodes = [
             f"{version} {{ {''.join(f'{name}; ' for name in sorted(names))}}};"
             for version, names in new_symbols.items()
@@ -100,9 +115,21 @@ class Bundle:
         (self.work / "symbols.map").write_text("".join(f"{name} {name}.jumar\n" for name in sorted(hidden)))
 
 
+def without_isa_note(program: Path, folder: Path, objcopy: str) -> Path:
+    """The toolchain's start-up file marks every program as needing x86-64-v2, although it uses no such instruction.
+
+    A manylinux wheel may not hold a program with that mark.
+    """
+    if platform.machine() != "x86_64":
+        return program
+    output_of(objcopy, "--remove-section=.note.gnu.property", program, folder / program.name)
+    return folder / program.name
+
+
 def write_documents(bundle: Bundle, folder: Path) -> None:
     copy_licenses(bundle.bundled.values(), folder / "licenses")
-    glibc = max(number for family, number in map(Symbol.release, bundle.needed()) if family == "GLIBC")
+    releases = [release_of(symbol.version) for symbol in bundle.needed()]
+    glibc = max(number for family, number in releases if family == "GLIBC")
     requirements = f"glibc {'.'.join(map(str, glibc))} or later\nlibstdc++ and libgcc from GCC 12 or later\n"
     (folder / "requirements.txt").write_text(requirements)
 
@@ -116,7 +143,7 @@ def main() -> None:
     parser.add_argument("--client", type=Path, action="append", default=[], help="a library that needs only libjumar")
     parser.add_argument("--documents", type=Path, help="a folder for the licences and the system's requirements")
     parser.add_argument("--work", type=Path, help="a folder that is kept between runs, to make later ones quick")
-    for tool in ["bridge", "compiler", "patchelf", "nm"]:
+    for tool in ["bridge", "compiler", "patchelf", "nm", "objcopy", "objdump"]:
         parser.add_argument(f"--{tool}", required=True)
     options = parser.parse_args()
 
@@ -128,7 +155,11 @@ def main() -> None:
         bundle.link_bridge()
         bundle.copy(options.module, bundle.folder / options.module.name, "$ORIGIN")
         for program in options.program:
-            bundle.copy(program, options.prefix / "bin" / program.name, "$ORIGIN/../lib:$ORIGIN/../lib/jumar")
+            bundle.copy(
+                without_isa_note(program, work, options.objcopy),
+                options.prefix / "bin" / program.name,
+                "$ORIGIN/../lib:$ORIGIN/../lib/jumar",
+            )
         for client in options.client:
             copy = shutil.copy(client, options.prefix / "lib")
             output_of(options.patchelf, "--set-rpath", "$ORIGIN", copy)

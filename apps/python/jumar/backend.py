@@ -10,6 +10,13 @@ from onnx.backend import base
 from jumar._session import InferenceSession
 
 
+def _latest_revision(node: onnx.NodeProto) -> int:
+    """The opset in which the operator last changed. The onnx package's own newest opset may be too new for Jumar."""
+    if not onnx.defs.has(node.op_type, node.domain):
+        return 1
+    return onnx.defs.get_schema(node.op_type, node.domain).since_version
+
+
 class JumarRep(base.BackendRep):
     def __init__(self, session: InferenceSession) -> None:
         self.session = session
@@ -51,7 +58,7 @@ class JumarBackend(base.Backend):
             for name, value in feeds.items()
         ]
         results = [helper.make_empty_tensor_value_info(name) for name in filter(None, node.output)]
-        opset = helper.make_opsetid(node.domain, kwargs.pop("opset_version", onnx.defs.onnx_opset_version()))
+        opset = helper.make_opsetid(node.domain, kwargs.pop("opset_version", _latest_revision(node)))
         model = helper.make_model(helper.make_graph([node], "node", declared, results), opset_imports=[opset])
         return cls.prepare(model, device, **kwargs).run(feeds)
 
