@@ -1,0 +1,1 @@
+"""Runs published packages on ONNX Runtime and on Jumar, and compares their answers and their speed."""
