@@ -79,6 +79,14 @@ def test_an_expert_that_no_token_chooses_is_not_computed():
     assert np.isfinite(microsoft_session("MoE", feed, [first, None, last], k=2).run(None, feed)[0]).all()
 
 
+def test_weights_may_be_inputs():
+    feed = {"x": normal(9, 96), "scores": normal(9, EXPERTS)}
+    weights = {"first": normal(EXPERTS, 70, 96), "bias": normal(EXPERTS, 70), "last": normal(EXPERTS, 96, 70)}
+    [expected] = microsoft_session("MoE", feed, list(weights.values()), k=2).run(None, feed)
+    [y] = microsoft_session("MoE", feed | weights, [], k=2).run(None, feed | weights)
+    np.testing.assert_allclose(y, expected, atol=1e-3)
+
+
 def test_a_shared_experts_gate_may_be_projected():
     feed, weights = {"x": normal(3, 4), "shared": normal(3, 4), "gate": normal(3, 6)}, normal(6, 1)
     [y] = microsoft_session("GatedAdd", feed, [weights]).run(None, feed)

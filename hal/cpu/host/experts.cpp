@@ -2,14 +2,14 @@
 #include <numeric>
 
 #include "hal/cpu/host/host.hpp"
-#include "hal/cpu/matmul/kernels.hpp"
+#include "hal/cpu/tuned.hpp"
 
 // The products of a mixture of experts. runtime/onnx/ops/expert_weights.hpp describes the operands.
 
 namespace jumar::hal::cpu {
 namespace {
 
-/// (x [tokens, 1 or k, depth], chosen experts [tokens, k], packed weights [experts, ...]) -> [tokens, k, columns].
+/// (x [tokens, 1 or k, depth], chosen experts [tokens, k], weights [experts, ...]) -> [tokens, k, columns].
 /// It collects the rows that chose an expert and hands them to an ordinary matrix kernel. So each chosen expert's
 /// weights are read once, and the others not at all.
 class ExpertProduct final : public CpuKernel {
@@ -18,7 +18,7 @@ class ExpertProduct final : public CpuKernel {
       : work_(std::make_shared<const TunedKernel>(work_of(kernel))),
         threads_(threads),
         experts_(kernel.inputs[2].shape[0].value()),
-        weights_{DType::U32, {kernel.inputs[2].shape.begin() + 1, kernel.inputs[2].shape.end()}},
+        weights_{kernel.inputs[2].dtype, {kernel.inputs[2].shape.begin() + 1, kernel.inputs[2].shape.end()}},
         choices_(kernel.inputs[1].elements().value()),
         choices_per_row_(kernel.inputs[1].shape[1].value() / kernel.inputs[0].shape[1].value()),
         depth_(kernel.inputs[0].shape[2].value()),
@@ -41,6 +41,7 @@ class ExpertProduct final : public CpuKernel {
 
     Tensor product_scratch;
     for (int64_t first = 0, end = 0; first < choices_; first = end) {
+      call.poll();
       const int64_t expert = chosen[order[first]];
       if (expert < 0 || expert >= experts_) fail(ErrorCode::InvalidArgument, "there is no expert {}", expert);
       while (end < choices_ && end - first < rows_at_once_ && chosen[order[end]] == expert) ++end;
@@ -51,7 +52,12 @@ class ExpertProduct final : public CpuKernel {
  private:
   static constexpr int64_t kMaxRowsAtOnce = 384;
 
+  /// The weights are plain matrices [columns, depth], or packed floats, or packed integers of a few bits.
   static TunedKernel work_of(const Kernel& kernel) {
+    if (kernel.inputs[2].dtype == DType::F32) {
+      const Size depth = kernel.inputs[0].shape[2];
+      return {StridedMatMul{.depth = depth, .a = {.strides = {depth, 1}}, .b = {.strides = {1, depth}}}};
+    }
     if (!find_attribute(kernel, "bits")) return {PackedConv{}};
     return {BlockedMatMul{.bits = attribute_of<int64_t>(kernel, "bits"),
                           .block_size = attribute_of<int64_t>(kernel, "block_size"),

@@ -92,6 +92,10 @@ struct QuantizedExperts {
 
 ExpertWeights ExpertWeights::of_floats(Context& node, Var weights, const ExpertShape& shape) {
   working_type(weights);  // throws unless they are floats
+  if (!weights.constant()) {
+    // Packing all experts in every run would cost more than reading the chosen ones as they lie.
+    return {ops::reshape(ops::cast(weights, DType::F32), {shape.experts, shape.columns, shape.depth}), shape, {}};
+  }
   const Size rows = Size(shape.experts) * shape.columns;
   const ConstantPtr source = table_of(node, weights, rows * shape.depth, "the experts' weights");
   const Dims packed_shape = {shape.experts, 1, ceil_div(shape.columns, kPanelColumns).value(),
