@@ -11,11 +11,12 @@ using Complex = Fft::Complex;
 
 constexpr int kLargestFactor = 13;
 
-/// Without the care for infinities that makes operator* a library call.
+/// A plain complex product. operator* takes care of infinities, which makes it a slow library call.
 Complex times(Complex a, Complex b) {
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
 }
 
+/// exp(-2 pi i numerator / denominator)
 Complex root(int64_t numerator, int64_t denominator) {
   return std::polar(1.0, -2 * std::numbers::pi * numerator / denominator);
 }
@@ -25,7 +26,10 @@ Complex root(int64_t numerator, int64_t denominator) {
 Fft::Fft(int64_t length) : length_(length) {
   int64_t rest = length;
   for (const int factor : {4, 2, 3, 5, 7, 11, kLargestFactor}) {
-    for (; rest % factor == 0; rest /= factor) factors_.push_back(factor);
+    while (rest % factor == 0) {
+      factors_.push_back(factor);
+      rest /= factor;
+    }
   }
   if (rest == 1) {
     for (int64_t i = 0; i < length; ++i) roots_.push_back(root(i, length));
@@ -34,17 +38,25 @@ Fft::Fft(int64_t length) : length_(length) {
   const auto padded = static_cast<int64_t>(std::bit_ceil<uint64_t>(2 * length - 1));
   padded_ = std::make_shared<Fft>(padded);
   chirp_spectrum_.resize(padded);
-  for (int64_t i = 0, square = 0; i < length; square = (square + 2 * i + 1) % (2 * length), ++i) {
+  int64_t square = 0;  // of i, reduced by the chirp's period so that the angle stays exact
+  for (int64_t i = 0; i < length; ++i) {
     roots_.push_back(root(square, 2 * length));
-    chirp_spectrum_[i] = chirp_spectrum_[(padded - i) % padded] = std::conj(roots_[i]) / static_cast<double>(padded);
+    chirp_spectrum_[i] = std::conj(roots_[i]) / static_cast<double>(padded);
+    chirp_spectrum_[(padded - i) % padded] = chirp_spectrum_[i];
+    square = (square + 2 * i + 1) % (2 * length);
   }
   std::vector<Complex> work;
   padded_->transform(chirp_spectrum_.data(), work);
 }
 
 void Fft::transform(Complex* data, std::vector<Complex>& work) const {
-  work.resize(padded_ ? 2 * padded_->length_ : length_);
-  padded_ ? by_chirp(data, work.data(), work.data() + padded_->length_) : by_factors(data, work.data());
+  if (padded_) {
+    work.resize(2 * padded_->length_);
+    by_chirp(data, work.data(), work.data() + padded_->length_);
+  } else {
+    work.resize(length_);
+    by_factors(data, work.data());
+  }
 }
 
 void Fft::by_factors(Complex* data, Complex* spare) const {
@@ -71,7 +83,10 @@ void Fft::by_factors(Complex* data, Complex* spare) const {
         }
         for (int k = 0; k < radix; ++k) {
           Complex sum = in[0];
-          for (int j = 1, turn = k; j < radix; ++j, turn += turn + k >= radix ? k - radix : k) {
+          int turn = 0;  // j * k modulo the radix
+          for (int j = 1; j < radix; ++j) {
+            turn += k;
+            if (turn >= radix) turn -= radix;
             sum += times(in[j * gap], roots_[turn * gap]);
           }
           out[k * stride] = times(sum, roots_[k * block]);
@@ -86,7 +101,8 @@ void Fft::by_factors(Complex* data, Complex* spare) const {
 
 void Fft::by_chirp(Complex* data, Complex* padded, Complex* spare) const {
   const int64_t size = padded_->length_;
-  std::fill(std::transform(data, data + length_, roots_.begin(), padded, times), padded + size, Complex());
+  std::transform(data, data + length_, roots_.begin(), padded, times);
+  std::fill(padded + length_, padded + size, Complex());
   padded_->by_factors(padded, spare);
   // Between two conjugations, the forward transform is the inverse.
   for (int64_t i = 0; i < size; ++i) padded[i] = std::conj(times(padded[i], chirp_spectrum_[i]));

@@ -13,7 +13,7 @@ class Fft {
 
   explicit Fft(int64_t length);
 
-  /// In place. `work` grows as needed, and may be kept for the next call.
+  /// Transforms `data` in place. `work` grows as needed, and may be kept for the next call.
   void transform(Complex* data, std::vector<Complex>& work) const;
 
  private:
@@ -24,8 +24,8 @@ class Fft {
 
   int64_t length_;
   std::vector<int> factors_;
-  std::vector<Complex> roots_;  // of unity; or the chirp, with `padded_`
-  std::shared_ptr<const Fft> padded_;
+  std::vector<Complex> roots_;         // the roots of unity for Stockham's algorithm, or the chirp for Bluestein's
+  std::shared_ptr<const Fft> padded_;  // the power-of-two transform that Bluestein's algorithm uses, or null
   std::vector<Complex> chirp_spectrum_;
 };
 

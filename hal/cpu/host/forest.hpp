@@ -11,11 +11,11 @@ namespace jumar::hal::cpu {
 struct ForestNode {
   enum Outcome : uint8_t { kOutside, kInside, kMissing };
 
-  /// Of a leaf, these hold the start and the end of its votes.
+  /// The interval. In a leaf, these are the start and the end of its votes instead.
   double low = 0;
   double high = 0;
   int32_t feature = 0;
-  int32_t next[3] = {};
+  int32_t next[3] = {};  // the node to go to, by Outcome
 };
 
 struct ForestVote {

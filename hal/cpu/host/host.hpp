@@ -24,15 +24,17 @@ HostKernels lookup_kernels();
 HostKernels selection_kernels();
 HostKernels suppression_kernels();
 HostKernels sampling_kernels();
+HostKernels region_kernels();
 HostKernels image_kernels();
 HostKernels signal_kernels();
 HostKernels random_kernels();
+HostKernels forest_kernels();
 HostKernels learning_kernels();
 
 /// The HostCall "ExpertMatMul", which runs other kernels and so is a CpuKernel of its own.
 CpuKernelPtr prepare_expert_product(const Kernel& kernel, int threads);
 
-/// Between any two types, strings among them.
+/// Converts between any two types, strings among them.
 Tensor cast_any(const Tensor& x, DType dtype);
 
 }  // namespace jumar::hal::cpu

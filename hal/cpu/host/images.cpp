@@ -1,5 +1,6 @@
 #include <leptonica/allheaders.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "hal/cpu/host/host.hpp"
@@ -14,9 +15,13 @@ WindowRuns runs_of(const Kernel& kernel, const Dims& image, const Dims& position
   return {image, positions, attribute_of<Dims>(kernel, "kernel_shape"), window};
 }
 
+/// The column-major index of the element that has this row-major index.
 int64_t column_major_index(int64_t index, const Dims& shape) {
   int64_t result = 0;
-  for (auto size = shape.rbegin(); size != shape.rend(); index /= *size++) result = result * *size + index % *size;
+  for (int64_t axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+    result = result * shape[axis] + index % shape[axis];
+    index /= shape[axis];
+  }
   return result;
 }
 

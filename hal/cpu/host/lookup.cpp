@@ -6,7 +6,7 @@
 namespace jumar::hal::cpu {
 namespace {
 
-/// Finds elements among the keys of a tensor of any type. Of equal keys the last counts, and NaN finds NaN.
+/// Finds elements among the keys of a tensor of any type. If keys are equal, the last one counts. NaN finds NaN.
 class Vocabulary {
  public:
   explicit Vocabulary(Tensor keys) : keys_(std::move(keys)) {
@@ -17,13 +17,7 @@ class Vocabulary {
         numbers_[order_key(keys_, i)] = i;
       }
     }
-    if (keys_.dtype() != DType::I64 || size() == 0) return;
-    const auto [lowest, highest] = std::ranges::minmax(keys_.values<int64_t>());
-    const uint64_t spread = static_cast<uint64_t>(highest) - lowest;
-    if (spread > kMaxTableSpread * size()) return;
-    lowest_ = lowest;
-    table_.assign(spread + 2, size());
-    for (int64_t i = 0; i < size(); ++i) table_[keys_.integer_at(i) - lowest] = i;
+    if (keys_.dtype() == DType::I64 && size() > 0) build_table_if_dense();
   }
 
   int64_t size() const { return keys_.size(); }
@@ -36,11 +30,16 @@ class Vocabulary {
         index = found == map.end() ? size() : found->second;
       }
     };
-    if (x.dtype() == DType::String) return find_in(texts_, [&](int64_t i) { return x.string_at(i); });
-    if (x.dtype() != DType::I64 || table_.empty()) return find_in(numbers_, [&](int64_t i) { return order_key(x, i); });
-    const uint64_t* key = data_of<uint64_t>(x) + first;
-    const uint64_t last = table_.size() - 1;
-    for (int64_t& index : indices) index = table_[std::min(*key++ - lowest_, last)];
+    if (x.dtype() == DType::String) {
+      find_in(texts_, [&](int64_t i) { return x.string_at(i); });
+    } else if (x.dtype() != DType::I64 || table_.empty()) {
+      find_in(numbers_, [&](int64_t i) { return order_key(x, i); });
+    } else {
+      // A key below the lowest wraps around to a large number, and so it also reads the last entry.
+      const uint64_t* key = data_of<uint64_t>(x) + first;
+      const uint64_t last = table_.size() - 1;
+      for (int64_t& index : indices) index = table_[std::min(*key++ - lowest_, last)];
+    }
   }
 
   Dims find(const Tensor& x) const {
@@ -52,6 +51,15 @@ class Vocabulary {
  private:
   /// Integer keys that lie this close together, on average, get a table.
   static constexpr uint64_t kMaxTableSpread = 8;
+
+  void build_table_if_dense() {
+    const auto [lowest, highest] = std::ranges::minmax(keys_.values<int64_t>());
+    const uint64_t spread = static_cast<uint64_t>(highest) - lowest;
+    if (spread > kMaxTableSpread * size()) return;
+    lowest_ = lowest;
+    table_.assign(spread + 2, size());
+    for (int64_t i = 0; i < size(); ++i) table_[keys_.integer_at(i) - lowest] = i;
+  }
 
   Tensor keys_;
   boost::unordered_flat_map<std::string_view, int64_t> texts_;
@@ -97,8 +105,9 @@ class Ngrams {
   void count(std::span<const int64_t> row, int64_t first, int64_t step, int64_t shortest, int64_t longest,
              float* counts) const {
     int64_t node = row[first];
-    for (int64_t n = 1, i = first + step;; ++n, i += step) {
+    for (int64_t n = 1;; ++n) {
       if (n >= shortest && columns_[node] >= 0) ++counts[columns_[node]];
+      const int64_t i = first + n * step;
       if (n == longest || i >= std::ssize(row)) return;
       const auto next = edges_.find(edge(node, row[i]));
       if (next == edges_.end()) return;
@@ -131,6 +140,7 @@ KernelBody count_ngrams(const Kernel& kernel) {
         std::fill_n(row_counts, width, 0.0F);
         ngrams.tokens().find(x, n * length, row);
         for (int64_t step = 1; step <= steps; ++step) {
+          io.poll();
           // A single token skips nothing, so it counts once.
           const int64_t least = step == 1 ? shortest : std::max<int64_t>(shortest, 2);
           for (int64_t i = 0; i < length; ++i) {
@@ -154,10 +164,16 @@ std::pair<Tensor, Tensor> entries_of(const Value& map, DType key_type, DType dty
   return {keys, cast_any(map.items[1].tensor, dtype)};
 }
 
-/// [1, N] of `values` at `sources`. Where that is -1, it holds `missing`.
+/// A row [1, N] of the `values` at `sources`. A source of -1 gives `missing`.
 Tensor row_of(const Tensor& values, const Dims& sources, const Tensor& missing) {
   TensorWriter writer(values.dtype(), {1, std::ssize(sources)});
-  for (const int64_t source : sources) source < 0 ? writer.append(missing, 0, 1) : writer.append(values, source, 1);
+  for (const int64_t source : sources) {
+    if (source < 0) {
+      writer.append(missing, 0, 1);
+    } else {
+      writer.append(values, source, 1);
+    }
+  }
   return writer.finish();
 }
 
@@ -165,6 +181,7 @@ KernelBody vectorize_map(const Kernel& kernel) {
   return [vocabulary = Vocabulary(attribute_of<Tensor>(kernel, "keys"))](const Operands& io) {
     const DType dtype = io.output_type(0).dtype;
     const auto [keys, values] = entries_of(io.boxed_input(0), io.attribute<Tensor>("keys").dtype(), dtype);
+    // Keys that are not in the vocabulary land in one spare place at the end.
     Dims sources(vocabulary.size() + 1, -1);
     const Dims places = vocabulary.find(keys);
     for (int64_t i = 0; i < keys.size(); ++i) sources[places[i]] = i;
@@ -173,7 +190,7 @@ KernelBody vectorize_map(const Kernel& kernel) {
   };
 }
 
-/// The values in the order of their keys; or, if the output is sized, each at the index that is its key.
+/// A map's values in the order of their keys. If the output has a fixed size, each key is its value's index instead.
 void cast_map(const Operands& io) {
   const Type& type = io.output_type(0);
   const auto [keys, values] = entries_of(io.boxed_input(0), DType::I64, type.dtype);
@@ -199,9 +216,8 @@ void zip_map(const Operands& io) {
   Value maps(ValueKind::Sequence, {});
   for (int64_t row = 0; row < scores.shape()[0]; ++row) {
     io.poll();
-    maps.items.push_back({ValueKind::Map,
-                          {keys, Tensor::copy_of(DType::F32, keys.shape(),
-                                                 std::as_bytes(all.subspan(row * keys.size(), keys.size())))}});
+    const auto bytes = std::as_bytes(all.subspan(row * keys.size(), keys.size()));
+    maps.items.push_back({ValueKind::Map, {keys, Tensor::copy_of(DType::F32, keys.shape(), bytes)}});
   }
   io.set_output(0, std::move(maps));
 }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <limits>
 #include <random>
 
@@ -6,7 +7,8 @@
 namespace jumar::hal::cpu {
 namespace {
 
-/// Number `index` of the SplitMix64 series that starts at `state`. Threads may draw any parts of it.
+/// Number `index` of the SplitMix64 series that starts at `state`. It needs none of the earlier numbers, so threads
+/// can share out the series.
 uint64_t split_mix(uint64_t state, uint64_t index) {
   uint64_t bits = state + (index + 1) * 0x9E3779B97F4A7C15U;
   bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
@@ -14,12 +16,16 @@ uint64_t split_mix(uint64_t state, uint64_t index) {
   return bits ^ bits >> 31;
 }
 
+uint64_t fresh_seed() {
+  std::random_device entropy;
+  return std::uniform_int_distribution<uint64_t>()(entropy);
+}
+
 /// () -> F32 or F64 numbers, uniform in [0, 1). Every run draws new ones. With a `seed`, the series of runs is the same
 /// in every process, so this kernel alone keeps state: a count of its runs.
 KernelBody random_numbers(const Kernel& kernel) {
   const auto* given = std::get_if<int64_t>(find_attribute(kernel, "seed"));
-  std::random_device entropy;
-  const uint64_t seed = given ? *given : uint64_t{entropy()} << 32 | entropy();
+  const uint64_t seed = given ? *given : fresh_seed();
   return [seed, runs = std::make_shared<std::atomic<uint64_t>>()](const Operands& io) {
     const Tensor y = io.output(0);
     const uint64_t state = split_mix(split_mix(seed, 0), runs->fetch_add(1));
@@ -28,8 +34,9 @@ KernelBody random_numbers(const Kernel& kernel) {
         constexpr int kDigits = std::numeric_limits<T>::digits;
         constexpr T kUnit = T{1} / static_cast<T>(int64_t{1} << kDigits);
         T* numbers = data_of<T>(y);
-        for (int64_t i = begin; i < end; ++i)
+        for (int64_t i = begin; i < end; ++i) {
           numbers[i] = static_cast<T>(split_mix(state, i) >> (64 - kDigits)) * kUnit;
+        }
       });
     });
   };

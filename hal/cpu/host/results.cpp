@@ -23,7 +23,8 @@ void copy_rows(const std::byte* from, std::span<const int64_t> indices, std::byt
 Tensor result_tensor(DType dtype, Dims shape) {
   const size_t bytes = byte_count(dtype, element_count(shape));
   Tensor result(dtype, std::move(shape), heap_block(bytes));
-  if (bits_of(dtype) < 8 && bytes > 0) result.data()[bytes - 1] = {};  // its spare bits take part in comparisons
+  // Tensors are compared by their bytes, so the spare bits of the last one must be zero.
+  if (bits_of(dtype) < 8 && bytes > 0) result.data()[bytes - 1] = {};
   return result;
 }
 
@@ -31,7 +32,8 @@ Tensor TextWriter::finish(Dims shape) const {
   const auto offsets = std::as_bytes(std::span(offsets_));
   Tensor result(DType::String, std::move(shape), heap_block(offsets.size() + text_.size()));
   JUMAR_ASSERT(result.size() == count());
-  std::ranges::copy(std::as_bytes(std::span(text_)), std::ranges::copy(offsets, result.data()).out);
+  std::ranges::copy(offsets, result.data());
+  std::ranges::copy(std::as_bytes(std::span(text_)), result.data() + offsets.size());
   return result;
 }
 
@@ -61,14 +63,16 @@ Tensor take(const Operands& io, const Tensor& x, int axis, std::span<const int64
   shape[axis] = count;
   if (bits_of(x.dtype()) < 8) {  // strings, or elements that share bytes
     TensorWriter writer(x.dtype(), shape);
-    for (int64_t outer = 0; outer < split.outer && count * split.inner > 0; ++outer) {
+    if (count * split.inner == 0) return writer.finish();
+    for (int64_t outer = 0; outer < split.outer; ++outer) {
       for (const int64_t index : indices) writer.append(x, (outer * split.length + index) * split.inner, split.inner);
     }
     return writer.finish();
   }
   Tensor result = result_tensor(x.dtype(), shape);
   const size_t bytes = byte_count(x.dtype(), split.inner);
-  io.for_ranges(bytes == 0 ? 0 : split.outer * count, 1 + bytes / 8.0, [&](int64_t begin, int64_t end) {
+  if (bytes == 0) return result;
+  io.for_ranges(split.outer * count, 1 + bytes / 8.0, [&](int64_t begin, int64_t end) {
     while (begin < end) {
       const auto part = indices.subspan(begin % count, std::min(count - begin % count, end - begin));
       const std::byte* from = x.data() + begin / count * split.length * bytes;

@@ -6,8 +6,8 @@
 
 namespace jumar::hal::cpu {
 
-/// Uninitialised, and of any type but strings. The heap recycles its bytes, where a large Tensor's own would be paged
-/// in anew on each run.
+/// An uninitialised tensor of any type but strings. Its bytes come from the heap, which reuses them from run to run.
+/// A large Tensor's own bytes would be fresh pages each time.
 Tensor result_tensor(DType dtype, Dims shape);
 
 /// Fills a new tensor of strings from front to back.
@@ -18,7 +18,10 @@ class TextWriter {
     offsets_.push_back(std::ssize(text_));
   }
   /// Adds to the last string.
-  void extend(std::string_view text) { offsets_.back() = std::ssize(text_ += text); }
+  void extend(std::string_view text) {
+    text_ += text;
+    offsets_.back() = std::ssize(text_);
+  }
   int64_t count() const { return std::ssize(offsets_) - 1; }
   Tensor finish(Dims shape) const;
 

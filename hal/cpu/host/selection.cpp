@@ -29,8 +29,8 @@ void non_zero(const Operands& io) {
     const int64_t size = x.shape()[axis];
     stride /= size;
     int64_t* row = data_of<int64_t>(result) + axis * count;
-    // Indices ascend, so a division is needed only on leaving the block of `size * stride` or `stride` elements.
-    int64_t block = 0;
+    // Division is slow. The indices ascend, so the coordinate is worked out anew only when it must have changed.
+    int64_t block = 0;  // where the current run through this axis starts
     int64_t coordinate = 0;
     for (int64_t i = 0; i < count; ++i) {
       if (flat[i] >= block + size * stride) {
@@ -81,9 +81,10 @@ int64_t number_keys(const Operands& io, std::span<int64_t> numbers, bool sorted,
   return std::ssize(seen);
 }
 
-/// As number_keys, for the slices of `x` along an axis.
+/// Does what number_keys does, for the slices of `x` along an axis.
 int64_t number_slices(const Operands& io, const Tensor& x, int axis, std::span<int64_t> numbers, bool sorted) {
   if (x.dtype() == DType::String) {
+    // Slices of strings are compared by the strings' ranks.
     const Tensor ranks(DType::I64, x.shape());
     number_keys<std::string_view>(io, ranks.values<int64_t>(), sorted, [&](int64_t i) { return x.string_at(i); });
     return number_slices(io, ranks, axis, numbers, sorted);
@@ -114,7 +115,8 @@ void unique(const Operands& io) {
   const int64_t distinct = number_slices(io, x, axis, places, io.integer("sorted") != 0);
   Dims firsts(distinct);
   Dims counts(distinct);
-  for (int64_t i = std::ssize(places); i-- > 0;) {
+  // Going backwards leaves the first index of each.
+  for (int64_t i = std::ssize(places) - 1; i >= 0; --i) {
     firsts[places[i]] = i;
     ++counts[places[i]];
   }

@@ -6,8 +6,10 @@ namespace {
 
 /// `value` in a form that may outlive the run. Only bytes that are borrowed, from the arena or the caller, are copied.
 Value kept(const Value& value) {
-  if (value.kind == ValueKind::Tensor)
-    return value.tensor.storage().use_count() == 0 ? value.tensor.clone() : value.tensor;
+  if (value.kind == ValueKind::Tensor) {
+    const bool is_borrowed = value.tensor.storage().use_count() == 0;
+    return is_borrowed ? value.tensor.clone() : value.tensor;
+  }
   if (SharedList::is_in(value)) return value;
   Value copy(value.kind, {});
   copy.items.reserve(value.items.size());
@@ -36,7 +38,8 @@ int64_t length_of(const Value& sequence) {
   return SharedList::is_in(sequence) ? SharedList(sequence).size() : std::ssize(sequence.items);
 }
 
-/// The position in input `index`, or else the last, among `places` in a sequence of `length`.
+/// The position that input `index` names in a sequence of `length`. There are `places` valid ones, which is one more
+/// for an insertion. Without that input, it is the last place.
 int64_t position_of(const Operands& io, size_t index, int64_t length, int64_t places) {
   const int64_t position = index < io.input_count() ? io.input(index).integer_at(0) : places - 1;
   if (position < -length || position >= places) {
@@ -82,10 +85,11 @@ int checked_axis(int64_t axis, int rank) {
   return static_cast<int>(axis < 0 ? axis + rank : axis);
 }
 
+/// Concatenates the tensors along an axis, or stacks them along a new one.
 Tensor join(const std::vector<Value>& items, int64_t given_axis, bool new_axis) {
   if (items.empty()) fail(ErrorCode::InvalidArgument, "cannot concatenate an empty sequence");
   const Tensor& first = items.front().tensor;
-  const int axis = checked_axis(given_axis, first.rank() + new_axis);
+  const int axis = checked_axis(given_axis, new_axis ? first.rank() + 1 : first.rank());
   Dims shape = first.shape();
   int64_t total = 0;
   for (const Value& item : items) {
@@ -120,10 +124,11 @@ void append_row(const Operands& io) {
   constexpr size_t kLargeBlockBytes = 1 << 22;
   Value rows = io.input_count() > 1 ? io.boxed_input(1) : Value(ValueKind::Sequence, {});
   Tensor block = join({io.input(0)}, 0, true);
-  for (; !rows.items.empty(); rows.items.pop_back()) {
+  while (!rows.items.empty()) {
     const Tensor& last = rows.items.back().tensor;
     if (last.shape()[0] != block.shape()[0] || block.byte_size() >= kLargeBlockBytes) break;
     block = join({last, block}, 0, false);
+    rows.items.pop_back();
   }
   rows.items.emplace_back(std::move(block));
   io.set_output(0, std::move(rows));
@@ -134,17 +139,30 @@ void join_rows(const Operands& io) {
   const Tensor all = join(io.boxed_input(0).items, 0, false);
   const int axis = checked_axis(io.integer("axis"), all.rank());
   const bool reverse = io.integer("reverse");
-  if (axis == 0 && !reverse) return io.set_output(0, all);
+  if (axis == 0 && !reverse) {
+    io.set_output(0, all);
+    return;
+  }
   Dims shape = all.shape();
   std::rotate(shape.begin(), shape.begin() + 1, shape.begin() + axis + 1);
   const AxisSplit split(shape, axis);
   TensorWriter writer(all.dtype(), shape);
   for (int64_t outer = 0; outer < split.outer && all.size() > 0; ++outer) {
     for (int64_t i = 0; i < split.length; ++i) {
-      writer.append(all, ((reverse ? split.length - 1 - i : i) * split.outer + outer) * split.inner, split.inner);
+      const int64_t trip = reverse ? split.length - 1 - i : i;
+      writer.append(all, (trip * split.outer + outer) * split.inner, split.inner);
     }
   }
   io.set_output(0, writer.finish());
+}
+
+/// Whether none of the `lengths` is negative, and their sum is `total`. Subtracting them cannot overflow.
+bool adds_up_to(const Dims& lengths, int64_t total) {
+  for (const int64_t length : lengths) {
+    if (length < 0 || length > total) return false;
+    total -= length;
+  }
+  return total == 0;
 }
 
 /// (x, split): one length for every part but the last, or a list of all lengths.
@@ -160,8 +178,7 @@ void split(const Operands& io) {
     lengths.assign(around.length / each, each);
     if (around.length % each != 0) lengths.push_back(around.length % each);
   }
-  int64_t left = around.length;
-  if (!std::ranges::all_of(lengths, [&](int64_t n) { return n >= 0 && (left -= n) >= 0; }) || left != 0) {
+  if (!adds_up_to(lengths, around.length)) {
     fail(ErrorCode::InvalidArgument, "the lengths in split do not add up to the axis's size, {}", around.length);
   }
 

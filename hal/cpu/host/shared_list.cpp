@@ -4,7 +4,7 @@
 
 namespace jumar::hal::cpu {
 
-/// Of an AVL tree.
+/// A node of an AVL tree. `size` counts the elements of its whole subtree.
 struct SharedList::Node {
   std::shared_ptr<Node> before;
   std::shared_ptr<const Value> element;
@@ -28,7 +28,7 @@ Tree joined(Tree before, Element element, Tree after) {
       SharedList::Node{std::move(before), std::move(element), std::move(after), size, height});
 }
 
-/// As joined, for trees whose heights differ by up to 2.
+/// Joins trees whose heights differ by up to 2, with the rotation that restores the balance.
 Tree balanced(const Tree& before, const Element& element, const Tree& after) {
   if (height_of(before) > height_of(after) + 1) {
     const Tree& inner = before->after;
@@ -62,18 +62,21 @@ const Element& element_at(const Tree& tree, int64_t index) {
   return index < own ? element_at(tree->before, index) : element_at(tree->after, index - own - 1);
 }
 
+/// A copy of `tree` with `element` inserted at `index`.
 Tree with(const Tree& tree, int64_t index, const Element& element) {
   if (!tree) return joined(nullptr, element, nullptr);
   const int64_t own = size_of(tree->before);
-  return index <= own ? balanced(with(tree->before, index, element), tree->element, tree->after)
-                      : balanced(tree->before, tree->element, with(tree->after, index - own - 1, element));
+  if (index <= own) return balanced(with(tree->before, index, element), tree->element, tree->after);
+  return balanced(tree->before, tree->element, with(tree->after, index - own - 1, element));
 }
 
 Tree without(const Tree& tree, int64_t index) {
   const int64_t own = size_of(tree->before);
   if (index < own) return balanced(without(tree->before, index), tree->element, tree->after);
   if (index > own) return balanced(tree->before, tree->element, without(tree->after, index - own - 1));
-  return tree->after ? balanced(tree->before, element_at(tree->after, 0), without(tree->after, 0)) : tree->before;
+  if (!tree->after) return tree->before;
+  // The next element takes the place of the erased one.
+  return balanced(tree->before, element_at(tree->after, 0), without(tree->after, 0));
 }
 
 void list(const Tree& tree, std::vector<Value>& elements) {

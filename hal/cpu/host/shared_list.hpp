@@ -13,6 +13,7 @@ class SharedList {
  public:
   struct Node;
 
+  /// Whether `sequence` is in this shared form.
   static bool is_in(const Value& sequence) { return sequence.tensor.data() != nullptr; }
   /// From a sequence in either form.
   explicit SharedList(const Value& sequence);

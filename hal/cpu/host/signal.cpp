@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "hal/cpu/host/fft.hpp"
@@ -25,8 +26,12 @@ KernelBody fourier_transform(const Kernel& kernel) {
         const T* from = data_of<T>(x) + begin * in.length * in.inner;
         T* to = data_of<T>(y) + begin * out.length * out.inner;
         for (int64_t row = begin; row < end; ++row) {
-          for (int64_t i = 0; i < in.length; ++i, from += in.inner)
+          io.poll();
+          for (int64_t i = 0; i < in.length; ++i) {
             data[i] = {from[0], in.inner == 2 ? sign * from[1] : 0};
+            from += in.inner;
+          }
+          // The second half of a real signal's spectrum mirrors the first.
           for (int64_t i = in.length; i < length; ++i) data[i] = std::conj(data[length - i]);
           fft.transform(data.data(), work);
           for (int64_t i = 0; i < out.length; ++i) {
@@ -39,21 +44,30 @@ KernelBody fourier_transform(const Kernel& kernel) {
   };
 }
 
+/// The mel scale, as ONNX defines it.
+constexpr double kMelsPerDecade = 2595;
+constexpr double kMelCornerHertz = 700;
+
+double to_mels(double hertz) { return kMelsPerDecade * std::log10(1 + hertz / kMelCornerHertz); }
+double to_hertz(double mels) { return kMelCornerHertz * (std::pow(10, mels / kMelsPerDecade) - 1); }
+
 /// (dft_length, sample_rate, lowest hertz, highest hertz) -> F64[spectrum bins, mel bins]
+/// Each column is a triangle that rises from one edge to the next, and falls to the one after.
 void mel_weights(const Operands& io) {
   const Tensor y = io.output(0);
   const int64_t rows = y.shape()[0];
   const int64_t columns = y.shape()[1];
-  auto number = [&](size_t index) { return io.input(index).number_at(0); };
-  auto mel = [](double hertz) { return 2595 * std::log10(1 + hertz / 700); };
-  const double step = (mel(number(3)) - mel(number(2))) / (columns + 2);
+  const double dft_length = io.input(0).number_at(0);
+  const double sample_rate = io.input(1).number_at(0);
+  const double lowest = io.input(2).number_at(0);
+  const double highest = io.input(3).number_at(0);
+  const double step = (to_mels(highest) - to_mels(lowest)) / (columns + 2);
   Dims edges;
   for (int64_t i = 0; i < columns + 2; ++i) {
-    const double hertz = 700 * (std::pow(10, (mel(number(2)) + i * step) / 2595) - 1);
-    const double bin = std::floor((number(0) + 1) * hertz / number(1));
+    const double bin = std::floor((dft_length + 1) * to_hertz(to_mels(lowest) + i * step) / sample_rate);
     if (!(bin >= 0 && bin < rows && step >= 0)) {
-      fail(ErrorCode::InvalidArgument, "the band from {} to {} Hz is not within a sample rate of {}", number(2),
-           number(3), number(1));
+      fail(ErrorCode::InvalidArgument, "the band from {} to {} Hz is not within a sample rate of {}", lowest, highest,
+           sample_rate);
     }
     edges.push_back(static_cast<int64_t>(bin));
   }
@@ -69,7 +83,7 @@ void mel_weights(const Operands& io) {
   }
 }
 
-/// Gaussian elimination with partial pivoting, in place.
+/// By Gaussian elimination with partial pivoting, which overwrites `matrix`.
 double determinant_of(const Operands& io, double* matrix, int64_t size) {
   double determinant = 1;
   for (int64_t k = 0; k < size; ++k) {
@@ -79,8 +93,11 @@ double determinant_of(const Operands& io, double* matrix, int64_t size) {
     for (double* other = row + size; other < matrix + size * size; other += size) {
       if (std::abs(other[k]) > std::abs(pivot[k]) || std::isnan(other[k])) pivot = other;
     }
-    if (pivot != row) std::swap_ranges(row + k, row + size, pivot + k);
-    determinant *= pivot == row ? row[k] : -row[k];
+    if (pivot != row) {
+      std::swap_ranges(row + k, row + size, pivot + k);
+      determinant = -determinant;
+    }
+    determinant *= row[k];
     if (row[k] == 0) continue;
     for (double* other = row + size; other < matrix + size * size; other += size) {
       const double factor = other[k] / row[k];

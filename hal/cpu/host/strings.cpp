@@ -40,8 +40,15 @@ void parse_element(std::string_view given, const Tensor& to, int64_t index) {
   std::string_view text = trimmed(given);
   if (text.starts_with('+')) text.remove_prefix(1);
   if (!is_float(to.dtype())) {
-    if (int64_t value = 0; parse(text, value)) return store_integer(to.dtype(), to.data(), index, value);
-    if (uint64_t value = 0; parse(text, value)) return store_integer(to.dtype(), to.data(), index, value);
+    // A double would lose the low digits of a large integer.
+    if (int64_t value = 0; parse(text, value)) {
+      store_integer(to.dtype(), to.data(), index, value);
+      return;
+    }
+    if (uint64_t value = 0; parse(text, value)) {
+      store_integer(to.dtype(), to.data(), index, value);
+      return;
+    }
   }
   double value = 0;
   if (!parse(text, value)) {
@@ -55,6 +62,7 @@ void parse_element(std::string_view given, const Tensor& to, int64_t index) {
 
 void cast_string(const Operands& io) { io.set_output(0, cast_any(io.input(0), io.output_type(0).dtype)); }
 
+/// (strings..., indices) -> the strings at those indices, which count through all the inputs in turn.
 void take_strings(const Operands& io) {
   const Tensor indices = io.input(io.input_count() - 1);
   std::vector<Tensor> sources;
@@ -104,11 +112,10 @@ int64_t split_text(std::string_view text, std::string_view delimiter, int64_t li
       text = trimmed(text);
       if (text.empty()) return count;
     }
-    const size_t end = count == limit      ? text.npos
-                       : delimiter.empty() ? std::ranges::find_if(text, is_space) - text.begin()
-                                           : text.find(delimiter);
+    size_t end = delimiter.empty() ? std::ranges::find_if(text, is_space) - text.begin() : text.find(delimiter);
+    if (count == limit) end = std::string_view::npos;
     parts.push_back(text.substr(0, end));
-    if (end == text.npos) return count + 1;
+    if (end == std::string_view::npos) return count + 1;
     text.remove_prefix(end + delimiter.size());
   }
 }
@@ -155,10 +162,13 @@ KernelBody normalize_strings(const Kernel& kernel) {
       io.poll();
       const std::string_view word = x.string_at(i);
       if (!stopwords.empty() && stopwords.contains(folded(word))) continue;
-      words.append(action == "NONE" ? std::string(word)
-                                    : change_case(word, action == "LOWER" ? utf8proc_tolower : utf8proc_toupper));
+      if (action == "NONE") {
+        words.append(word);
+      } else {
+        words.append(change_case(word, action == "LOWER" ? utf8proc_tolower : utf8proc_toupper));
+      }
     }
-    if (words.count() == 0) words.append("");
+    if (words.count() == 0) words.append("");  // as ONNX prescribes
     Dims shape = x.shape();
     shape.back() = words.count();
     io.set_output(0, words.finish(shape));

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <bit>
 
 #include "hal/cpu/host/host.hpp"
@@ -21,14 +22,17 @@ struct Box {
   }
 };
 
-/// In blocks whose boxes are tested at once, by vector instructions. Spare places hold boxes without an area.
+/// The boxes that are kept so far. They lie in blocks, so that vector instructions can test a whole block at once.
+/// A block's spare places hold boxes without an area.
 class ChosenBoxes {
  public:
   int64_t size() const { return size_; }
 
   void add(const Box& box) {
-    const int64_t place = size_++ % kBlock;
-    Block& block = place == 0 ? blocks_.emplace_back() : blocks_.back();
+    const int64_t place = size_ % kBlock;
+    ++size_;
+    if (place == 0) blocks_.emplace_back();
+    Block& block = blocks_.back();
     for (int axis = 0; axis < 2; ++axis) {
       block.low[axis][place] = box.low[axis];
       block.high[axis][place] = box.high[axis];
@@ -38,6 +42,7 @@ class ChosenBoxes {
 
   /// Whether the intersection over the union is above `threshold` for any of them.
   bool overlap(const Box box, float threshold) const {
+    // Unlike std::min and std::max, these return values, which lets the compiler vectorise the loop.
     const auto lower = [](float a, float b) { return b < a ? b : a; };
     const auto higher = [](float a, float b) { return a < b ? b : a; };
     return std::ranges::any_of(blocks_, [&](const Block& block) {
@@ -71,10 +76,9 @@ class Candidates {
   Candidates(std::span<const float> scores, float least) : keys_(scores.size()) {
     size_t count = 0;
     for (size_t i = 0; i < scores.size(); ++i) {
-      const auto bits = std::bit_cast<int32_t>(scores[i] + 0.0F);
-      const auto descending = static_cast<uint32_t>(bits < 0 ? bits : INT32_MAX - bits);
-      keys_[count] = uint64_t{descending} << 32 | i;
-      count += scores[i] > least;
+      // Every key is stored, and only a good one is kept, so that the loop has no branch.
+      keys_[count] = uint64_t{descending_key(scores[i])} << 32 | i;
+      count += scores[i] > least ? 1 : 0;
     }
     keys_.resize(count);
   }
@@ -93,7 +97,13 @@ class Candidates {
  private:
   static constexpr int64_t kFirstBatch = 256;
 
-  std::vector<uint64_t> keys_;  // the score above the index
+  /// A number that is smaller for a higher score.
+  static uint32_t descending_key(float score) {
+    const auto bits = std::bit_cast<int32_t>(score + 0.0F);  // adding zero turns -0 into 0
+    return static_cast<uint32_t>(bits < 0 ? bits : INT32_MAX - bits);
+  }
+
+  std::vector<uint64_t> keys_;  // the score's key in the high half, and the box's index in the low half
   int64_t taken_ = 0;
   int64_t sorted_ = 0;
 };
@@ -109,18 +119,19 @@ void suppress_non_maxima(const Operands& io) {
   const int64_t classes = scores.shape()[1];
   const int64_t count = scores.shape()[2];
 
+  // A lane is one class of one image. Each has its own rows of the result.
   std::vector<Dims> rows(count == 0 ? 0 : scores.size() / count);
   io.for_ranges(std::ssize(rows), 20.0 * count, [&](int64_t begin, int64_t end) {
     for (int64_t lane = begin; lane < end; ++lane) {
       Candidates candidates({data_of<float>(scores) + lane * count, static_cast<size_t>(count)}, least_score);
       ChosenBoxes chosen;
       while (!candidates.empty() && chosen.size() < most) {
+        io.poll();
         const int64_t index = candidates.take_best();
         const Box box(data_of<float>(boxes) + (lane / classes * count + index) * 4, centered);
         if (chosen.overlap(box, overlap)) continue;
         chosen.add(box);
         rows[lane].insert(rows[lane].end(), {lane / classes, lane % classes, index});
-        io.poll();
       }
     }
   });

@@ -5,7 +5,8 @@
 #include "runtime/onnx/ops/families.hpp"
 #include "runtime/onnx/ops/idioms.hpp"
 
-// Operators into which ONNX Runtime's tools fuse standard ones. Lowered to their parts, they are fused again here.
+// Operators into which ONNX Runtime's tools fuse standard ones. Each is lowered to its parts, and Jumar's own passes
+// fuse those again.
 
 namespace jumar::frontend {
 namespace {
@@ -82,9 +83,10 @@ std::vector<Var> embed_layer_normalization(Context& node) {
 
   node.ignore("mask_index_type");
   const Var mask = node.optional_input(7);
-  const Var lengths =
-      mask ? ops::reduce(ReduceOp::Sum, ops::cast(ops::binary(BinaryOp::Equal, mask, 1.0), DType::I32), {1}, false)
-           : ops::full(node.builder(), DType::I32, {ids.dim(0)}, 0);
+  Var lengths = ops::full(node.builder(), DType::I32, {ids.dim(0)}, 0);
+  if (mask) {
+    lengths = ops::reduce(ReduceOp::Sum, ops::cast(ops::binary(BinaryOp::Equal, mask, 1.0), DType::I32), {1}, false);
+  }
   const Var scale = dequantized(5, node.input(5));
   const Var y = normalize_sum(node, sum, scale, dequantized(6, node.input(6)), true, scale.dtype());
   return {y, lengths, ops::cast(sum, scale.dtype())};
@@ -111,7 +113,7 @@ std::vector<Var> skip_group_norm(Context& node) {
 }
 
 Var fused_matmul(Context& node) {
-  auto operand = [&](size_t index, std::string_view batch_flag, std::string_view flag) {
+  const auto operand = [&](size_t index, std::string_view batch_flag, std::string_view flag) {
     Var x = node.input(index);
     if (node.flag(batch_flag)) x = ops::move_axis(x, 0, -2);
     return node.flag(flag) && x.rank() > 1 ? ops::swap_axes(x, -1, -2) : x;
@@ -128,9 +130,10 @@ Var fused_matmul(Context& node) {
 Var fused_gemm(Context& node) {
   const Var y = apply(node, "Gemm", {node.input(0), node.input(1), node.optional_input(2)},
                       node.attributes({"alpha", "beta", "transA", "transB"}));
+  // The activation's own attributes are named without the prefix.
   Attributes parameters;
   for (const auto& [name, value] : node.attributes({"activation_alpha", "activation_beta", "activation_gamma"})) {
-    parameters[name.substr(name.find('_') + 1)] = value;
+    parameters[name.substr(std::string_view("activation_").size())] = value;
   }
   return node.has("activation") ? apply(node, node.text("activation"), {y}, parameters) : y;
 }
@@ -141,6 +144,7 @@ Var fused_conv(Context& node) {
   const Var y = plus(convolve_with_bias(node, node.input(0), node.input(1)), node.optional_input(3));
   if (!node.has("activation")) return y;
   const std::string& activation = node.text("activation");
+  // The parameters are Clip's two further inputs, or any other activation's alpha and beta.
   std::vector<Var> inputs = {y};
   Attributes parameters;
   for (const float value : node.reals("activation_params")) {

@@ -1,114 +1,13 @@
+#include <algorithm>
 #include <cmath>
 
+#include "hal/cpu/attention/matrices.hpp"
 #include "hal/cpu/matmul/pack.hpp"
 
-// Products of two activations, which are read through their views.
+// Attention whose operands are read through their views.
 
 namespace jumar::hal::cpu {
 namespace {
-
-/// A bound Strided over [batch..., rows, columns].
-class Matrices {
- public:
-  Matrices(const Strided& strided, const Shape& shape)
-      : offset_(strided.offset.value()), strides_(evaluate(strided.strides)), batch_(evaluate(shape)) {
-    batch_.resize(batch_.size() - 2);
-    strides_.resize(shape.size());
-  }
-
-  int64_t row_stride() const { return strides_[batch_.size()]; }
-  int64_t column_stride() const { return strides_.back(); }
-
-  float* matrix(void* base, int64_t index) const {
-    int64_t offset = offset_;
-    for (size_t axis = batch_.size(); axis-- > 0; index /= batch_[axis])
-      offset += index % batch_[axis] * strides_[axis];
-    return static_cast<float*>(base) + offset;
-  }
-
- private:
-  int64_t offset_;
-  Dims strides_;
-  Dims batch_;
-};
-
-int64_t batch_size(const Shape& shape) { return product(std::span(shape).first(shape.size() - 2)).value(); }
-
-class BatchedProduct final : public CpuKernel {
- public:
-  BatchedProduct(const StridedMatMul& work, const Shape& shape, int threads)
-      : a_(work.a, shape),
-        b_(work.b, shape),
-        batch_(batch_size(shape)),
-        rows_(shape[shape.size() - 2].value()),
-        columns_(shape.back().value()),
-        depth_(work.depth.value()),
-        scratch_(threads) {
-    const int64_t chunks =
-        chunks_for(static_cast<double>(batch_) * (rows_ + 16) * round_up(columns_, kPanelColumns) * depth_, threads);
-    batch_parts_ = std::min(batch_, chunks);
-    const int64_t parts = divide_up(chunks, batch_parts_);
-    column_parts_ = std::clamp<int64_t>(columns_ / kTileColumns, 1, parts);
-    row_parts_ = std::min(divide_up(parts, column_parts_), divide_up(rows_, 4 * kTileRows));
-    packed_ = scratch_.per_thread(
-        packed_words(Arithmetic::F32, std::min(depth_, kBlockDepth), std::min(columns_, kBlockColumns)) * sizeof(Word));
-  }
-
-  size_t scratch_bytes() const override { return scratch_.bytes(); }
-  std::string implementation() const override { return "strided matmul"; }
-
-  void run(const Call& call) const override {
-    call.workers.parallel_for(batch_parts_ * row_parts_ * column_parts_, [&](int64_t chunk, int worker) {
-      const Range batch = share(batch_, batch_parts_, chunk / (row_parts_ * column_parts_));
-      const Range rows = share(rows_, row_parts_, chunk / column_parts_ % row_parts_, kTileRows);
-      const Range columns = share(columns_, column_parts_, chunk % column_parts_, kPanelColumns);
-      for (int64_t index = batch.begin; index < batch.end; ++index) {
-        for (int64_t column = columns.begin; column < columns.end; column += kBlockColumns) {
-          run_block(call, worker, index, rows, {column, std::min(column + kBlockColumns, columns.end)});
-        }
-      }
-    });
-  }
-
- private:
-  static constexpr int64_t kBlockColumns = 192;
-  static constexpr int64_t kBlockDepth = 512;
-
-  void run_block(const Call& call, int worker, int64_t index, Range rows, Range columns) const {
-    const float* a = a_.matrix(call.inputs[0], index) + rows.begin * a_.row_stride();
-    const float* b = b_.matrix(call.inputs[1], index) + columns.begin * b_.column_stride();
-    float* out = static_cast<float*>(call.outputs[0]) + (index * rows_ + rows.begin) * columns_ + columns.begin;
-    for (int64_t k = 0; k == 0 || k < depth_; k += kBlockDepth) {
-      const MatrixView part{b + k * b_.row_stride(), std::min(kBlockDepth, depth_ - k), columns.size(), b_.row_stride(),
-                            b_.column_stride()};
-      multiply_(
-          {.rows = rows.size(),
-           .columns = columns.size(),
-           .words = part.depth,
-           .a = a + k,
-           .a_stride = a_.row_stride(),
-           .b = panels_for(rows.size(), functions_, Arithmetic::F32, part, scratch_.at<Word>(call, packed_, worker)),
-           .out = out,
-           .out_stride = columns_,
-           .tail = {.residual = k == 0 ? nullptr : out},
-           .stop = call.stop});
-    }
-  }
-
-  Multiply multiply_ = multiply_for(Arithmetic::F32);
-  const RowFunctions& functions_ = row_functions();
-  Matrices a_;
-  Matrices b_;
-  int64_t batch_;
-  int64_t rows_;
-  int64_t columns_;
-  int64_t depth_;
-  int64_t batch_parts_ = 1;
-  int64_t row_parts_ = 1;
-  int64_t column_parts_ = 1;
-  ScratchLayout scratch_;
-  ScratchLayout::Slot packed_;
-};
 
 /// Packs a head's keys and values once, then takes a block of queries at a time from scores to results.
 class BlockedAttention final : public CpuKernel {
@@ -128,16 +27,17 @@ class BlockedAttention final : public CpuKernel {
         keys_(work.keys.value()),
         depth_(work.depth.value()),
         width_(work.shape.back().value()),
-        score_stride_((divide_up(keys_, kPanelColumns) | 1) * kPanelColumns),  // odd, so that rows share no cache set
-        block_rows_(
-            std::clamp(kBlockScores / score_stride_ / kMinBlockRows * kMinBlockRows, kMinBlockRows, kMaxBlockRows)),
+        score_stride_(score_stride_for(keys_)),
+        block_rows_(kMaxBlockRows * score_stride_ <= kBlockScores ? kMaxBlockRows : kMinBlockRows),
         scratch_(threads) {
     const double work_per_score = static_cast<double>(depth_ + width_) + 16;
     chunks_ = chunks_for(work_per_score * heads_ * (queries_ + 16) * keys_, threads);
+    // A few heads that do not divide among the threads are also cut by queries.
     if (heads_ % threads != 0 && heads_ < 4 * threads) {
       query_parts_ = std::min<int64_t>({chunks_, threads, divide_up(queries_, kMinBlockRows)});
     }
     chunks_ = std::min(chunks_, heads_ * query_parts_);
+    // Chunks of equal size finish together.
     while (chunks_ > threads && heads_ * query_parts_ % chunks_ != 0) ++chunks_;
     packed_keys_ = scratch_.per_thread(packed_words(arithmetic_, depth_, keys_) * sizeof(Word));
     packed_values_ = scratch_.per_thread(packed_words(arithmetic_, keys_, width_) * sizeof(Word));
@@ -158,9 +58,13 @@ class BlockedAttention final : public CpuKernel {
   }
 
  private:
+  /// The scores of a block of queries should stay in the first-level cache.
   static constexpr int64_t kBlockScores = 6 * 1024;
   static constexpr int64_t kMinBlockRows = 24;
   static constexpr int64_t kMaxBlockRows = 48;
+
+  /// A row of scores takes an odd number of cache lines, so that the rows do not compete for the same cache sets.
+  static int64_t score_stride_for(int64_t keys) { return (divide_up(keys, kPanelColumns) | 1) * kPanelColumns; }
 
   int64_t words(int64_t elements) const { return divide_up(elements, per_word(arithmetic_)); }
 
@@ -198,6 +102,7 @@ class BlockedAttention final : public CpuKernel {
       }
       multiply_(scoring);
 
+      // The weights are not divided by their sum. The results are, since they are fewer.
       float sums[kMaxBlockRows];
       for (int64_t row = 0; row < rows; ++row) {
         float* line = scores + row * score_stride_;
@@ -219,8 +124,10 @@ class BlockedAttention final : public CpuKernel {
                  .b = values,
                  .out = out,
                  .out_stride = output_.row_stride()});
-      for (int64_t row = 0; keys_ > 0 && row < rows; ++row, out += output_.row_stride()) {
-        functions_.scale(out, 1 / sums[row], width_, out);
+      if (keys_ == 0) continue;  // the results are zeros, and so are the sums
+      for (int64_t row = 0; row < rows; ++row) {
+        float* result = out + row * output_.row_stride();
+        functions_.scale(result, 1 / sums[row], width_, result);
       }
     }
   }
@@ -252,10 +159,6 @@ class BlockedAttention final : public CpuKernel {
 };
 
 }  // namespace
-
-CpuKernelPtr prepare_work(const StridedMatMul& work, const Kernel& kernel, int threads) {
-  return std::make_shared<BatchedProduct>(work, kernel.outputs[0].shape, threads);
-}
 
 CpuKernelPtr prepare_work(const StridedAttention& work, const Kernel& kernel, int threads) {
   return std::make_shared<BlockedAttention>(work, kernel, threads);
