@@ -44,7 +44,7 @@ struct ResidentPlan {
   std::vector<std::vector<Step>> steps;
   std::vector<int> task_commands;  // grouped by stream
   int records = 0;
-  bool binds_quickly = false;  // so that an actor may do it in its turn
+  bool binds_quickly = false;  // quickly enough for an actor to do it in its turn
 };
 
 /// A plan fitted to sizes: kernels prepared and offsets packed. Launches may share it at once.
@@ -61,7 +61,7 @@ class Binding {
   const Dims& output_shape(int output) const { return output_shapes_[output]; }
   /// The working memory of one launch on `side`, kernels' scratch included.
   size_t arena_bytes(Side side) const { return layout_.arena_bytes(side); }
-  /// Of one launch.
+  /// The bytes that one launch copies between the host and the device.
   const Traffic& traffic() const { return traffic_; }
   /// Such as "node 'conv1' (Conv) with float32[1,3,8,8], float32[4,3,3,3] on stream 0".
   std::string describe(const Task& task) const;
@@ -86,7 +86,8 @@ class LoadedPlan {
   /// The binding for `symbols` if there is one. It is quick, and allocates nothing.
   std::shared_ptr<const Binding> find(std::span<const int64_t> symbols);
   bool binds_quickly() const { return resident_->binds_quickly; }
-  /// The same, or a new one: a slow job, unless it binds_quickly(). Throws Unsupported where the device refuses a size.
+  /// Finds or makes the binding. That is a slow job, unless the plan binds_quickly().
+  /// Throws Unsupported where the device refuses a size.
   std::shared_ptr<const Binding> bind(std::span<const int64_t> symbols);
   /// Forgets all bindings but the latest.
   void trim();

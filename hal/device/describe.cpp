@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 namespace jumar::hal {
 
@@ -39,9 +40,9 @@ std::string describe_with_source(const Plan& plan, const Command& command, std::
   const auto is_read = [&](const Operand& written) {
     return std::ranges::count(command.inputs, written.buffer, &Operand::buffer) > 0;
   };
-  for (const Command* earlier = &command; earlier != plan.commands.data();) {
-    if (std::ranges::none_of((--earlier)->outputs, is_read)) continue;
-    return describe(plan, command, symbols) + ", which reads the result of " + describe(plan, *earlier, symbols);
+  for (const Command& earlier : std::span(plan.commands.data(), &command) | std::views::reverse) {
+    if (std::ranges::none_of(earlier.outputs, is_read)) continue;
+    return describe(plan, command, symbols) + ", which reads the result of " + describe(plan, earlier, symbols);
   }
   return describe(plan, command, symbols);
 }

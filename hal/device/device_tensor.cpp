@@ -8,8 +8,8 @@
 namespace jumar::hal {
 namespace {
 
-/// As the deleter of a Tensor's storage, it travels with every copy.
-struct Keeper {
+/// The deleter of a Tensor's storage. It carries the Holding, so every copy of the Tensor can find that.
+struct HoldingDeleter {
   Holding holding;
   void operator()(void* /*data*/) { holding.bytes.reset(); }
 };
@@ -34,8 +34,12 @@ End end_of(const Tensor& tensor) {
 }
 
 void transfer(const End& from, const End& to, size_t bytes, Traffic* traffic) {
-  if (!from.device && !to.device) return void(std::memmove(to.address, from.address, bytes));
-  (to.device ? to.device : from.device)->transfer(to.address, to.side(), from.address, from.side(), bytes);
+  if (!from.device && !to.device) {
+    std::memmove(to.address, from.address, bytes);
+    return;
+  }
+  Device& device = to.device ? *to.device : *from.device;
+  device.transfer(to.address, to.side(), from.address, from.side(), bytes);
   if (traffic != nullptr) traffic->add(from.side(), to.side(), bytes);
 }
 
@@ -56,12 +60,12 @@ Tensor transpose_blocks(const Tensor& source, int64_t rows, int64_t columns) {
 
 Tensor hold(DType dtype, Dims shape, Holding holding) {
   void* readable = holding.side == Side::Host && holding.leading_axis == 0 ? holding.bytes.get() : nullptr;
-  return {dtype, std::move(shape), std::shared_ptr<void>(readable, Keeper{std::move(holding)})};
+  return {dtype, std::move(shape), std::shared_ptr<void>(readable, HoldingDeleter{std::move(holding)})};
 }
 
 const Holding* holding_of(const Tensor& tensor) {
-  const Keeper* keeper = std::get_deleter<Keeper>(tensor.storage());
-  return keeper != nullptr ? &keeper->holding : nullptr;
+  const HoldingDeleter* deleter = std::get_deleter<HoldingDeleter>(tensor.storage());
+  return deleter != nullptr ? &deleter->holding : nullptr;
 }
 
 bool is_lost(const Tensor& tensor) {

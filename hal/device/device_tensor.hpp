@@ -7,12 +7,13 @@
 
 namespace jumar::hal {
 
+/// Where and how a device holds the bytes of a tensor.
 struct Holding {
   Buffer bytes;
   size_t capacity = 0;  // may be more than the tensor fills
   Side side = Side::Host;
-  int leading_axis = 0;  // stored outermost
-  int rank = 0;          // of the device
+  int leading_axis = 0;  // the axis that is stored outermost
+  int rank = 0;          // the device's place in its session
   std::weak_ptr<Device> device;
 };
 
@@ -21,7 +22,7 @@ Tensor hold(DType dtype, Dims shape, Holding holding);
 const Holding* holding_of(const Tensor& tensor);
 /// Whether it has bytes that the host cannot read as they lie.
 inline bool is_opaque(const Tensor& tensor) { return tensor.data() == nullptr && holding_of(tensor) != nullptr; }
-/// On whichever side.
+/// The address of its bytes, on whichever side they lie.
 inline void* address_of(const Tensor& tensor) {
   return is_opaque(tensor) ? holding_of(tensor)->bytes.get() : tensor.data();
 }
@@ -29,7 +30,7 @@ inline Side side_of(const Tensor& tensor) { return is_opaque(tensor) ? holding_o
 /// Whether its bytes went with a device that was reset or closed.
 bool is_lost(const Tensor& tensor);
 
-/// Where a device keeps tensors. One of the host's profile has only the host's side.
+/// Where a device keeps tensors. A device with the host's profile has only the host's side.
 inline Side own_side(const Profile& profile) { return profile.is_host() ? Side::Host : Side::Device; }
 /// Uninitialised, on the device's own side and within its budget, with room for at least `capacity` bytes. On a card it
 /// may block.
@@ -41,7 +42,8 @@ struct Traffic {
   uint64_t to_host = 0;
 
   void add(Side from, Side to, size_t bytes) {
-    if (from != to) (to == Side::Device ? to_device : to_host) += bytes;
+    if (from == Side::Host && to == Side::Device) to_device += bytes;
+    if (from == Side::Device && to == Side::Host) to_host += bytes;
   }
 };
 

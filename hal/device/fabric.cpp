@@ -42,6 +42,7 @@ Meeting find_meeting(const Meeting& heads) {
   return !heads.empty() && std::ssize(heads) >= heads[0]->collective.ranks ? heads : Meeting();
 }
 
+/// Throws if a rank has given up, or if the ranks do not all ask for the same collective.
 void check(const Meeting& meeting) {
   const Ticket& first = *meeting.front();
   const bool transfer =
@@ -50,8 +51,9 @@ void check(const Meeting& meeting) {
   for (const Ticket* ticket : meeting) {
     const Collective& a = first.collective;
     const Collective& b = ticket->collective;
-    if (ticket->abandoned)
+    if (ticket->abandoned) {
       fail(ErrorCode::Cancelled, "the request of rank {} failed or was cancelled", ticket->arrival.rank);
+    }
     const bool alike =
         !is_pairwise(first) && a.kind == b.kind && a.op == b.op && a.peer == b.peer && a.ranks == b.ranks;
     if ((transfer || alike) && ticket->type == first.type) continue;
@@ -84,8 +86,9 @@ void exchange(const Meeting& meeting) {
     auto* output = static_cast<std::byte*>(ticket->arrival.output);
     if (collective.kind == Kind::AllGather) {
       const size_t part = bytes / meeting.size();
-      for (size_t rank = 0; rank < meeting.size(); ++rank)
+      for (size_t rank = 0; rank < meeting.size(); ++rank) {
         std::memmove(output + rank * part, meeting[rank]->arrival.input, part);
+      }
     } else if (collective.kind == Kind::AllReduce) {
       std::memmove(output, total.data(), bytes);
     } else {
@@ -96,6 +99,7 @@ void exchange(const Meeting& meeting) {
 
 }  // namespace
 
+/// Carries out every collective whose ranks have all arrived. Returns the jobs that wake those ranks.
 std::vector<Job> Fabric::match(Queues& queues) {
   std::vector<Job> wakes;
   while (true) {
@@ -157,7 +161,10 @@ std::shared_ptr<void> Fabric::agree(const std::string& group, const void* outdat
                                     const std::function<std::shared_ptr<void>()>& make) {
   const std::lock_guard lock(mutex_);
   std::shared_ptr<void> agreed = agreed_[group].lock();
-  if (!agreed || agreed.get() == outdated) agreed_[group] = agreed = make();
+  if (!agreed || agreed.get() == outdated) {
+    agreed = make();
+    agreed_[group] = agreed;
+  }
   return agreed;
 }
 

@@ -39,7 +39,8 @@ void Launch::acquire(std::span<const Value> inputs, std::span<const Value> into)
   takeover_ = device.take_over(*this, binding_);
   for (const Side side : {Side::Host, Side::Device}) {
     if (side == Side::Device && takeover_ != Device::Takeover::None) continue;
-    Block& arena = arenas_[static_cast<int>(side)] = device.memory().arena(layout.arena_bytes(side), side);
+    Block& arena = arenas_[static_cast<int>(side)];
+    arena = device.memory().arena(layout.arena_bytes(side), side);
     bases_[Layout::arena_base(side)] = arena.data();
   }
   boxes_.resize(layout.boxes());
@@ -52,7 +53,8 @@ void Launch::acquire(std::span<const Value> inputs, std::span<const Value> into)
   outputs_.resize(plan.outputs.size());
   for (int i = 0; i < std::ssize(outputs_); ++i) {
     const Type& type = plan.outputs[i];
-    void*& base = bases_[layout.output_base(i)] = type.boxed() ? &outputs_[i] : nullptr;
+    void*& base = bases_[layout.output_base(i)];
+    base = type.boxed() ? &outputs_[i] : nullptr;
     if (type.boxed() || i >= std::ssize(into) || into[i].tensor.dtype() == DType::Undefined) continue;
     const Tensor& given = into[i].tensor;
     const Dims& shape = binding_->output_shape(i);
@@ -129,7 +131,8 @@ std::optional<Error> Launch::error() const {
 bool issue(Launch& launch, int index, Stream& stream, size_t& position, Handshake& handshake) {
   const Binding& binding = launch.binding();
   if (launch.replayed()) {
-    if (position++ == 0) stream.submit(launch, binding.tasks());
+    if (position == 0) stream.submit(launch, binding.tasks());
+    position = 1;
     return true;
   }
   for (const std::vector<Step>& steps = binding.resident().steps[index]; position < steps.size(); ++position) {

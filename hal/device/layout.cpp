@@ -31,7 +31,8 @@ Layout::Layout(const Plan& plan, std::span<const int64_t> symbols, std::span<con
         }
         location.base = arena_base(buffer.side);
         for (const int below : buffer.above) location.offset = std::max(location.offset, ends[below]);
-        const size_t end = ends[buffers.size()] = location.offset + footprint(bytes, buffer.side);
+        const size_t end = location.offset + footprint(bytes, buffer.side);
+        ends[buffers.size()] = end;
         size_t& arena = arena_bytes_[static_cast<int>(buffer.side)];
         arena = std::max(arena, end);
       }

@@ -45,11 +45,12 @@ struct IdleBlock {
 
 }  // namespace
 
+/// What one side's weights, arenas and buffers take up together, against its limit.
 struct Budget {
   explicit Budget(Heap heap) : heap(std::move(heap)) {}
   ~Budget() { trim(); }
 
-  // All need the mutex.
+  // The caller of each of these holds the mutex.
 
   void drop(std::vector<IdleBlock>& blocks, std::vector<IdleBlock>::iterator block) {
     heap.allocator->free(block->data, block->bytes);
@@ -249,7 +250,10 @@ Buffer DeviceMemory::weight(const Constant& constant, Side side, const Upload& u
   const std::lock_guard lock(weights_mutex_);
   std::weak_ptr<void>& known = pools.weights[constant.key()];
   Buffer buffer = known.lock();
-  if (!buffer) known = buffer = Buffer(weight, weight->data());
+  if (!buffer) {
+    buffer = Buffer(weight, weight->data());
+    known = buffer;
+  }
   return buffer;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "messages/values/fail.hpp"
@@ -15,19 +16,34 @@ class Quota {
   template <class T>
   std::shared_ptr<T> admit(std::shared_ptr<T> object) const {
     T* address = object.get();
-    const auto holder = std::make_shared<std::pair<Token, std::shared_ptr<T>>>(token_, std::move(object));
-    if (token_.use_count() - 1 > limit_) {
+    const auto holder = std::make_shared<Counted<T>>(in_use_, std::move(object));
+    if (*in_use_ > limit_) {
       fail(ErrorCode::ResourceExhausted, "all {} {} of the device are in use", limit_, what_);
     }
     return {holder, address};
   }
 
  private:
-  using Token = std::shared_ptr<const char>;
+  /// It may outlive the quota, so the two share the count.
+  template <class T>
+  struct Counted {
+    Counted(std::shared_ptr<std::atomic<int>> count, std::shared_ptr<T> object)
+        : count(std::move(count)), object(std::move(object)) {
+      ++*this->count;
+    }
+    Counted(const Counted&) = delete;
+    ~Counted() {
+      object.reset();
+      --*count;
+    }
+
+    std::shared_ptr<std::atomic<int>> count;
+    std::shared_ptr<T> object;
+  };
 
   int limit_;
   const char* what_;
-  Token token_ = std::make_shared<char>();
+  std::shared_ptr<std::atomic<int>> in_use_ = std::make_shared<std::atomic<int>>(0);
 };
 
 }  // namespace jumar::hal

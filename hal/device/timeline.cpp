@@ -15,14 +15,14 @@ namespace {
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
 using Due = std::pair<double, int>;  // a time, and a command
-using Agenda = std::priority_queue<Due, std::vector<Due>, std::greater<>>;
+using DueQueue = std::priority_queue<Due, std::vector<Due>, std::greater<>>;
 
 /// The running commands that hold the same set of resources. They advance at one pace, so one clock serves them all.
-struct Cohort {
+struct PaceGroup {
   unsigned resources = 0;
   double clock = 0;
   double slowdown = 1;
-  Agenda running;
+  DueQueue running;
 };
 
 class Simulation {
@@ -48,7 +48,8 @@ class Simulation {
         own.next_waiter = std::exchange(links_[last_record[command.event]].first_waiter, i);
         ++own.blockers;
       }
-      if (eager) own.earliest = enqueued += timing.enqueue_us * cost_of(i).tasks;
+      if (eager) enqueued += timing.enqueue_us * cost_of(i).tasks;
+      own.earliest = enqueued;
       if (own.blockers == 0) unblocked_.emplace(own.earliest, i);
     }
     timeline_.commands.resize(commands.size());
@@ -60,17 +61,17 @@ class Simulation {
         start(unblocked_.top().second);
         unblocked_.pop();
       }
-      Cohort* first = nullptr;
+      PaceGroup* first = nullptr;
       double next = unblocked_.empty() ? kNever : unblocked_.top().first;
-      for (Cohort& cohort : cohorts_) {
-        if (cohort.running.empty()) continue;
-        cohort.slowdown = slowdown(cohort.resources);
-        const double end = now_ + std::max(0.0, cohort.running.top().first - cohort.clock) * cohort.slowdown;
+      for (PaceGroup& group : groups_) {
+        if (group.running.empty()) continue;
+        group.slowdown = slowdown(group.resources);
+        const double end = now_ + std::max(0.0, group.running.top().first - group.clock) * group.slowdown;
         if (end > next) continue;
         next = end;
-        first = &cohort;
+        first = &group;
       }
-      for (Cohort& cohort : cohorts_) cohort.clock += (next - now_) / cohort.slowdown;
+      for (PaceGroup& group : groups_) group.clock += (next - now_) / group.slowdown;
       now_ = next;
       if (first == nullptr) continue;
       finish(first->running.top().second);
@@ -114,9 +115,9 @@ class Simulation {
       load_[r] += cost.*kShares[r];
       if (cost.*kShares[r] > 0) resources |= 1U << r;
     }
-    auto cohort = std::ranges::find(cohorts_, resources, &Cohort::resources);
-    if (cohort == cohorts_.end()) cohort = cohorts_.insert(cohort, Cohort{resources});
-    cohort->running.emplace(cohort->clock + cost.us, command);
+    auto group = std::ranges::find(groups_, resources, &PaceGroup::resources);
+    if (group == groups_.end()) group = groups_.insert(group, PaceGroup{resources});
+    group->running.emplace(group->clock + cost.us, command);
     timeline_.commands[command].start_us = now_;
   }
 
@@ -130,8 +131,8 @@ class Simulation {
   std::span<const TimedCommand> commands_;
   Cost event_cost_;
   std::vector<Links> links_;
-  Agenda unblocked_;
-  std::vector<Cohort> cohorts_;
+  DueQueue unblocked_;
+  std::vector<PaceGroup> groups_;
   std::array<double, kShares.size()> load_{};
   double now_ = 0;
   Timeline timeline_;
@@ -163,8 +164,9 @@ Timeline model_timeline(const Profile& profile, const Plan& plan, std::span<cons
     TimedCommand& timed = commands.emplace_back(TimedCommand{command.kind, command.stream, command.event});
     if (command.kind == Command::Kind::Kernel) {
       const Cost*& known = kernel_costs[command.kernel][static_cast<int>(command.side)];
-      if (!known)
+      if (!known) {
         known = &costs.emplace_back(kernel_cost(profile, command.side, bind(plan.kernels[command.kernel], symbols)));
+      }
       timed.cost = known;
     } else if (command.kind == Command::Kind::Copy) {
       const bool counts = options.host_copies || !is_host_copy(plan, command);

@@ -61,7 +61,7 @@ void visit_tasks(const Plan& plan, std::span<const int64_t> symbols, std::option
 
 void check_order(const Plan& plan, std::span<const int64_t> symbols) {
   std::optional<int> wait;
-  std::string consequence;  // it names the node that the wait was for
+  std::string consequence;  // The race that follows names the node that the wait was for.
   try {
     visit_tasks(plan, symbols, wait);
   } catch (const Error& error) {
@@ -80,7 +80,7 @@ void check_order(const Plan& plan, std::span<const int64_t> symbols) {
 }
 
 void fail_early_wait(const Plan& plan, std::span<const int64_t> symbols, const Command& task, int event) {
-  check_order(plan, symbols);  // the plan itself may be at fault
+  check_order(plan, symbols);  // The plan itself may be at fault.
   const auto index = static_cast<int>(&task - plan.commands.data());
   fail(ErrorCode::Internal,
        "unrecorded event: {} waits for event {}, and that wait was issued before the record after {}",

@@ -92,7 +92,7 @@ void AccessChecker::expect_order(const Use& first, const char* first_does, const
 
 void AccessChecker::read(Shadow& shadow, size_t begin, size_t end, const Use& use, const VectorClock& clock) const {
   split(shadow, end);
-  for (auto segment = split(shadow, begin); begin < end; begin = segment++->second.end) {
+  for (auto segment = split(shadow, begin); begin < end; ++segment) {
     if (segment == shadow.end() || segment->first != begin) {
       // The writer may be a task that is merely not ordered before this one.
       for (const Command& other : plan_.commands) {
@@ -109,6 +109,7 @@ void AccessChecker::read(Shadow& shadow, size_t begin, size_t end, const Use& us
     }
     std::erase_if(segment->second.reads, [&](const Use& earlier) { return earlier.stream == use.stream; });
     segment->second.reads.push_back(use);
+    begin = segment->second.end;
   }
 }
 

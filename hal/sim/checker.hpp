@@ -35,6 +35,7 @@ class AccessChecker {
     uint64_t time = 0;
     int buffer = 0;
   };
+  /// A run of bytes that all have the same history.
   struct Segment {
     size_t end = 0;
     Use write;
@@ -42,6 +43,7 @@ class AccessChecker {
   };
   using Shadow = std::map<size_t, Segment>;  // by first byte
 
+  /// Checks an operand's side and bounds. Returns how many of its bytes to track, which is 0 for an input or a weight.
   size_t checked_bytes(const Command& command, size_t operand) const;
   void read(Shadow& shadow, size_t begin, size_t end, const Use& use, const VectorClock& clock) const;
   void write(Shadow& shadow, size_t begin, size_t end, const Use& use, const VectorClock& clock) const;

@@ -13,7 +13,7 @@ void* SimAllocator::allocate(size_t bytes) {
   }
   void* data = host_->allocate(bytes);
   if (!strict_) return data;
-  std::memset(data, 0xff, bytes);  // NaN in every wide float type
+  std::memset(data, 0xff, bytes);  // These bytes are NaN in every wide float type.
   const std::lock_guard lock(mutex_);
   living_[reinterpret_cast<uintptr_t>(data)] = {bytes, ++blocks_};
   return data;

@@ -14,8 +14,8 @@ namespace {
 constexpr Duration kLoopTurn = std::chrono::microseconds(50);
 
 const CollectiveKernel* collective_of(const Plan& plan, const Task& task) {
-  const bool is = task.kernel != nullptr && std::holds_alternative<Collective>(plan.kernels[task.command->kernel].op);
-  return is ? static_cast<const CollectiveKernel*>(task.kernel) : nullptr;
+  if (task.kernel == nullptr || !is_any<Collective>(plan.kernels[task.command->kernel].op)) return nullptr;
+  return static_cast<const CollectiveKernel*>(task.kernel);
 }
 
 }  // namespace
@@ -66,8 +66,9 @@ void SimStream::copy(void* to, Side to_side, const void* from, Side from_side, s
   }
   push([=, this] {
     if (device_->lost) return report({ErrorCode::DeviceFault, "the device was lost"});
-    if (blocks() != submitted)
+    if (blocks() != submitted) {
       return report({ErrorCode::Internal, "use after free: a buffer was freed before its copy ran"});
+    }
     std::memmove(to, from, bytes);
   });
 }
@@ -135,7 +136,7 @@ Job SimStream::waker() {
 }
 
 void SimStream::run() {
-  std::shared_ptr<SimStream> last_hold;  // dies after the lock
+  std::shared_ptr<SimStream> last_hold;  // It is declared first, so that it is destroyed after the lock is released.
   while (true) {
     const Progress progress = current_ ? advance(*current_) : Progress::Done;
     if (progress == Progress::Yielded) return;
@@ -201,7 +202,8 @@ SimStream::Progress SimStream::advance(Tasks& tasks) {
     const Task& task = tasks.left.front();
     try {
       const Progress progress = run_task(launch, task);
-      if (progress != Progress::Done) return progress == Progress::Yielded ? yield(kLoopTurn) : progress;
+      if (progress == Progress::Yielded) return yield(kLoopTurn);
+      if (progress == Progress::Blocked) return progress;
     } catch (...) {
       launch.fail(current_error().within(launch.binding().describe(task)));
     }

@@ -21,7 +21,7 @@ struct SimState {
   std::mutex checker_mutex;
 };
 
-/// A record: how many records its stream has passed once it has passed this one.
+/// A place in a stream: just after its record number `records`.
 struct Mark {
   std::shared_ptr<SimStream> stream;
   uint64_t records = 0;
@@ -30,7 +30,7 @@ struct Mark {
 struct SimEvent final : Event {
   std::mutex mutex;
   Mark latest;
-  VectorClock clock;  // where strict
+  VectorClock clock;  // used only in strict mode
 };
 
 /// A cursor over a queue, not a thread. It runs as a job while it has work, parks at an event, and the record resumes
@@ -73,26 +73,26 @@ class SimStream final : public Stream, public std::enable_shared_from_this<SimSt
   const std::shared_ptr<SimState> device_;
   const size_t id_;
 
-  // The submitter's.
+  // Only the thread that submits uses these.
   uint64_t records_submitted_ = 0;
   VectorClock clock_;
-  const Event* unrecorded_ = nullptr;  // that it waited for, until a task can be named
+  const Event* unrecorded_ = nullptr;  // an event that was awaited too early; the next task reports it
 
   std::mutex mutex_;
   Ring<Item> queue_;
   State state_ = State::Idle;
-  bool woken_ = false;               // while it was running
-  std::shared_ptr<SimStream> self_;  // unless idle
+  bool woken_ = false;               // wake() came while it was running, so it must not park
+  std::shared_ptr<SimStream> self_;  // keeps the stream alive while it has work
   uint64_t records_passed_ = 0;
   std::vector<Mark> waiters_;  // each with the count that it waits for
   std::optional<Error> error_;
 
-  // The running job's.
+  // Only the job that runs the queue uses these.
   std::optional<Item> current_;
   std::vector<void*> addresses_;
   std::vector<Mark> released_;
   bool inside_kernel_ = false;
-  std::optional<int> hangs_until_;  // a count of Faults::clear()
+  std::optional<int> hangs_until_;  // it hangs while Faults::clears() has this value
   std::shared_ptr<Fabric::Ticket> ticket_;
   std::minstd_rand shuffle_;
 };

@@ -17,6 +17,8 @@ class Adjacency {
   /// `for_each_entry(add)` calls `add(item, number)` for every entry, in the lists' order. It runs twice.
   template <class ForEachEntry>
   Adjacency(size_t items, ForEachEntry for_each_entry) : starts_(items + 2) {
+    // Counting two places up leaves each list's start one place up after the sums. Filling a list moves that to its
+    // end.
     for_each_entry([&](int item, int) { ++starts_[item + 2]; });
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
     numbers_.resize(starts_.back());

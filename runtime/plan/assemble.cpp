@@ -8,9 +8,14 @@ Plan assemble(TaskGraph graph, const Synchronisation& synchronisation, const Bod
   std::vector<Command> work = std::exchange(plan.commands, {});
   const std::vector<hal::TimedCommand> sequence = commands_of(graph.tasks, synchronisation);
   plan.commands.reserve(sequence.size());
-  auto next = graph.tasks.begin();
+  auto next_task = graph.tasks.begin();
   for (const auto& [kind, stream, event, cost] : sequence) {
-    plan.commands.push_back(event < 0 ? std::move(work[next++->command]) : Command{.kind = kind, .event = event});
+    if (event >= 0) {
+      plan.commands.push_back({.kind = kind, .event = event});
+    } else {
+      plan.commands.push_back(std::move(work[next_task->command]));
+      ++next_task;
+    }
     plan.commands.back().stream = stream;
   }
   plan.streams = synchronisation.streams;

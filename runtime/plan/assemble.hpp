@@ -7,7 +7,7 @@ namespace jumar {
 /// For each loop's body, the engine of each of its commands.
 using BodyEngines = std::map<std::shared_ptr<const Plan>, std::vector<int>>;
 
-/// The plan of tasks whose streams, events and memory are settled. Their edges and engines go to the report.
+/// Makes the plan from tasks whose streams, events and memory are settled. Their edges and engines go to the report.
 Plan assemble(TaskGraph graph, const Synchronisation& synchronisation, const BodyEngines& bodies,
               const Planning& planning);
 

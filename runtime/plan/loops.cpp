@@ -10,15 +10,18 @@ namespace {
 /// The value of an integer or Bool scalar, where sizes decide it.
 std::optional<Size> known_scalar(const Graph& graph, ValueId value) {
   const Node* producer = graph.producer(value);
-  for (; producer && producer->as<Reshape>(); producer = graph.producer(value)) value = producer->inputs[0];
-  if (producer) return producer->as<Sizes>() ? std::optional(producer->as<Sizes>()->values[0]) : std::nullopt;
+  while (producer && producer->as<Reshape>()) {
+    value = producer->inputs[0];
+    producer = graph.producer(value);
+  }
+  if (producer && producer->as<Sizes>()) return producer->as<Sizes>()->values[0];
   const ConstantPtr& constant = graph.values[value].constant;
   if (!constant) return std::nullopt;
   const Tensor scalar = constant->tensor();
   return scalar.dtype() == DType::I64 ? scalar.values<const int64_t>()[0] : static_cast<int64_t>(scalar.number_at(0));
 }
 
-/// None where data decides them, or where the loop would leave rows out.
+/// The number of trips. It is empty if data decides them, or if the loop would stop before its last row.
 std::optional<Size> trips_of(const Graph& graph, const Node& node) {
   const Loop& loop = *node.as<Loop>();
   const bool stacks = std::ssize(node.outputs) > loop.carried;
@@ -31,7 +34,7 @@ std::optional<Size> trips_of(const Graph& graph, const Node& node) {
   return rows == trips || rows == *asked ? std::optional(rows) : std::nullopt;
 }
 
-/// Only the constants of a slice's own plan are uploaded to the device.
+/// Turns the body's constants into inputs of the loop, because only a slice's own constants are uploaded to the device.
 void pass_constants_in(Plan& body, Graph& graph, Node& loop) {
   for (PlanBuffer& buffer : body.buffers) {
     if (buffer.home != PlanBuffer::Home::Constant) continue;
@@ -80,7 +83,7 @@ void plan_host_loops(PlacedGraph& placed, const Planning& planning, const BodyPl
   for (size_t index = 0; index < placed.graph.nodes.size(); ++index) {
     Node& node = placed.graph.nodes[index];
     if (!node.body || planning.engines.side(placed.engine_of[index]) == Side::Device) continue;
-    node.inputs.resize(1 + node.body->inputs.size());  // without what an offer to the device added
+    node.inputs.resize(1 + node.body->inputs.size());  // This drops the constants that pass_constants_in() added.
     Loop& loop = std::get<Loop>(node.op);
     loop = {loop.carried, loop.scanned, loop.reverse, plan_body(*node.body, Side::Host)};
   }

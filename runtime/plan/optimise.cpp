@@ -35,7 +35,7 @@ Graph optimise_for_host(const Graph& graph, const PartitionInfo& info, const Pla
   return std::move(fusion.graph);
 }
 
-/// Returns whether the optimiser asked for the host's.
+/// Returns whether the engine's optimiser asked for the host's fusion as well.
 bool run_registered_optimiser(const Graph& graph, int id, PartitionInfo& info, const Planning& planning) {
   const Engine& engine = planning.engines[info.engine];
   Partition shown{
@@ -110,12 +110,14 @@ class Joiner {
     }
   }
 
-  /// It copies, since freeing a graph bit by bit would riddle the heap with holes that slow every later pass.
+  /// Makes a graph of `nodes` alone. It copies them, since freeing a graph bit by bit would leave holes in the heap
+  /// that slow every later pass.
   Piece cut(std::span<const int> nodes) {
     Piece piece{{.origins = graph_.origins}};
     const auto bring_in = [&](ValueId outer, int producer) {
       auto& [owner, inner] = inside_[outer];
-      if (std::exchange(owner, nodes.front()) == nodes.front()) return inner;
+      if (owner == nodes.front()) return inner;
+      owner = nodes.front();
       inner = static_cast<ValueId>(piece.graph.values.size());
       piece.graph.values.push_back({type_of(outer), producer, graph_.values[outer].constant});
       if (producer < 0 && !graph_.values[outer].constant) {
@@ -142,6 +144,7 @@ class Joiner {
     return piece;
   }
 
+  /// Adds the nodes of a piece that has been optimised.
   void append(Piece piece) {
     std::vector<ValueId> renamed(piece.graph.values.size(), -1);
     for (size_t i = 0; i < piece.inputs.size(); ++i) renamed[piece.graph.inputs[i]] = current_[piece.inputs[i]];

@@ -18,7 +18,7 @@ struct Profile;
 /// What a compilation is for.
 struct Target {
   const hal::Profile* profile = nullptr;
-  /// Device::refusal, which any thread may call. Without it, the profile answers.
+  /// It stands for Device::refusal, and any thread may call it. If it is empty, the profile's model answers.
   std::function<std::string(std::string_view engine, const Kernel&)> refusal;
   Extensions extensions;
   int threads = 1;      // that the plan's host kernels will have
@@ -26,9 +26,9 @@ struct Target {
   Boundary boundary;    // where the request has its inputs, and wants its outputs
 };
 
-/// Whether one engine takes one descriptor.
+/// The question whether one engine takes one kernel.
 struct SupportQuestion {
-  Digest key;  // of both
+  Digest key;  // of the engine and the kernel together
   std::string engine;
   Kernel kernel;  // bound
 };

@@ -15,6 +15,7 @@ using Home = PlanBuffer::Home;
 /// Each reader of a concatenation waits for all its writers, so one with more than this stays a kernel.
 constexpr int64_t kMaxWriters = 256;
 
+/// Where a value lies on one side, and the tasks that put it there.
 struct Location {
   Operand at;
   Ids writers;
@@ -46,7 +47,7 @@ class TaskMaker {
     direct_concat_parts();
     for (int node = 0; node < std::ssize(graph_.nodes); ++node) {
       if (nodes_[node].kind == Kind::Kernel) add_kernel(node);
-      if (nodes_[node].kind == Kind::Gathered) gather_parts(node);
+      if (nodes_[node].kind == Kind::WrittenInParts) join_parts(node);
     }
     for (const auto& [value, to] : copied_outputs) add_copy(value, to);
     add_control_edges();
@@ -54,17 +55,21 @@ class TaskMaker {
   }
 
  private:
-  enum class Kind : uint8_t { Kernel, Alias, Gathered };
+  enum class Kind : uint8_t {
+    Kernel,
+    Alias,           // a view of its input's bytes, with no task
+    WrittenInParts,  // a Concat whose parts are written or copied straight to their places
+  };
 
   struct NodeState {
     Kind kind = Kind::Kernel;
-    std::vector<Size> offsets;  // of a gathered concatenation's parts
+    std::vector<Size> offsets;  // of the parts of a Concat, in bytes
     std::vector<bool> direct;   // whether each part's producer writes it there
     bool appends = false;       // whether the first part is there already
   };
 
   struct ValueState {
-    ValueId base = -1;  // whose bytes it lies in, at `offset`; itself unless it is an alias
+    ValueId base = -1;  // the value in whose bytes it lies, at `offset`; itself unless it is an alias
     Size offset;
     bool whole = true;  // whether it is all of `base`
     int64_t writers = 1;
@@ -85,7 +90,8 @@ class TaskMaker {
 
   Operand add_working_buffer(ValueId value, Side side) {
     const Type& type = graph_.type(value);
-    return {type.boxed() ? add_buffer(Home::Box, boxes_++, side, type) : add_buffer(Home::Arena, 0, side, type)};
+    if (type.boxed()) return {add_buffer(Home::Box, boxes_++, side, type)};
+    return {add_buffer(Home::Arena, 0, side, type)};
   }
 
   /// Whether `value`'s producer can be told where on `side` to write it.
@@ -95,6 +101,7 @@ class TaskMaker {
     return state.whole && producer >= 0 && side_of(producer) == side && !values_[state.base].target;
   }
 
+  /// Finds the nodes that need no kernel: contiguous views, and concatenations whose parts can be written in place.
   void find_aliases() {
     for (ValueId value = 0; value < std::ssize(values_); ++value) values_[value].base = value;
     for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
@@ -103,7 +110,7 @@ class TaskMaker {
         nodes_[index].kind = Kind::Alias;
         const ValueState& source = values_[node.inputs[0]];
         values_[node.outputs[0]] = {source.base, source.offset + *offset, source.whole && node.as<Reshape>()};
-        // A slice of a gathered concatenation would wait for parts that it does not read.
+        // A slice of a Concat that is written in parts would wait for parts that it does not read.
         const int producer = graph_.values[source.base].producer;
         if (producer >= 0 && node.as<View>()) nodes_[producer] = {};
       } else if (auto offsets = concat_offsets(graph_, node, engines_.has_device())) {
@@ -111,17 +118,17 @@ class TaskMaker {
         int64_t direct = 0;
         for (const ValueId part : node.inputs) {
           writers += values_[values_[part].base].writers;
-          direct += can_direct(part, side_of(index));
+          if (can_direct(part, side_of(index))) ++direct;
         }
         // The other parts are copied one by one, which is slower than one kernel if they are most of them.
         if (writers > kMaxWriters || direct * 2 < std::ssize(node.inputs)) continue;
-        nodes_[index] = {Kind::Gathered, std::move(*offsets)};
+        nodes_[index] = {Kind::WrittenInParts, std::move(*offsets)};
         values_[node.outputs[0]].writers = writers;
       }
     }
   }
 
-  /// Returns the outputs that still need a copy.
+  /// Lets producers write straight to the graph's outputs. Returns the outputs that still need a copy.
   std::vector<std::pair<ValueId, Operand>> direct_outputs() {
     std::vector<std::pair<ValueId, Operand>> copied;
     for (int index = 0; index < std::ssize(graph_.outputs); ++index) {
@@ -147,18 +154,20 @@ class TaskMaker {
     const int producer = graph_.values[values_[output].base].producer;
     const Node& node = graph_.nodes[producer];
     auto offsets = concat_offsets(graph_, node, engines_.has_device());
-    if (!offsets || !values_[node.inputs[0]].whole || values_[node.inputs[0]].base != graph_.inputs[input])
+    if (!offsets || !values_[node.inputs[0]].whole || values_[node.inputs[0]].base != graph_.inputs[input]) {
       return false;
-    nodes_[producer] = {Kind::Gathered, std::move(*offsets), {}, true};
+    }
+    nodes_[producer] = {Kind::WrittenInParts, std::move(*offsets), {}, true};
     plan().buffers[buffer].kept = graph_.type(node.inputs[0]).bytes();
     return true;
   }
 
-  /// Backwards, so that a concatenation has its own place before its parts get theirs.
+  /// Lets producers write straight into concatenations. It goes backwards, so that a concatenation has its own place
+  /// before its parts get theirs.
   void direct_concat_parts() {
     for (int index = static_cast<int>(graph_.nodes.size()) - 1; index >= 0; --index) {
       NodeState& state = nodes_[index];
-      if (state.kind != Kind::Gathered) continue;
+      if (state.kind != Kind::WrittenInParts) continue;
       const Node& node = graph_.nodes[index];
       const Operand whole = target_of(node.outputs[0], side_of(index));
       for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -169,6 +178,7 @@ class TaskMaker {
     }
   }
 
+  /// Where the producer of `value` writes it.
   Operand target_of(ValueId value, Side side) {
     std::optional<Operand>& target = values_[value].target;
     if (!target) target = add_working_buffer(value, side);
@@ -200,6 +210,7 @@ class TaskMaker {
     return found;
   }
 
+  /// Where `value` is on `side`. It adds a copy from the other side if need be.
   Location fetch(ValueId value, Side side) {
     if (!find(value, side)) {
       const ValueId copied = values_[value].whole ? values_[value].base : value;
@@ -235,7 +246,7 @@ class TaskMaker {
                     {.engine = engines_.local(), .options = &options, .reads = std::move(from->writers)});
   }
 
-  void gather_parts(int index) {
+  void join_parts(int index) {
     const Node& node = graph_.nodes[index];
     const Side side = side_of(index);
     Location whole{target_of(node.outputs[0], side)};

@@ -13,12 +13,12 @@ inline constexpr hal::Cost kNoCost;
 /// A kernel or a copy. The stream passes go over all tasks many times, so it holds only what they read.
 struct Task {
   int command = 0;  // in TaskGraph::plan
-  int stream = 0;   // logical
+  int stream = 0;   // before any stream is split
   int engine = 0;
   int partition = -1;                    // -1 for a copy
   const NodeOptions* options = nullptr;  // never null
-  std::string_view label;                // its partition's
-  const hal::Cost* cost = &kNoCost;      // once a policy needs it
+  std::string_view label;                // the label of its partition
+  const hal::Cost* cost = &kNoCost;      // estimate_costs() sets it, if a policy needs it
   Ids reads;                             // the tasks whose results it takes, ascending
   Ids after;                             // those and the sources of its control edges, ascending
   bool all_reduce = false;

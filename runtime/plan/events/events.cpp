@@ -17,6 +17,7 @@ Adjacency sent_by(size_t tasks, std::span<const EventEdge> events) {
           }};
 }
 
+/// Moves the rest of a stream to a new one whenever its commands would overfill the device's queue.
 Synchronisation split_full_queues(std::span<const Task> tasks, const HappensBefore& order, QueueLimits limits,
                                   bool notifies) {
   std::vector<int> records(tasks.size());
@@ -31,7 +32,8 @@ Synchronisation split_full_queues(std::span<const Task> tasks, const HappensBefo
   auto next = order.events().begin();
   for (int task = 0; task < std::ssize(tasks); ++task) {
     const auto last = std::find_if(next, order.events().end(), [&](const EventEdge& e) { return e.to != task; });
-    const std::span<const EventEdge> waits(std::exchange(next, last), last);
+    const std::span<const EventEdge> waits(next, last);
+    next = last;
     result.events.insert(result.events.end(), waits.begin(), waits.end());
 
     const int stream = order.stream(task);
@@ -52,7 +54,7 @@ Synchronisation split_full_queues(std::span<const Task> tasks, const HappensBefo
   return result;
 }
 
-/// Hands out ids in the order of their records.
+/// Hands out event ids in the order of their records, and uses an id again once all its waits have passed.
 class EventIds {
  public:
   explicit EventIds(const HappensBefore& order) : order_(order), retired_(order.streams()) {}
@@ -68,11 +70,14 @@ class EventIds {
   }
 
  private:
+  /// An id whose waiters have all run before `sender` ends, or else a new one.
   int free_id(int sender) {
     const auto passed = [&](int waiter) { return waiter == sender || order_(waiter, sender); };
     for (auto& retired : retired_) {
       if (retired.empty() || !std::ranges::all_of(waiters_[retired.begin()->second], passed)) continue;
-      return retired.extract(retired.begin()).mapped();
+      const int id = retired.begin()->second;
+      retired.erase(retired.begin());
+      return id;
     }
     waiters_.emplace_back();
     return count() - 1;
@@ -104,6 +109,7 @@ HappensBefore::HappensBefore(std::span<const Task> tasks) {
     for (const int before : tasks[task].after | std::views::reverse) {
       if ((*this)(before, task)) continue;
       events_.push_back({before, task});
+      // A task shares the clock of the task before it until it waits for something.
       if (clock_[task] == inherited) {
         clock_[task] = clocks_.size();
         clocks_.resize(clocks_.size() + streams_);

@@ -23,6 +23,7 @@ class HappensBefore {
   int stream(int task) const { return stream_[task]; }
   /// The last task of `stream` that ends before `task` starts, or -1.
   int latest(int task, int stream) const;
+  /// Whether task `first` is sure to end before task `second` starts.
   bool operator()(int first, int second) const { return first <= latest(second, stream_[first]); }
   /// The dependencies between streams that no other path implies, by ascending `to`.
   const std::vector<EventEdge>& events() const { return events_; }
@@ -30,15 +31,15 @@ class HappensBefore {
  private:
   int streams_ = 1;
   std::vector<int> stream_;
-  std::vector<int> previous_;  // on its stream
-  std::vector<size_t> clock_;  // in clocks_; only a task that waits has its own
-  std::vector<int> clocks_;
+  std::vector<int> previous_;  // the task before each one on its stream
+  std::vector<size_t> clock_;  // where each task's clock starts in clocks_
+  std::vector<int> clocks_;    // a clock holds, for each stream, the last task that is known to have ended
   std::vector<EventEdge> events_;
 };
 
 /// Streams and events as the device sees them.
 struct Synchronisation {
-  std::vector<int> stream_of;     // physical
+  std::vector<int> stream_of;     // each task's physical stream
   std::vector<EventEdge> events;  // by ascending `to`
   int streams = 1;
   int ids = 0;
@@ -46,7 +47,7 @@ struct Synchronisation {
 
 struct QueueLimits {
   int depth = 0;    // commands per stream; 0 for no limit
-  int streams = 0;  // past which no stream is split
+  int streams = 0;  // no stream is split once there are this many
 };
 
 /// Continues each stream whose queue is full on a new one, and numbers the events densely from 0. Waits for one task

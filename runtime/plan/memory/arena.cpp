@@ -9,11 +9,12 @@
 namespace jumar {
 namespace {
 
+/// For each lifetime, the others that may be live at the same time.
 using Conflicts = Adjacency;
 
 /// Exact packing compares pairs of lifetimes. A graph so wide that it needs more than this is stacked in slots.
 constexpr int64_t kPairsPerLifetime = 32;
-constexpr int64_t kSparePairs = 500'000;
+constexpr int64_t kPairsForAnyGraph = 500'000;
 /// How many free slots a lifetime tries before it opens another.
 constexpr int kSlotTries = 4;
 
@@ -30,19 +31,22 @@ std::vector<int> horizons(const HappensBefore& order, int tasks) {
   for (int task = 0; task < tasks; ++task) open[order.stream(task)] = task;
   for (int task = tasks - 1; task >= 0; --task) {
     for (int stream = 0; stream < order.streams(); ++stream) {
-      for (int& last = open[stream]; last > order.latest(task, stream); last = order.latest(last, stream)) {
+      int& last = open[stream];
+      while (last > order.latest(task, stream)) {
         horizon[last] = task;
+        last = order.latest(last, stream);
       }
     }
   }
   return horizon;
 }
 
+/// It is empty if the graph has too many pairs to compare.
 std::optional<Conflicts> find_conflicts(std::span<const Lifetime> lifetimes, const HappensBefore& order, int tasks) {
   const std::vector<int> horizon = horizons(order, tasks);
   std::vector<std::pair<int, int>> pairs;
   std::vector<std::pair<int, int>> open;  // lifetimes with their horizons
-  int64_t budget = kSparePairs + kPairsPerLifetime * std::ssize(lifetimes);
+  int64_t budget = kPairsForAnyGraph + kPairsPerLifetime * std::ssize(lifetimes);
   for (int index = 0; index < std::ssize(lifetimes); ++index) {
     const Lifetime& lifetime = lifetimes[index];
     std::erase_if(open, [&](const auto& earlier) { return earlier.second < lifetime.first_writes.front(); });
@@ -64,7 +68,7 @@ std::optional<Conflicts> find_conflicts(std::span<const Lifetime> lifetimes, con
 }
 
 struct Extent {
-  int64_t begin = -1;  // until it is placed
+  int64_t begin = -1;  // -1 until it is placed
   int64_t end = 0;
 };
 
@@ -73,7 +77,7 @@ struct Packing {
   int64_t bytes = 0;
 };
 
-/// Ties keep their order.
+/// The numbers below `count`, sorted by `key`. Ties keep their order.
 template <class Key>
 std::vector<int> indices_by(int count, Key key) {
   std::vector<std::pair<decltype(key(0)), int>> keyed;
@@ -109,6 +113,7 @@ Packing first_fit(std::span<const int64_t> bytes, const Conflicts& conflicts, co
 /// ended up on top get their turn first.
 Packing best_packing(std::span<const Lifetime> lifetimes, const Conflicts& conflicts, int64_t peak) {
   constexpr int kRounds = 4;
+  constexpr int kCloseEnough = 100;  // one part in so many above the peak
   std::vector<int64_t> bytes;
   for (const Lifetime& lifetime : lifetimes) bytes.push_back(lifetime.bytes);
   const auto length = [&](int index) {
@@ -123,13 +128,15 @@ Packing best_packing(std::span<const Lifetime> lifetimes, const Conflicts& confl
     for (int round = 0; round < kRounds; ++round) {
       const Packing latest = first_fit(bytes, conflicts, turns);
       if (latest.bytes < best.bytes) best = latest;
-      if (best.bytes <= peak + peak / 100) return best;
+      if (best.bytes <= peak + peak / kCloseEnough) return best;
       std::ranges::stable_partition(turns, [&](int index) { return latest.extents[index].end == latest.bytes; });
     }
   }
   return best;
 }
 
+/// Turns offsets, which hold only at these sizes, into the order in which lifetimes lie, which holds at all sizes. An
+/// entry leaves out those below it that another already implies.
 std::vector<ArenaEntry> entries_of(const Packing& packing, const Conflicts& conflicts) {
   const std::vector<int> upwards =
       indices_by(conflicts.size(), [&](int index) { return packing.extents[index].begin; });
@@ -163,8 +170,10 @@ std::vector<ArenaEntry> stack_slots(std::span<const Lifetime> lifetimes, const H
   std::vector<std::multimap<int64_t, int>> idle(order.streams());                                   // by bytes
   for (int index = 0; index < std::ssize(lifetimes); ++index) {
     const Lifetime& lifetime = lifetimes[index];
-    for (; !busy.empty() && busy.top().first < lifetime.first_writes.front(); busy.pop()) {
-      idle[order.stream(busy.top().first)].emplace(slot_bytes[busy.top().second], busy.top().second);
+    while (!busy.empty() && busy.top().first < lifetime.first_writes.front()) {
+      const auto [last_use, freed] = busy.top();
+      busy.pop();
+      idle[order.stream(last_use)].emplace(slot_bytes[freed], freed);
     }
     auto& candidates = idle[order.stream(lifetime.first_writes.front())];
     int slot = static_cast<int>(slots.size());

@@ -19,7 +19,7 @@ void renumber_operands(Plan& plan, std::span<const int> renumbered) {
   }
 }
 
-/// By buffer. Those outside the arena, and those that no task names, have no writes.
+/// Each buffer's lifetime. A buffer that is outside the arena, or that no task names, has no writes.
 std::vector<Lifetime> lifetimes_of(const TaskGraph& graph, const HappensBefore& order) {
   std::vector<Lifetime> lifetimes(graph.plan.buffers.size());
   for (int task = 0; task < std::ssize(graph.tasks); ++task) {
@@ -38,7 +38,7 @@ std::vector<Lifetime> lifetimes_of(const TaskGraph& graph, const HappensBefore& 
   return lifetimes;
 }
 
-/// may_overwrite() of a first output, which is slow, once per descriptor and input.
+/// Remembers whether a kernel's first output may overwrite each of its inputs, because may_overwrite() is slow.
 class OverwriteCheck {
  public:
   explicit OverwriteCheck(const Plan& plan) : plan_(plan), answers_(plan.kernels.size()) {}
@@ -81,6 +81,7 @@ int buffer_to_overwrite(const TaskGraph& graph, int task, std::span<const Lifeti
   return -1;
 }
 
+/// Gives an output the buffer of an input that nothing reads afterwards, where the task allows it.
 void run_in_place(TaskGraph& graph, const HappensBefore& order) {
   const std::vector<Lifetime> lifetimes = lifetimes_of(graph, order);
   std::vector<int> merged(lifetimes.size());

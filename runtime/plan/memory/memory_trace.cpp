@@ -27,8 +27,9 @@ class ByteUsers {
   }
 
  private:
-  using Ranges = std::map<size_t, std::vector<int>>;  // each lasts until the next starts
+  using Ranges = std::map<size_t, std::vector<int>>;  // by first byte; a range lasts until the next one starts
 
+  /// Makes a range start at `at`, with the users of the range that held that byte.
   Ranges::iterator split(size_t at) { return users_.try_emplace(at, std::prev(users_.upper_bound(at))->second).first; }
   std::pair<Ranges::iterator, Ranges::iterator> split(size_t begin, size_t end) { return {split(begin), split(end)}; }
 
@@ -76,13 +77,20 @@ MemoryTrace trace_memory(const Plan& plan, std::span<const int64_t> symbols) {
       MemoryTrace::Buffer& use = trace.buffers[buffer];
       use = {plan.buffers[buffer].bytes.evaluate(symbols), use.first < 0 ? task : use.first, task};
 
-      const Kernel* kernel = command.kernel < 0 ? nullptr : &plan.kernels[command.kernel];
-      const Size bytes = kernel ? (writes ? kernel->outputs : kernel->inputs)[slot].bytes() : command.bytes;
+      Size bytes = command.bytes;
+      if (command.kernel >= 0) {
+        const Kernel& kernel = plan.kernels[command.kernel];
+        bytes = writes ? kernel.outputs[slot].bytes() : kernel.inputs[slot].bytes();
+      }
       const size_t begin = locations[i].offset;
       const size_t end = begin + bytes.evaluate(symbols);
       if (begin == end) continue;
       ByteUsers& users = arenas[plan.buffers[buffer].side];
-      writes ? users.write(begin, end, task, earlier) : users.read(begin, end, task);
+      if (writes) {
+        users.write(begin, end, task, earlier);
+      } else {
+        users.read(begin, end, task);
+      }
     }
     sort_unique(earlier);
   }

@@ -8,13 +8,13 @@ namespace jumar {
 struct MemoryTrace {
   struct Buffer {
     int64_t bytes = 0;
-    int first = -1;  // tasks
-    int last = -1;
+    int first = -1;  // the first task to use it
+    int last = -1;   // the last task to use it
   };
 
   int64_t constant_bytes = 0;
   int64_t arena_bytes = 0;      // of both sides, without the kernels' scratch
-  int64_t peak_live_bytes = 0;  // the sum of each side's peak, which no arena on one stream can be below
+  int64_t peak_live_bytes = 0;  // the sum of both sides' peaks; no arena can be smaller
   std::vector<Buffer> buffers;
   /// For each task, the earlier ones that last used the bytes that it writes, ascending.
   std::vector<std::vector<int>> reuses_after;

@@ -12,7 +12,8 @@
 namespace jumar {
 namespace {
 
-/// A slice that computes nothing is stuck at contents that the host cannot read, so it hands on readable copies.
+/// A slice with no outputs was cut at once, because the host needs the contents of an input that it cannot read. This
+/// makes the slice hand on readable copies of such inputs.
 void reveal_inputs(TracedSlice& slice, const Boundary& asked, const Symbols& symbols) {
   Graph& graph = slice.graph;
   const int inputs = static_cast<int>(graph.inputs.size());
@@ -26,7 +27,7 @@ void reveal_inputs(TracedSlice& slice, const Boundary& asked, const Symbols& sym
   }
 }
 
-/// The Concat that makes `output` by appending to `input`, if each row can then be written on its own.
+/// The Concat that makes `output` by appending to `input`, if each row can then be written on its own; or null.
 const Node* find_append(const Graph& graph, ValueId input, ValueId output, bool has_device) {
   const Node* node = graph.producer(output);
   if (node == nullptr || !node->as<Concat>() || node->inputs[0] != input) return nullptr;
@@ -142,7 +143,8 @@ Boundary fit_to_boundary(TracedSlice& slice, const Boundary& asked, bool has_dev
     const size_t index = result.slot - graph.inputs.size();
     const ValueId value = graph.outputs[index];
     const int source = asked.output(result.output).grows_from;
-    Placement& output = boundary.outputs[index] = {side_for(asked.output(result.output), value)};
+    Placement& output = boundary.outputs[index];
+    output = {side_for(asked.output(result.output), value)};
     const Node* append = source < 0 ? nullptr : find_append(graph, graph.inputs[source], value, has_device);
     if (append == nullptr) continue;
     const int axis = append->as<Concat>()->axis;

@@ -14,9 +14,9 @@ struct Placement {
   Side side = Side::Host;
   /// The axis that is stored outermost, so that the tensor can grow along it at the end of its bytes.
   int leading_axis = 0;
-  /// Of an input: whether the plan may choose its leading axis, or has chosen it.
+  /// For an input. In a request, the plan may choose the leading axis. In a plan, it has done so.
   bool movable = false;
-  /// Of an output: the input whose bytes it may extend in place, or does.
+  /// For an output. In a request, it may extend the bytes of this input in place. In a plan, it does.
   int grows_from = -1;
 
   /// Whether the host can read it as a Tensor.

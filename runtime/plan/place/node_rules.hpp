@@ -14,7 +14,7 @@ class NodeRules {
  public:
   NodeRules(const CompileOptions& options, const std::vector<Origin>& origins);
 
-  /// Those of the first of `origins` that has any, or else the defaults.
+  /// The options of the first of `origins` that has any, or else the defaults.
   const NodeOptions& of(std::span<const int> origins) const;
   bool pinned_to_fp32(std::span<const int> origins) const;
   /// The first of `origins` at either end of a control edge, or -1.

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kNoKey = -1;
 
+/// Nodes may share a partition if they have the same key, which stands for an engine and all options about streams.
 struct Keys {
   std::vector<int> of_node;
   std::vector<PartitionInfo> partitions;  // what a partition with each key starts as
@@ -36,8 +37,8 @@ Keys keys_of(const PlacedGraph& placed, const Planning& planning) {
   };
   const auto key_of_producer = [&](ValueId value) {
     const int producer = graph.values[value].producer;
-    return producer < 0 || planning.rules.control_endpoint(graph.nodes[producer].origins) >= 0 ? kNoKey
-                                                                                               : keys.of_node[producer];
+    if (producer < 0 || planning.rules.control_endpoint(graph.nodes[producer].origins) >= 0) return kNoKey;
+    return keys.of_node[producer];
   };
 
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
@@ -46,6 +47,7 @@ Keys keys_of(const PlacedGraph& placed, const Planning& planning) {
         placed.engine_of[index] == planning.engines.local() && planning.rules.control_endpoint(node.origins) < 0;
     keys.of_node[index] = joins ? key_of_producer(node.inputs[0]) : key_for(placed.engine_of[index], node.origins);
   }
+  // A view that could not join its producer joins a reader, or else the host.
   for (int index = static_cast<int>(graph.nodes.size()) - 1; index >= 0; --index) {
     int& key = keys.of_node[index];
     if (key == kNoKey) key = key_for(planning.engines.host(), {});
@@ -80,6 +82,7 @@ void expect_no_cycle(const Graph& graph, const Predecessors& predecessors, const
        rules.describe(graph.nodes[stuck - ordered.begin()].origins));
 }
 
+/// Gives each edge between two partitions an end in the first and a placeholder in the second.
 void pair_boundaries(PartitionedGraph& result, std::span<const std::pair<int, int>> control_edges) {
   std::set<std::tuple<int, int, ValueId>> cut;
   const auto add = [&](int producer, int consumer, ValueId value) {

@@ -15,7 +15,7 @@ struct PartitionInfo {
 /// Partitions are in topological order, control edges included.
 struct PartitionedGraph {
   Graph graph;
-  std::vector<int> partition_of;  // each node
+  std::vector<int> partition_of;  // for each node
   std::vector<PartitionInfo> partitions;
 };
 

@@ -86,7 +86,8 @@ class Placer {
       if (engine == engines_.local()) continue;
       std::string reason = objection(engine);
       if (reason.empty() && host_loop != host_loops_.end() && engines_.side(engine) == Side::Device) {
-        reason = std::exchange(told, true) ? "likewise" : host_loop->second;
+        reason = told ? "likewise" : host_loop->second;
+        told = true;
       }
       if (reason.empty()) reason = check.refusal(engine, planning_.answers);
       if (reason.empty()) return engine;
@@ -165,6 +166,7 @@ class Placer {
     }
   }
 
+  /// The first engine on the host that takes `node`, or kUnplaced.
   int host_taker(int node) {
     return first_taker(node, [&](int engine) {
       return engines_.side(engine) == Side::Host && !is_excluded(planning_, engine) ? "" : "not on the host";
@@ -201,6 +203,7 @@ class Placer {
 
   bool from_host(ValueId value) { return source_of(value) >= 0 && on_host(source_of(value)); }
 
+  /// Keeps `node` on the host if it only works on a few numbers that are there already.
   bool reassign_shape_arithmetic(int node) {
     const Node& work = graph_.nodes[node];
     if (work.as<Sizes>()) return move_to_host(node, "shape arithmetic");

@@ -21,7 +21,7 @@ struct Planning {
 
 struct PlacedGraph {
   Graph graph;
-  std::vector<int> engine_of;  // each node
+  std::vector<int> engine_of;  // for each node
 };
 
 /// Plans a loop's body for the engines on one side. It throws as place() does.

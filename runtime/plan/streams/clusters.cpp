@@ -26,23 +26,28 @@ class Clusters {
     other = Ids();
   }
 
+  /// Whether a path through a third cluster may lead from `from` to `to`, so that merging the two would make a cycle.
   bool may_reach_indirectly(int from, int to) {
     ++search_;
     int budget = kSearchEdges;
-    for (stack_ = {from}; !stack_.empty();) {
+    stack_ = {from};
+    while (!stack_.empty()) {
       const int cluster = stack_.back();
       stack_.pop_back();
       Ids& edges = successors_[cluster];
       for (size_t i = edges.size(); i-- > 0;) {
         const int next = of(edges[i]);
         if (next == cluster) {
+          // Merging has brought this edge inside the cluster, so it is dropped.
           edges[i] = edges.back();
           edges.pop_back();
-        } else if ((next == to && cluster != from) || --budget < 0) {
-          return true;
-        } else if (next != to && std::exchange(visited_[next], search_) != search_) {
-          stack_.push_back(next);
+          continue;
         }
+        --budget;
+        if ((next == to && cluster != from) || budget < 0) return true;
+        if (next == to || visited_[next] == search_) continue;
+        visited_[next] = search_;
+        stack_.push_back(next);
       }
     }
     return false;
@@ -51,7 +56,7 @@ class Clusters {
  private:
   DisjointSets sets_;
   std::vector<Ids> successors_;  // items; merging leaves some inside the cluster
-  std::vector<int> visited_;
+  std::vector<int> visited_;     // the last search that reached each cluster
   std::vector<int> stack_;
   int search_ = 0;
 };
@@ -96,6 +101,7 @@ std::vector<int> acyclic_clusters(const Predecessors& predecessors, std::span<co
     }
   }
 
+  // Number the clusters densely, and then again in topological order.
   std::vector<int> cluster_of(keys.size(), -1);
   int count = 0;
   for (int item = 0; item < std::ssize(keys); ++item) {

@@ -13,7 +13,7 @@ using DisjointSets = boost::disjoint_sets_with_storage<>;
 /// For each item, those that must come before it.
 using Predecessors = Adjacency;
 
-/// The lowest ready item first. Items on or after a cycle are left out.
+/// Of the items that are ready, the lowest comes first. Items on or after a cycle are left out.
 std::vector<int> topological_order(const Predecessors& predecessors);
 
 /// Merges adjacent items with equal keys, unless an indirect path joins them. Returns each item's cluster; clusters are

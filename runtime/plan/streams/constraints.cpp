@@ -21,6 +21,7 @@ class NewStreams {
   std::map<std::pair<int, std::string_view>, int> streams_;
 };
 
+/// Each label and each independent engine gets a stream of its own. The proposed streams come after those.
 void reserve_streams(std::span<Task> tasks, std::span<const int> proposal, const Engines& engines) {
   NewStreams reserved(0);
   for (Task& task : tasks) {
@@ -35,6 +36,7 @@ void reserve_streams(std::span<Task> tasks, std::span<const int> proposal, const
   }
 }
 
+/// A parallel group leaves each stream for a new one. The group "-1" follows its only producer instead.
 void separate_parallel_groups(std::span<Task> tasks) {
   NewStreams streams(stream_count(tasks));
   for (Task& task : tasks) {
@@ -45,6 +47,7 @@ void separate_parallel_groups(std::span<Task> tasks) {
   }
 }
 
+/// Work that depends on an all-reduce moves to new streams, so that other work need not wait behind it.
 void overlap_collectives(std::span<Task> tasks) {
   NewStreams streams(stream_count(tasks));
   std::vector<const std::string_view*> reached_with(tasks.size());  // the label of the all-reduce that it descends from
@@ -82,7 +85,8 @@ void tidy_skip_engines(std::span<Task> tasks, const Adjacency& successors, const
   }
 }
 
-/// A task that is alone on its stream, between two that follow each other on another, gains nothing by the hop.
+/// Moves a task that has no neighbour on its own stream in between a predecessor and a successor that follow each other
+/// on another stream. Running it apart would cost two events and gain nothing.
 void remove_hops(std::span<Task> tasks, const Adjacency& successors) {
   std::vector<int> previous(tasks.size(), kNone);
   std::vector<int> next(tasks.size(), kNone);
@@ -145,10 +149,12 @@ void attach_streams(std::span<Task> tasks) {
 }
 
 void renumber_streams(std::span<Task> tasks, int limit) {
-  std::vector<int> dense(stream_count(tasks));
-  for (Task& task : tasks) dense[task.stream] = 1;
+  std::vector<int> dense(stream_count(tasks), kNone);
+  for (const Task& task : tasks) dense[task.stream] = 0;
   int next = 0;
-  for (int& stream : dense) stream = stream == 0 ? kNone : next++ % limit;
+  for (int& stream : dense) {
+    if (stream != kNone) stream = next++ % limit;
+  }
   for (Task& task : tasks) task.stream = dense[task.stream];
 }
 

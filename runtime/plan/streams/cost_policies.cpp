@@ -18,7 +18,9 @@ class Matching {
       : tasks_(tasks), previous_(tasks.size(), kNone), next_(tasks.size(), kNone), seen_(tasks.size()) {
     // Graphs need a few rounds. The limit keeps a contrived one linear, at the price of a few more paths.
     constexpr int kMaxRounds = 32;
-    for (bool grew = true; std::exchange(grew, false) && ++round_ <= kMaxRounds;) {
+    bool grew = true;
+    for (round_ = 1; grew && round_ <= kMaxRounds; ++round_) {
+      grew = false;
       for (int task = 0; task < std::ssize(tasks); ++task) {
         if (previous_[task] == kNone && augment(task)) grew = true;
       }
@@ -28,6 +30,8 @@ class Matching {
   int previous(int task) const { return previous_[task]; }
 
  private:
+  /// Looks for a predecessor for `start`, if need be by giving other tasks other predecessors. Returns whether it found
+  /// one.
   bool augment(int start) {
     std::vector<std::pair<int, size_t>> path = {{start, 0}};  // tasks, and how many predecessors each has tried
     while (!path.empty()) {
@@ -44,9 +48,12 @@ class Matching {
       }
       if (tried == after.size()) {
         path.pop_back();
-      } else if (const int before = after[tried++]; std::exchange(seen_[before], round_) != round_) {
-        path.emplace_back(next_[before], 0);
+        continue;
       }
+      const int before = after[tried++];
+      if (seen_[before] == round_) continue;
+      seen_[before] = round_;
+      path.emplace_back(next_[before], 0);
     }
     return false;
   }
@@ -54,7 +61,7 @@ class Matching {
   std::span<const Task> tasks_;
   std::vector<int> previous_;
   std::vector<int> next_;
-  std::vector<int> seen_;
+  std::vector<int> seen_;  // the last round that visited each task
   int round_ = 0;
 };
 
@@ -65,7 +72,12 @@ std::vector<int> cover_with_paths(std::span<const Task> tasks) {
   std::vector<int> path_of;
   int paths = 0;
   for (int task = 0; task < std::ssize(tasks); ++task) {
-    path_of.push_back(matching.previous(task) == kNone ? paths++ : path_of[matching.previous(task)]);
+    const int previous = matching.previous(task);
+    if (previous == kNone) {
+      path_of.push_back(paths++);
+    } else {
+      path_of.push_back(path_of[previous]);
+    }
   }
   return path_of;
 }
@@ -87,8 +99,8 @@ Streams merge_paths(std::span<const Task> tasks, std::span<const int> path_of, i
   std::vector<double> free_at;
   std::vector<int> stream_of_path;
   for (const Path& path : paths) {
-    const auto soonest =
-        std::ssize(free_at) < limit ? free_at.emplace(free_at.end()) : std::ranges::min_element(free_at);
+    auto soonest = std::ranges::min_element(free_at);
+    if (std::ssize(free_at) < limit) soonest = free_at.emplace(free_at.end());
     *soonest = std::max(*soonest, path.start) + path.duration;
     stream_of_path.push_back(static_cast<int>(soonest - free_at.begin()));
   }
@@ -143,14 +155,15 @@ ListSchedule list_schedule(std::span<const Task> tasks, int limit, double event_
       for (const int before : tasks[task].after) {
         const bool crosses = schedule.streams[before] != stream;
         start = std::max(start, ends[before] + (crosses ? event_us : 0));
-        events += crosses;
+        if (crosses) ++events;
       }
       best = std::min(best, {start, events, stream});
     }
     const auto [start, events, stream] = best;
     schedule.streams[task] = stream;
     schedule.order.push_back(task);
-    free_at[stream] = ends[task] = start + tasks[task].cost->us;
+    ends[task] = start + tasks[task].cost->us;
+    free_at[stream] = ends[task];
     for (const int next : successors[task]) {
       if (--waiting[next] == 0) ready.emplace(remaining[next], -next);
     }

@@ -37,14 +37,14 @@ std::vector<Cluster> clusters_of(std::span<const Task> tasks, std::span<const in
   for (Cluster& cluster : clusters) {
     sort_unique(cluster.predecessors);
     for (const int before : cluster.predecessors) {
-      clusters[before].successors_on_own_engine += clusters[before].engine == cluster.engine;
+      if (clusters[before].engine == cluster.engine) ++clusters[before].successors_on_own_engine;
     }
   }
   return clusters;
 }
 
-/// For each task, whether it follows the last anchor before it and leads to the first after it, so that it can overlap
-/// with neither.
+/// The anchors are the tasks of a main stream. A task is held if it depends on the last anchor before it, and the first
+/// anchor after it depends on the task. It can then overlap with neither.
 template <class IsAnchor>
 std::vector<bool> held_between_anchors(std::span<const Task> tasks, IsAnchor is_anchor) {
   const int count = static_cast<int>(tasks.size());
@@ -57,7 +57,10 @@ std::vector<bool> held_between_anchors(std::span<const Task> tasks, IsAnchor is_
   std::vector<bool> held(count);
   std::vector<int> leads_to(count, count);
   for (int task = count - 1, anchor = count; task >= 0; --task) {
-    if (is_anchor(tasks[task])) leads_to[task] = anchor = task;
+    if (is_anchor(tasks[task])) {
+      anchor = task;
+      leads_to[task] = task;
+    }
     held[task] = follows[task] && leads_to[task] == anchor;
     if (leads_to[task] != anchor) continue;
     for (const int before : tasks[task].after) leads_to[before] = anchor;
@@ -121,11 +124,14 @@ Streams per_engine_streams(std::span<const Task> tasks, std::span<const int> clu
 }
 
 Streams cube_vector_streams(std::span<const Task> tasks, const Engines& engines) {
-  const int cube = engines.with_role(hal::EngineRole::Matrix);
+  const int matrix = engines.with_role(hal::EngineRole::Matrix);
   const int vector = engines.with_role(hal::EngineRole::Vector);
-  const std::vector<bool> held = held_between_anchors(tasks, [&](const Task& task) { return task.engine == cube; });
+  const std::vector<bool> held = held_between_anchors(tasks, [&](const Task& task) { return task.engine == matrix; });
   Streams streams;
-  for (size_t task = 0; task < tasks.size(); ++task) streams.push_back(tasks[task].engine == vector && !held[task]);
+  for (size_t task = 0; task < tasks.size(); ++task) {
+    const bool can_overlap = tasks[task].engine == vector && !held[task];
+    streams.push_back(can_overlap ? 1 : 0);
+  }
   return streams;
 }
 

@@ -28,7 +28,7 @@ std::vector<int> cover_with_paths(std::span<const Task> tasks);
 /// A stream for each path. Past `limit`, a path joins the stream that is free soonest.
 Streams merge_paths(std::span<const Task> tasks, std::span<const int> path_of, int limit);
 
-/// The tasks' present streams, with each continuing on an earlier one that is sure to have ended when it starts.
+/// Keeps the tasks' present streams, but lets each continue on an earlier one that is sure to have ended by then.
 Streams reuse_ended_streams(std::span<const Task> tasks);
 
 struct ListSchedule {

@@ -17,6 +17,8 @@ namespace {
 using Kind = StreamPolicy::Kind;
 
 constexpr int kMaxPolicyStreams = 64;
+/// Modelled times that differ by less than this share count as equal.
+constexpr double kTieMargin = 1e-9;
 constexpr std::array<std::string_view, 5> kPolicyNames = {"auto", "per-engine", "path-cover", "cube-vector", "dynamic"};
 
 /// Simplest first, since a tie goes to the earlier one.
@@ -37,7 +39,7 @@ constexpr std::array<StreamPolicy, 16> kCandidates = {{{Kind::Count, 1},
                                                        {Kind::ReusedPaths},
                                                        {Kind::PathCover}}};
 
-/// No modelled time is below this.
+/// A lower bound on the plan's modelled time.
 double busiest_stream_us(std::span<const Task> tasks) {
   std::vector<double> busy(stream_count(tasks));
   for (const Task& task : tasks) busy[task.stream] += task.cost->us;
@@ -54,7 +56,7 @@ class Assigner {
     apply_constraints(tasks, proposal, engines_, options_.collective_overlap);
   }
 
-  /// It leaves any streams in `tasks`, but keeps their order.
+  /// Models each candidate, and returns the fastest. It overwrites the streams in `tasks`, but keeps their order.
   StreamPolicy fastest(std::vector<Task>& tasks) {
     // List schedules all share one order, whatever their number of streams.
     std::vector<Task> in_list_order = tasks;
@@ -69,7 +71,7 @@ class Assigner {
       std::vector<Task>& trial = candidate.kind == Kind::ListSchedule ? in_list_order : tasks;
       apply(candidate, trial);
       attach_streams(trial);
-      const double tie_us = best_us * (1 + 1e-9);
+      const double tie_us = best_us * (1 + kTieMargin);
       if (busiest_stream_us(trial) > tie_us) continue;
       const double us = modelled_us(trial);
       if (us > tie_us) continue;
