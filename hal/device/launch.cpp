@@ -21,6 +21,7 @@ Tensor make_output(Device& device, Side side, DType dtype, const Dims& shape) {
 void Launch::begin(std::shared_ptr<const Binding> binding, std::span<const Value> inputs, std::span<const Value> into) {
   JUMAR_ASSERT(!binding_ && inputs.size() == binding->plan().inputs.size());
   binding_ = std::move(binding);
+  inputs_ = inputs;
   stop_.store(false, std::memory_order_relaxed);
   error_.reset();
   try {

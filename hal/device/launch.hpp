@@ -37,6 +37,7 @@ class Launch {
   // For back ends.
 
   const Binding& binding() const { return *binding_; }
+  std::span<const Value> inputs() const { return inputs_; }
   void* address(const Location& location) const { return location.resolve(bases_.data()); }
   Event& event(int index) const { return *events_[index]; }
   const std::atomic<bool>& stop_flag() const { return stop_; }
@@ -57,6 +58,7 @@ class Launch {
   void acquire(std::span<const Value> inputs, std::span<const Value> into);
 
   std::shared_ptr<const Binding> binding_;
+  std::span<const Value> inputs_;
   Device::Takeover takeover_ = Device::Takeover::None;
   std::array<Block, 2> arenas_;
   std::vector<void*> bases_;

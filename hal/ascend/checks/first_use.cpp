@@ -63,14 +63,14 @@ const Catalogue& catalogue_for(bool is_310) {
   return for_others;
 }
 
-/// A few units in the last place of the narrowest float that the kernel has. For float32 it is CANN's own promise,
-/// which a product in the cube's 19-bit format does not meet.
-double tolerance_of(const Kernel& kernel) {
+/// A few units in the last place of the narrowest float in the calls. For float32 it is CANN's own promise, which a
+/// product in the cube's 19-bit format does not meet.
+double tolerance_of(const AclProgram& program) {
   double tolerance = 2e-4;
-  for (const std::vector<Type>* operands : {&kernel.inputs, &kernel.outputs}) {
-    for (const Type& type : *operands) {
-      if (type.dtype == DType::F16) tolerance = std::max(tolerance, 1e-2);
-      if (type.dtype == DType::BF16) tolerance = std::max(tolerance, 6e-2);
+  for (const AclCall& call : program.calls) {
+    for (const AclTensor* tensor : call.tensors()) {
+      if (tensor->dtype == DType::F16) tolerance = std::max(tolerance, 1e-2);
+      if (tensor->dtype == DType::BF16) tolerance = std::max(tolerance, 6e-2);
     }
   }
   return tolerance;
@@ -187,7 +187,7 @@ CallVerdict FirstUseChecks::compare(const Sample& sample, const AclProgram& prog
   const std::vector<Value> expected = run_on_host(sample.kernel, inputs, options_);
   if (expected.empty()) return {.outcome = Outcome::Refused, .detail = "the host cannot compute its sample"};
   for (size_t i = 0; i < expected.size(); ++i) {
-    const std::string detail = difference(result.outputs[i], expected[i].tensor, tolerance_of(sample.kernel));
+    const std::string detail = difference(result.outputs[i], expected[i].tensor, tolerance_of(program));
     if (detail.empty()) continue;
     return {.outcome = Outcome::Disagrees, .detail = fmt::format("in a {}, {}", name_of(sample.kernel.op), detail)};
   }

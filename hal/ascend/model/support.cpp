@@ -17,6 +17,11 @@ constexpr double kBandShareOfL2 = 0.5;
 std::optional<DType> unlisted_type(const Chip& chip, std::string_view engine, const Kernel& kernel) {
   const auto listed = chip.types.find(engine);
   if (listed == chip.types.end()) return std::nullopt;
+  if (const auto* attention = std::get_if<CachedAttention>(&kernel.op)) {
+    // Its products are in the type of the cache.
+    if (std::ranges::count(listed->second, attention->stored) == 0) return attention->stored;
+    return std::nullopt;
+  }
   // Indices only address, so their type does not choose the engine.
   std::span<const Type> inputs = kernel.inputs;
   std::span<const Type> outputs = kernel.outputs;

@@ -33,10 +33,7 @@ struct Heads {
 std::optional<Heads> heads_of(const Lowering& to) {
   const Dims queries = to.in(0).shape;
   const Dims keys = to.in(1).shape;
-  const DType dtype = to.out().dtype;
-  if (!to.may_fuse() || to.is_310() || (dtype != DType::F16 && dtype != DType::BF16)) return std::nullopt;
   if (queries != to.out().shape || keys != to.in(2).shape) return std::nullopt;
-  if (queries.back() % kHeadSizeStep != 0 || queries.back() > kLongestHead) return std::nullopt;
 
   // The keys may be broadcast only along the last of these axes. Those count the group.
   Heads heads;
@@ -45,7 +42,7 @@ std::optional<Heads> heads_of(const Lowering& to) {
   if (!std::equal(keys.begin(), keys.begin() + axes, queries.begin())) return std::nullopt;
   if (axes > 0 && queries.size() > 3) heads.batch = queries[0];
   if (axes > 0) heads.key_heads = element_count(std::span(keys).first(axes)) / heads.batch;
-  const bool fits = heads.group <= kMostHeadsPerKeyHead && heads.key_heads * heads.group <= kMostHeads &&
+  const bool fits = fused_attention_takes(to, to.out().dtype, queries.back(), heads.key_heads, heads.group) &&
                     heads.batch * heads.key_heads <= kLargestBatch;
   return fits ? std::optional(heads) : std::nullopt;
 }
@@ -163,6 +160,12 @@ void lower_plain(Lowering& to, const Attention& attention) {
 
 }  // namespace
 
+bool fused_attention_takes(const Lowering& to, DType dtype, int64_t head_size, int64_t key_heads, int64_t group) {
+  if (!to.may_fuse() || to.is_310() || (dtype != DType::F16 && dtype != DType::BF16)) return false;
+  return head_size % kHeadSizeStep == 0 && head_size <= kLongestHead && group <= kMostHeadsPerKeyHead &&
+         key_heads * group <= kMostHeads;
+}
+
 void call_fused_attention(Lowering& to, const FusedAttention& call) {
   const AclTensor none;
   constexpr int64_t kUnlimited = std::numeric_limits<int32_t>::max();
@@ -171,10 +174,10 @@ void call_fused_attention(Lowering& to, const FusedAttention& call) {
   constexpr int64_t kUnused = 0;
   const int64_t heads = call.queries.shape[1];
   // The runs of `none` are lengths, quantisation, paging, padding and shared prefixes.
-  to.call("FusedInferAttentionScoreV2", call.queries, std::vector{call.keys}, std::vector{call.values}, call.bias, none,
-          none, none, none, none, none, none, none, none, none, none, none, none, none, none, none, none, none, none,
-          none, heads, call.scale, kUnlimited, kUnlimited, std::string("BNSD"), call.key_heads, kDefaultMask,
-          kHighPrecision, kUnused, kUnused, false, kUnused, kUnused, call.result, none);
+  to.call("FusedInferAttentionScoreV2", call.queries, std::vector{call.keys}, std::vector{call.values}, call.bias,
+          call.hidden, none, none, none, none, none, none, none, none, none, none, none, none, none, none, none, none,
+          none, none, none, heads, call.scale, kUnlimited, kUnlimited, std::string("BNSD"), call.key_heads,
+          kDefaultMask, kHighPrecision, kUnused, kUnused, false, kUnused, kUnused, call.result, none);
 }
 
 void lower(Lowering& to, const Attention& attention) {

@@ -133,10 +133,16 @@ struct FusedAttention {
   AclTensor result;
   int64_t key_heads = 1;
   double scale = 1;
-  AclTensor bias;  // added to the scaled scores; its batch may be 1
+  AclTensor bias;    // added to the scaled scores; its batch may be 1
+  AclTensor hidden;  // Bool [1, 1, queries, keys]: the scores that take no part
 };
+/// Whether the fused call takes these, with `group` query heads for each key head.
+bool fused_attention_takes(const Lowering& to, DType dtype, int64_t head_size, int64_t key_heads, int64_t group);
 void call_fused_attention(Lowering& to, const FusedAttention& call);
 void lower(Lowering& to, const Attention& attention);
+
+// cached_attention.cpp
+void lower(Lowering& to, const CachedAttention& attention);
 
 // windows.cpp. `bias` has one element per channel.
 void lower(Lowering& to, const Conv& conv, const AclTensor& bias = {});

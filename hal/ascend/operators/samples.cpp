@@ -6,6 +6,7 @@
 #include <array>
 #include <random>
 
+#include "messages/plan/cache_page.hpp"
 #include "messages/values/numeric.hpp"
 
 namespace jumar::hal::ascend {
@@ -29,6 +30,7 @@ class Samples {
     add_products();
     add_windows();
     add_composites();
+    add_cached_attention();
   }
 
  private:
@@ -168,6 +170,17 @@ class Samples {
     add(Attention{0.25F, true}, {queries, keys, keys, of({1, 1, 1, 5, 7})}, queries);
   }
 
+  /// The first three tokens of a conversation, so that the result does not depend on the layout of a page.
+  void add_cached_attention() {
+    if (dtype_ == F64) return;
+    const Type queries{F32, {3, 2, 16}};
+    const Type keys{F32, {3, 1, 16}};
+    const Type cache{U8, {2, CachedHead(dtype_, 16, 16).bytes}};
+    Sample& sample = add(CachedAttention{.stored = dtype_, .scale = 0.25F},
+                         {cache, {I32, {3, 2}}, {I32, {1}}, queries, keys, keys}, queries);
+    sample.fixed_inputs = {{1, Tensor::of<int32_t>({3, 2}, {0, 1, 0, 2, 0, 3})}, {2, Tensor::of<int32_t>({1}, {1})}};
+  }
+
   const Shape rows_ = {5, 20};
   const Shape row_ = {1, 20};
 
@@ -193,6 +206,10 @@ std::vector<Value> inputs_of(const Sample& sample) {
   std::minstd_rand random;  // NOLINT(cert-msc32-c, cert-msc51-cpp): a verdict must be repeatable.
   std::vector<Value> inputs;
   for (const Type& type : sample.kernel.inputs) {
+    if (const auto fixed = sample.fixed_inputs.find(inputs.size()); fixed != sample.fixed_inputs.end()) {
+      inputs.emplace_back(fixed->second);
+      continue;
+    }
     const DType dtype = type.dtype;
     const Tensor input = Tensor::zeros(dtype, evaluate(type.shape));
     const int64_t base = std::ssize(inputs) < sample.large_inputs ? large_integer(dtype) : 0;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "hal/ascend/operators/acl_program.hpp"
 
 namespace jumar::hal::ascend {
@@ -13,6 +15,8 @@ struct Sample {
   /// This many of its first inputs get integers that float32 cannot hold, to show a detour through that type. All other
   /// integers lie between -3 and 3, so that they can serve as indices.
   int large_inputs = 0;
+  /// The values of the inputs that cannot be random, by their place.
+  std::map<size_t, Tensor> fixed_inputs;
 };
 
 /// Between them, they make every kind of call that lower_to_aclnn() can make.

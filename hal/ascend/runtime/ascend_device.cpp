@@ -78,7 +78,7 @@ class AscendDevice final : public Device {
   Takeover take_over(Launch& launch, const std::shared_ptr<const Binding>& binding) override {
     const auto state = std::make_shared<LaunchState>();
     launch.attachment() = state;
-    if (!options().strict) replays_.plan_launch(binding, *state);
+    if (!options().strict) replays_.plan_launch(binding, launch.inputs(), *state);
     return state->replay ? Takeover::Replay : Takeover::Arena;
   }
 

@@ -19,6 +19,16 @@ bool is_callers_on_device(const PlanBuffer& buffer) {
   return buffer.side == Side::Device && (buffer.home == Home::Input || buffer.home == Home::Output);
 }
 
+/// The input that holds the plan's paged cache, or -1.
+int pool_input_of(const Plan& plan) {
+  for (const Command& command : plan.commands) {
+    if (command.kind == Command::Kind::Kernel && is_any<CachedAttention>(plan.kernels[command.kernel].op)) {
+      return plan.buffers[command.inputs[0].buffer].index;
+    }
+  }
+  return -1;
+}
+
 bool checks_indices(const Task& task) { return static_cast<const AclKernel&>(*task.kernel).checks_indices(); }
 
 }  // namespace
@@ -83,10 +93,12 @@ class Replay::CaptureStream final : public Stream {
 
 bool Replay::can_capture(const Binding& binding) {
   const Plan& plan = binding.plan();
+  const int pool = pool_input_of(plan);
   int64_t copied = 0;
   for (const PlanBuffer& buffer : plan.buffers) {
     if (buffer.kept != 0) return false;
-    if (is_callers_on_device(buffer)) copied += buffer.bytes.evaluate(binding.symbols());
+    const bool is_pool = buffer.home == Home::Input && buffer.index == pool;
+    if (is_callers_on_device(buffer) && !is_pool) copied += buffer.bytes.evaluate(binding.symbols());
   }
   if (copied > kMaxCopiedBytes) return false;
   for (const Task& task : binding.tasks()) {
@@ -115,8 +127,8 @@ bool Replay::can_capture(const Binding& binding) {
   });
 }
 
-Replay::Replay(Context& context, const std::shared_ptr<const Binding>& binding)
-    : context_(context), weights_(binding->resident().constants) {
+Replay::Replay(Context& context, const std::shared_ptr<const Binding>& binding, const Tensor& pool)
+    : context_(context), weights_(binding->resident().constants), pool_input_(pool_input_of(binding->plan())) {
   const Cann& cann = context.cann();
   const Plan& plan = binding->plan();
   size_t pinned_bytes = 0;
@@ -132,7 +144,7 @@ Replay::Replay(Context& context, const std::shared_ptr<const Binding>& binding)
   std::vector<std::shared_ptr<Stream>> streams;
   while (std::ssize(streams) < plan.streams) streams.push_back(std::make_shared<CaptureStream>(*this, records));
   void* origin = static_cast<CaptureStream&>(*streams[0]).raw();
-  allocate_operands(*binding);
+  allocate_operands(*binding, pool);
   Launch model;
   model.begin(binding, device_inputs_, device_outputs_);
   model.place_device_arena(arena_.data());
@@ -158,13 +170,17 @@ Replay::Replay(Context& context, const std::shared_ptr<const Binding>& binding)
   graph_ = context.adopt(graph, cann.aclmdlRIDestroy);
 }
 
-void Replay::allocate_operands(const Binding& binding) {
+void Replay::allocate_operands(const Binding& binding, const Tensor& pool) {
   const Plan& plan = binding.plan();
   device_inputs_.resize(plan.inputs.size());
   device_outputs_.resize(plan.outputs.size());
   for (const PlanBuffer& buffer : plan.buffers) {
     if (!is_callers_on_device(buffer)) continue;
     const bool is_input = buffer.home == Home::Input;
+    if (is_input && buffer.index == pool_input_) {
+      device_inputs_[buffer.index] = pool;
+      continue;
+    }
     const Type& type = (is_input ? plan.inputs : plan.outputs)[buffer.index];
     std::vector<Value>& operands = is_input ? device_inputs_ : device_outputs_;
     operands[buffer.index] =
@@ -181,6 +197,7 @@ std::byte* Replay::stage(size_t bytes) {
 void Replay::launch(const Launch& launch, const Submitter& submitter) const {
   for (const Staged& input : inputs_) std::memcpy(input.pinned, launch.address(input.location), input.bytes);
   for (int i = 0; i < std::ssize(device_inputs_); ++i) {
+    if (i == pool_input_) continue;
     const Tensor& own = device_inputs_[i].tensor;
     submitter.copy(address_of(own), Side::Device, launch.address({Layout::input_base(i)}), Side::Device,
                    own.byte_size());
@@ -199,25 +216,37 @@ void Replay::collect(Launch& launch) const {
   for (const Staged& output : outputs_) std::memcpy(launch.address(output.location), output.pinned, output.bytes);
 }
 
-void ReplayTable::plan_launch(const std::shared_ptr<const Binding>& binding, LaunchState& state) {
+void ReplayTable::plan_launch(const std::shared_ptr<const Binding>& binding, std::span<const Value> inputs,
+                              LaunchState& state) {
   const std::lock_guard lock(mutex_);
-  std::shared_ptr<Entry>& entry = entries_.insert(binding.get(), nullptr);
+  const std::shared_ptr<Entry>* known = entries_.find(binding.get());
   // A binding that has been destroyed may have had the same address.
-  if (!entry || entry->binding.expired()) entry = std::make_shared<Entry>(binding);
+  std::shared_ptr<Entry> entry = known != nullptr && !(*known)->binding.expired() ? *known : nullptr;
+  const int pool_input = entry ? entry->pool_input : pool_input_of(binding->plan());
+  const Tensor pool = pool_input >= 0 ? inputs[pool_input].tensor : Tensor();
+  if (entry && entry->pool != address_of(pool)) {
+    // The pool has been replaced, and no capture should keep the old one alive.
+    entries_.erase_if([&](const Binding*, const std::shared_ptr<Entry>& other) { return other->pool == entry->pool; });
+    entry = nullptr;
+  }
+  if (!entry) {
+    entry = std::make_shared<Entry>(binding, pool_input, address_of(pool));
+    entries_.insert(binding.get(), nullptr) = entry;
+  }
   entries_.shrink_to(kMaxEntries);
   if (entry->replay && entry->lease.expired()) {
     // The lease keeps the replay alive, and expires when the launch lets go of it.
     state.replay = {entry->replay.get(), [held = entry->replay](const Replay*) mutable { held.reset(); }};
     entry->lease = state.replay;
   } else if (++entry->launches == 2) {
-    state.capture = [this, binding, entry] { capture(binding, *entry); };
+    state.capture = [this, binding, pool, entry] { capture(binding, pool, *entry); };
   }
 }
 
-void ReplayTable::capture(const std::shared_ptr<const Binding>& binding, Entry& entry) {
+void ReplayTable::capture(const std::shared_ptr<const Binding>& binding, const Tensor& pool, Entry& entry) {
   if (!Replay::can_capture(*binding)) return;
   try {
-    auto replay = std::make_shared<const Replay>(context_, binding);
+    auto replay = std::make_shared<const Replay>(context_, binding, pool);
     const std::lock_guard lock(mutex_);
     entry.replay = std::move(replay);
   } catch (const Error& error) {

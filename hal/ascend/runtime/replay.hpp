@@ -12,8 +12,9 @@ class Replay {
   /// that lie on the device are worth staging.
   static bool can_capture(const Binding& binding);
 
-  /// The context is current. Throws where CANN refuses.
-  Replay(Context& context, const std::shared_ptr<const Binding>& binding);
+  /// The context is current. Throws where CANN refuses. `pool` is the input that holds a paged cache, if there is one.
+  /// It is too large to stage, so the capture works on it where it lies, and keeps it alive.
+  Replay(Context& context, const std::shared_ptr<const Binding>& binding, const Tensor& pool);
 
   void launch(const Launch& launch, const Submitter& submitter) const;
   /// Hands the launch its outputs. The stream of launch() must have been synchronised.
@@ -27,11 +28,12 @@ class Replay {
     size_t bytes;
   };
 
-  void allocate_operands(const Binding& binding);
+  void allocate_operands(const Binding& binding, const Tensor& pool);
   std::byte* stage(size_t bytes);
 
   Context& context_;
   std::vector<Value> weights_;
+  int pool_input_;  // -1 if there is none
   Block arena_;
   std::vector<Value> device_inputs_;  // empty for those on the host
   std::vector<Value> device_outputs_;
@@ -58,18 +60,20 @@ class ReplayTable {
   explicit ReplayTable(Context& context) : context_(context) {}
 
   /// Fills in `replay` if one is ready and free, or `capture` if it is time for one.
-  void plan_launch(const std::shared_ptr<const Binding>& binding, LaunchState& state);
+  void plan_launch(const std::shared_ptr<const Binding>& binding, std::span<const Value> inputs, LaunchState& state);
   void clear();
 
  private:
   struct Entry {
     std::weak_ptr<const Binding> binding;
+    int pool_input = -1;
+    const void* pool = nullptr;  // where that input lay in all these launches
     int64_t launches = 0;
     std::shared_ptr<const Replay> replay;
     std::weak_ptr<const Replay> lease;
   };
 
-  void capture(const std::shared_ptr<const Binding>& binding, Entry& entry);
+  void capture(const std::shared_ptr<const Binding>& binding, const Tensor& pool, Entry& entry);
 
   Context& context_;
   std::mutex mutex_;

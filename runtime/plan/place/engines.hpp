@@ -43,6 +43,8 @@ class Engines {
   bool needs_question(int engine) const;
   std::string answer(int engine, const Kernel& bound) const;
   hal::Cost cost(int engine, const Kernel& bound) const;
+  /// Where the request has this input of the slice.
+  Side side_of_input(size_t input) const { return has_device_ ? target_.boundary.input(input).side : Side::Host; }
   const hal::Profile& profile() const { return *target_.profile; }
 
  private:

@@ -105,6 +105,8 @@ class Placer {
       const NodeOptions& options = planning_.rules.of(graph_.nodes[node].origins);
       if (alias_offset(graph_, graph_.nodes[node], engines_.has_device())) {
         engine_of_[node] = engines_.local();
+      } else if (graph_.nodes[node].as<CachedAttention>() && engines_.has_device()) {
+        place_beside_cache(node);
       } else if (!options.engine.empty()) {
         std::string reasons;
         const auto objection = [&](int engine) {
@@ -119,6 +121,21 @@ class Placer {
     for (const auto& [node, reasons] : refused) {
       if (!honoured.contains(&planning_.rules.of(graph_.nodes[node].origins))) record_failure(node, reasons);
     }
+  }
+
+  /// The node writes to its cache, so it cannot work on a copy on the other side.
+  void place_beside_cache(int node) {
+    const auto cache = std::ranges::find(graph_.inputs, graph_.nodes[node].inputs[0]);
+    JUMAR_ASSERT(cache != graph_.inputs.end());
+    const Side side = engines_.side_of_input(cache - graph_.inputs.begin());
+    std::string reasons;
+    const auto objection = [&](int engine) {
+      return engines_.side(engine) == side ? "" : "the cache is on the other side";
+    };
+    engine_of_[node] = first_taker(node, objection, &reasons);
+    pinned_[node] = true;
+    if (engine_of_[node] == kUnplaced) return record_failure(node, reasons);
+    if (side == Side::Host) note(node, "the cache is on the host");
   }
 
   void place_by_rank(int node) {

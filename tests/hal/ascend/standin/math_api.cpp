@@ -278,10 +278,9 @@ STANDIN_OPERATOR(Adds, Handle self, Handle other, Handle alpha, Handle out) {
                      [&] { return both([step = whole(other) * whole(alpha)](auto x, auto) { return x + step; }); });
 }
 
+// math/mul/op_api/aclnn_mul.cpp: integers are multiplied as integers.
 STANDIN_OPERATOR(Muls, Handle self, Handle other, Handle out) {
-  return elementwise(PHASE, {self, out}, [&] {
-    return Rule{[factor = get<Scalar>(other)->value.number_at(0)](double x, double) { return x * factor; }};
-  });
+  return with_scalar(PHASE, self, other, out, std::multiplies(), false);
 }
 
 STANDIN_OPERATOR(InplaceMaskedFillScalar, Handle self, Handle mask, Handle value) {

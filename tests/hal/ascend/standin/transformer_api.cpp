@@ -16,12 +16,16 @@ namespace {
 /// The kernel takes the softmax a block of keys at a time.
 constexpr int64_t kKeysPerBlock = 32;
 
+/// A mask replaces a score with a very low, finite one. The value still takes part, with a weight of 0.
+constexpr double kHiddenScore = -2.38e38;
+
 struct Attention {
   int64_t key_heads;
   double scale;
   bool has_bias;
+  bool has_mask;
 
-  /// The tensors are the queries, keys, values, the bias if there is one, and the result.
+  /// The tensors are the queries, keys, values, the bias or the mask if there is one, and the result.
   void operator()(const Tensors& t) const {
     const Dims& shape = t[0].shape;
     const int64_t length = t[1].shape[2];
@@ -29,7 +33,7 @@ struct Attention {
     const Tensor q = converted(t[0].load(), DType::F64);
     const Tensor k = converted(t[1].load(), DType::F64);
     const Tensor v = converted(t[2].load(), DType::F64);
-    const Tensor bias = has_bias ? t[3].load({shape[0], shape[1], shape[2], length}) : Tensor();
+    const Tensor bias = has_bias || has_mask ? t[3].load({shape[0], shape[1], shape[2], length}) : Tensor();
     const Tensor result = Tensor::zeros(DType::F64, shape);
     std::vector<double> scores(length);
     for (int64_t row = 0; row < shape[0] * shape[1] * shape[2]; ++row) {
@@ -41,6 +45,7 @@ struct Attention {
         for (int64_t i = 0; i < size; ++i) sum += query[i] * keys[key * size + i];
         // The bias is added after the scale: prompt_flash_attention/op_kernel/prompt_flash_attention_s1s2_bns1_x910.h.
         scores[key] = sum * scale + (has_bias ? bias.number_at(row * length + key) : 0);
+        if (has_mask && bias.integer_at(row * length + key) != 0) scores[key] = kHiddenScore;
       }
       weigh(scores, v.values<double>().subspan(key_head * length * size),
             result.values<double>().subspan(row * size, size));
@@ -82,35 +87,23 @@ STANDIN_OPERATOR(FusedInferAttentionScoreV2, Handle query, Handle key, Handle va
                  int64_t /*value_mode*/, Handle out, Handle log_sums) {
   std::vector tensors = {query, key, value, out};
   if (bias != nullptr) tensors.insert(tensors.begin() + 3, bias);
+  if (mask != nullptr) tensors.insert(tensors.begin() + 3, mask);
   return first_phase(PHASE, tensors, [&](const Tensors& given) -> Compute {
-    for (const Handle unused : {mask,
-                                query_lengths,
-                                key_lengths,
-                                block_table,
-                                dequant_scale_1,
-                                quant_scale_1,
-                                dequant_scale_2,
-                                quant_scale_2,
-                                quant_offset_2,
-                                antiquant_scale,
-                                antiquant_offset,
-                                query_padding,
-                                key_padding,
-                                key_scale,
-                                key_offset,
-                                value_scale,
-                                value_offset,
-                                key_prefix,
-                                value_prefix,
-                                prefix_length,
-                                log_sums}) {
+    for (const Handle unused : {query_lengths,   key_lengths,   block_table,    dequant_scale_1, quant_scale_1,
+                                dequant_scale_2, quant_scale_2, quant_offset_2, antiquant_scale, antiquant_offset,
+                                query_padding,   key_padding,   key_scale,      key_offset,      value_scale,
+                                value_offset,    key_prefix,    value_prefix,   prefix_length,   log_sums}) {
       if (unused != nullptr) violation("an argument of fused attention that is not stood in for");
     }
+    if (bias != nullptr && mask != nullptr) violation("a bias and a mask together are not stood in for");
     if (precision != 0) violation("a mode of fused attention that lowers precision");
     expect(!is_310p(), 561103, "this chip has no such kernel");
     expect(std::string_view(layout) == "BNSD" && sparse_mode == 0 && !wants_log_sums, kInvalid, "a bad mode");
     expect_type(given[0].dtype, {DType::F16, DType::BF16});
-    for (const View& view : given) expect(view.dtype == given[0].dtype && view.rank() == 4, kInvalid, "bad tensors");
+    for (const View& view : given) {
+      const DType wanted = mask != nullptr && &view == &given[3] ? DType::Bool : given[0].dtype;
+      expect(view.dtype == wanted && view.rank() == 4, kInvalid, "bad tensors");
+    }
     const Dims& q = given[0].shape;
     const Dims& k = given[1].shape;
     expect(given.back().shape == q && given[2].shape == k && k == Dims{q[0], key_heads, k[2], q[3]}, 561002,
@@ -122,6 +115,7 @@ STANDIN_OPERATOR(FusedInferAttentionScoreV2, Handle query, Handle key, Handle va
       const Dims& b = given[3].shape;
       expect((b[0] == 1 || b[0] == q[0]) && b == Dims{b[0], heads, q[2], k[2]}, 561002, "a bad pseShift");
     }
-    return Attention{key_heads, scale, bias != nullptr};
+    expect(mask == nullptr || given[3].shape == Dims{q[0], 1, q[2], k[2]}, 561002, "a bad mask");
+    return Attention{key_heads, scale, bias != nullptr, mask != nullptr};
   });
 }
