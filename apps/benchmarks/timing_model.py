@@ -53,20 +53,27 @@ def matmuls() -> bool:
 
 
 def models() -> bool:
-    """Whether each is within a factor of 2."""
-    print_heading("Model", "Batch", "Published, ms", "Modelled, ms", "Ratio", "With `fuse: false`")
+    """Whether each is within a factor of 2 without layout conversions, which the published graphs did not make."""
+    print_heading(
+        "Model", "Batch", "Published, ms", "Modelled, ms", "Ratio", "Without conversions", "With `fuse: false`"
+    )
+    profile = json.loads((ROOT / "hal/ascend/profiles/310p3.json").read_text())
+    profile["timing"]["converts_layouts"] = False
     close = True
-    for name, sizes, rates in MODEL_RATES:
-        for batch, rate in rates.items():
-            dims = [argument for size in [f"batch={batch}", *sizes] for argument in ("--dim", size)]
-            options = ["--precision", "fp16", "--streams", "1", *dims]
-            ms, unfused_ms = (
-                explain(MODELS / name / "model.onnx", "sim:310p3", *options, *more)["modelled_us"] / 1e3
-                for more in ([], ["--no-fuse"])
-            )
-            published = 1e3 * batch / rate
-            print_row(name, batch, f"{published:.1f}", f"{ms:.1f}", *(f"{t / published:.2f}" for t in (ms, unfused_ms)))
-            close &= 0.5 <= ms / published <= 2
+    with tempfile.TemporaryDirectory() as folder:
+        unconverted = Path(folder) / "310p3.json"
+        unconverted.write_text(json.dumps(profile))
+        variants = [["sim:310p3"], [f"sim:{unconverted}"], ["sim:310p3", "--no-fuse"]]
+        for name, sizes, rates in MODEL_RATES:
+            for batch, rate in rates.items():
+                dims = [argument for size in [f"batch={batch}", *sizes] for argument in ("--dim", size)]
+                options = ["--precision", "fp16", "--streams", "1", *dims]
+                model = MODELS / name / "model.onnx"
+                times = [explain(model, device, *more, *options)["modelled_us"] / 1e3 for device, *more in variants]
+                published = 1e3 * batch / rate
+                ratios = [time / published for time in times]
+                print_row(name, batch, f"{published:.1f}", f"{times[0]:.1f}", *(f"{ratio:.2f}" for ratio in ratios))
+                close &= 0.5 <= ratios[1] <= 2
     return close
 
 

@@ -58,6 +58,7 @@ Chip read_chip(std::string_view name, const nlohmann::json& data) {
   data.at("soc").get_to(chip.soc);
   data.at("limits").get_to(chip.limits);
   data.at("timing").get_to(chip.timing);
+  chip.timing.converts_layouts = data.at("timing").value("converts_layouts", true);
   // An engine that the file leaves out takes no type.
   for (const EngineInfo& engine : device_engines()) chip.types.try_emplace(engine.name);
   for (const auto& [owner, type_names] : data.at("types").items()) {
@@ -86,7 +87,8 @@ class ChipModel final : public DeviceModel {
   }
   Layer fusable_part(const Kernel& layer) const override { return ascend::fusable_part(chip_, layer); }
   Digest identity() const override {
-    return digest_text(nlohmann::json{chip_.soc, chip_.timing, chip_.types, chip_.software}.dump());
+    return digest_text(
+        nlohmann::json{chip_.soc, chip_.timing, chip_.timing.converts_layouts, chip_.types, chip_.software}.dump());
   }
 
  private:

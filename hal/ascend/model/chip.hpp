@@ -13,7 +13,8 @@ namespace jumar::hal::ascend {
 struct ChipTiming {
   int cube_cores = 0;
   int vector_cores = 0;
-  bool combined_cores = false;  // vector kernels occupy the cube cores
+  bool combined_cores = false;   // vector kernels occupy the cube cores
+  bool converts_layouts = true;  // each call converts its operands to and from the cube's layout, as aclnn does
   double cube_fp16_tflops = 0;
   double cube_fp32_tflops = 0;
   double cube_efficiency = 1;

@@ -154,6 +154,32 @@ Cost attention_cost(const ChipTiming& timing, const AclCall& call) {
   return cost;
 }
 
+/// The tensors that a call converts to or from the cube's own layout, each with a vector kernel of its own.
+std::vector<const AclTensor*> converted_tensors(const Chip& chip, const AclCall& call) {
+  if (!chip.timing.converts_layouts) return {};
+  std::vector<const AclTensor*> tensors = call.tensors();
+  if (call.name != "aclnnMatmul" && call.name != "aclnnAddmm") {
+    // Convolutions and pools convert each image and each filter, on every chip.
+    std::erase_if(tensors, [](const AclTensor* tensor) { return tensor->format == Format::ND; });
+    return tensors;
+  }
+  // A product reads plain matrices, except on a 310P if a side is not a multiple of the cube's edge.
+  std::erase_if(tensors, [](const AclTensor* tensor) { return tensor->shape.size() < 2; });
+  const auto is_aligned = [](const AclTensor* tensor) {
+    const auto edge = static_cast<int64_t>(kCubeEdge);
+    return tensor->shape.back() % edge == 0 && tensor->shape.end()[-2] % edge == 0;
+  };
+  if (!chip.is_310() || std::ranges::all_of(tensors, is_aligned)) return {};
+  return tensors;
+}
+
+/// One pass that reads the tensor and writes a copy.
+Cost conversion_cost(const ChipTiming& timing, const AclTensor& tensor) {
+  AclTensor copy = tensor;
+  copy.storage = copy.shape;
+  return vector_cost(timing, {"aclnnTransData", {tensor, copy}});
+}
+
 Cost call_cost(const ChipTiming& timing, const AclCall& call, bool on_aicpu) {
   if (call.name == "aclnnMatmul") {
     return cube_cost(timing, call, matmul_products(tensor_at(call, 0), tensor_at(call, 1), tensor_at(call, 2).shape));
@@ -179,7 +205,10 @@ Cost kernel_cost(const Chip& chip, const Kernel& kernel) {
   }
   const AclProgram program = program_for(chip, kernel);
   std::vector<Cost> calls;
-  for (const AclCall& call : program.calls) calls.push_back(call_cost(timing, call, role == EngineRole::Scalar));
+  for (const AclCall& call : program.calls) {
+    calls.push_back(call_cost(timing, call, role == EngineRole::Scalar));
+    for (const AclTensor* tensor : converted_tensors(chip, call)) calls.push_back(conversion_cost(timing, *tensor));
+  }
   Cost total = in_sequence(calls);
   total.tasks = std::max(1, total.tasks + (program.bad_index_flag >= 0 ? 1 : 0));
   return total;

@@ -11,6 +11,8 @@ namespace {
 constexpr int kData = 0;
 constexpr int kWeights = 1;
 constexpr int kBias = 2;
+/// A 310P converts the layout of all operands of a matmul unless its rows are a multiple of this.
+constexpr int64_t kRowStep = 16;
 
 bool is_matmul(const Layer& layer) { return std::holds_alternative<MatMul>(layer.product); }
 
@@ -48,7 +50,8 @@ class Bands {
     const int64_t per_row = std::max<int64_t>(result_row_ + std::max(data_row_, result_row_), 1);
     const int64_t most = layer_.band_bytes > 0 ? std::max<int64_t>(layer_.band_bytes / per_row, 1) : INT32_MAX;
     const int64_t bands = std::max<int64_t>((rows + most - 1) / most, 1);
-    const int64_t band = (rows + bands - 1) / bands;
+    int64_t band = (rows + bands - 1) / bands;
+    if (is_matmul(layer_) && band > kRowStep) band = std::min(rows, (band + kRowStep - 1) / kRowStep * kRowStep);
     const Place sums{to_.temporary(DType::U8, {band * result_row_}).operand};
     std::vector<Place> temporaries;
     int64_t first = 0;
