@@ -29,7 +29,7 @@ def explain(model: Path, device: str, *options: str) -> Any:
 
 
 def matmuls() -> bool:
-    """Whether each is within 25%."""
+    """Whether each that the card's speed decides is within 25%."""
     print_heading("Type", "n", "Published, µs", "Modelled, µs", "Error")
     published, modelled = [], []
     with tempfile.TemporaryDirectory() as folder:
@@ -43,13 +43,14 @@ def matmuls() -> bool:
                 error = modelled[-1] / published[-1] - 1
                 print_row(dtype, n, f"{published[-1]:,.1f}", f"{modelled[-1]:,.1f}", f"{error:+.0%}")
 
-    # Each time is start + work / efficiency, so least squares on the relative error gives both.
+    # The first row is the time of PyTorch's launch on the host, so it says nothing of the card.
+    on_card, modelled_on_card = np.array(published[1:]), np.array(modelled[1:])
+    # Each time is start + work / efficiency, and least squares on the relative error gives the efficiency.
     timing = json.loads((ROOT / "hal/ascend/profiles/910b2.json").read_text())["timing"]
-    work = (np.array(modelled) - timing["cube_start_us"]) * timing["cube_efficiency"]
-    terms = np.stack([np.ones_like(work), work], axis=1) / np.array(published)[:, None]
-    start, slowness = np.linalg.lstsq(terms, np.ones_like(work))[0]
-    print(f"\nThe best fit is cube_start_us = {start:.1f} and cube_efficiency = {1 / slowness:.2f}.\n")
-    return bool(np.allclose(modelled, published, rtol=0.25, atol=0))
+    work = (modelled_on_card - timing["cube_start_us"]) * timing["cube_efficiency"]
+    (slowness,) = np.linalg.lstsq((work / on_card)[:, None], 1 - timing["cube_start_us"] / on_card)[0]
+    print(f"\nThe best fit is cube_efficiency = {1 / slowness:.2f}.\n")
+    return bool(np.allclose(modelled_on_card, on_card, rtol=0.25, atol=0))
 
 
 def models() -> bool:
