@@ -1,6 +1,7 @@
 #include "runtime/ir/pattern.hpp"
 
 #include <catch2/catch_test_macros.hpp>
+#include <cmath>
 
 #include "hal/cpu/kernel.hpp"
 #include "runtime/ir/ops.hpp"
