@@ -1,9 +1,9 @@
-import os
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from unittest import mock
 
 import numpy as np
 import onnx
+import pytest
 
 import jumar
 
@@ -52,14 +52,23 @@ class Setting:
     environment: dict = field(default_factory=dict)
 
 
+@contextmanager
+def environment(variables):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        yield
+
+
 def difference(value, data_set, got):
     expected = value.arrays[data_set]
     if (got.dtype, got.shape) != (value.declared, expected.shape):
         return f"is {got.dtype}{list(got.shape)}, not {value.declared}{list(expected.shape)}"
     right = got == value.stored(data_set)
-    if value.is_float:
+    if value.is_float and not right.all():
         tolerance = value.tolerance(data_set)
         right |= np.abs(got.astype(np.float64) - expected) <= tolerance
+    if value.is_float and not right.all():
         # Within the tolerance of float16's largest value, infinity is right too.
         right |= got == np.asarray(expected + np.sign(expected) * tolerance).astype(value.declared)
         right |= np.isnan(got) & np.isnan(expected)
@@ -73,7 +82,7 @@ def fault_of(model, setting):
     """All data sets run on one session, so later ones test the first one's guards."""
     content = model.proto().SerializeToString()
     try:
-        with mock.patch.dict(os.environ, setting.environment), jumar.InferenceSession(content, **setting.options) as s:
+        with environment(setting.environment), jumar.InferenceSession(content, **setting.options) as s:
             for data_set in range(DATA_SETS):
                 outputs = s.run(None, {value.name: value.stored(data_set) for value in model.inputs})
                 for value, got in zip(model.outputs, outputs, strict=True):

@@ -64,6 +64,7 @@ class Value:
     unrounded: bool = False  # of its graph
     node: onnx.NodeProto | None = None
     operands: list = field(default_factory=list)
+    tolerances: dict = field(default_factory=dict)  # by data set, once they have been needed
 
     @property
     def arrays(self):
@@ -102,6 +103,11 @@ class Value:
         return all(np.isfinite(array).all() for array in self.arrays)
 
     def tolerance(self, data_set):
+        if data_set not in self.tolerances:
+            self.tolerances[data_set] = self.measure_tolerance(data_set)
+        return self.tolerances[data_set]
+
+    def measure_tolerance(self, data_set):
         value, *shadows = self.runs[data_set]
         if value is shadows[0] or not value.size:
             return 0
@@ -275,11 +281,15 @@ class Graph:
 def require_stable(value):
     for exact, *shadows in value.runs:
         for shadow in shadows:
+            if shadow is exact:
+                continue
             require(shadow.shape == exact.shape)
             if not value.is_float:
                 require(np.array_equal(shadow, exact))
                 continue
             slack = 0.1 if value.dtype == np.float16 else 0.02
+            if (np.abs(shadow - exact) <= slack).all():  # the usual case, and far quicker than allclose
+                continue
             # Beside huge neighbours, a small element may be off by more.
             typical = np.nan_to_num(np.abs(exact.astype(np.float64)), posinf=0).mean() if exact.size else 0
             require(np.allclose(shadow, exact, rtol=slack, atol=slack * max(1, typical / 100), equal_nan=True))
