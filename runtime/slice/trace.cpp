@@ -3,6 +3,7 @@
 #include "messages/values/fail.hpp"
 #include "runtime/ir/ops.hpp"
 #include "runtime/slice/cut.hpp"
+#include "runtime/slice/region.hpp"
 
 namespace jumar {
 namespace {
@@ -34,6 +35,19 @@ Type type_of(const frontend::SourceValue& declared, const Value& value, Symbols&
     }
   }
   return type;
+}
+
+/// Compiled ahead without the contents that it needs, a slice may compute nothing and lead back to its own region. Its
+/// plan would then serve that region too, for ever. An unused value gives the continuation a key of its own, so that it
+/// is compiled with the contents.
+void keep_from_looping(TracedSlice& slice, const Region& region) {
+  if (!slice.graph.outputs.empty()) return;
+  for (Continuation& next : slice.routing.next) {
+    if (next.region.key != region.key) continue;
+    auto graph = std::make_shared<frontend::SourceGraph>(*next.region.graph);
+    graph->values.push_back({.name = "<unused>"});
+    next.region = region_of(std::move(graph));
+  }
 }
 
 }  // namespace
@@ -74,6 +88,7 @@ TracedSlice trace(const Region& region, std::span<const Value> inputs, const Pas
   slice.routing = std::move(division.routing);
   slice.graph = builder.finish(division.outputs);
   if (tracer.has_widened()) slice.graph = move_in_16_bits(slice.graph, tracer.half_constants(), context);
+  keep_from_looping(slice, region);
   return slice;
 }
 

@@ -164,3 +164,10 @@ def test_a_scan_that_only_appends_keeps_the_order_of_its_trips():
         x=x,
     )
     np.testing.assert_array_equal(y, np.concatenate(x[::-1], 1))
+
+
+@pytest.mark.parametrize("device", ["sim", "sim:910b2"])
+def test_a_plan_that_was_compiled_without_the_contents_it_needs_does_not_loop(device):
+    ranging = session("g (float[1] a, float[1] b, float[1] c) => (y) { y = Range(a, b, c) }", device=device)
+    feed = {"a": np.float32([5]), "b": np.float32([1]), "c": np.float32([-1.5])}
+    assert ranging.run(None, feed, timeout=10)[0].tolist() == [5, 3.5, 2]
