@@ -10,7 +10,9 @@
 #include "messages/values/fail.hpp"
 #include "runtime/onnx/load/function.hpp"
 #include "runtime/pipeline/lifetimes.hpp"
+#include "runtime/pipeline/unrounded.hpp"
 #include "runtime/slice/reads.hpp"
+#include "runtime/slice/widening.hpp"
 
 namespace jumar {
 namespace {
@@ -41,6 +43,8 @@ struct Measures {
   std::vector<bool> is_constant;  // by value
   std::vector<double> bytes;      // by value
   std::vector<double> elapsed;    // modelled, up to each place
+  /// By value: its 16-bit type if it would cross a cut as F32, and otherwise Undefined.
+  std::vector<DType> widened_from;
 };
 
 Measures measure(const SourceGraph& model, std::span<const Value> example, const hal::Profile& profile) {
@@ -59,13 +63,20 @@ Measures measure(const SourceGraph& model, std::span<const Value> example, const
   const Graph& graph = slice.graph;
 
   Measures measures{std::vector<bool>(model.values.size()), std::vector(model.values.size(), kUnknownBytes),
-                    std::vector<double>(model.nodes.size() + 1)};
+                    std::vector<double>(model.nodes.size() + 1), std::vector(model.values.size(), DType::Undefined)};
   // Primitives are in the order of their nodes, so a node's are those up to the one that makes its output.
   int next = 0;
   for (const Routing::Result& result : slice.routing.results) {
     const GraphValue& value = graph.values[graph.outputs[result.slot - example.size()]];
     measures.is_constant[exposed->outputs[result.output]] = value.constant != nullptr;
     if (!value.type.boxed()) measures.bytes[exposed->outputs[result.output]] = symbols.hint(value.type.bytes());
+    // The model's inputs are exact in their own types, and its outputs are rounded anyway.
+    const int source = exposed->outputs[result.output];
+    const bool is_inner = makers[result.output] >= 0 && std::ranges::count(model.outputs, source) == 0;
+    if (is_half(value.type.dtype) && value.type.kind == ValueKind::Tensor && is_inner) {
+      measures.widened_from[source] = value.type.dtype;
+      measures.bytes[source] *= 2;
+    }
     for (; next <= value.producer; ++next) {
       const Node& node = graph.nodes[next];
       if (node.as<Reshape>() || node.body) continue;
@@ -189,13 +200,19 @@ std::vector<SourcePtr> balance_stages(const Region& region, std::span<const Valu
     fail(ErrorCode::ResourceExhausted, "its {} bytes of weights cannot be cut to fit {} devices with {} bytes in all",
          weight_bytes(model), memories.size(), std::reduce(memories.begin(), memories.end()));
   }
+  const auto widened_from = [&](const std::vector<int>& values) {
+    std::vector<DType> types;
+    for (const int value : values) types.push_back(measures.widened_from[value]);
+    return types;
+  };
   std::vector<SourcePtr> result;
   std::vector<int> inputs = model.inputs;
   for (int stage = 0; stage < stages; ++stage) {
     const int from = places[bounds[stage]];
     const int to = places[bounds[stage + 1]];
     std::vector<int> outputs = stage + 1 == stages ? model.outputs : lifetimes.crossing(from, inputs, to);
-    result.push_back(lifetimes.stage(from, to, inputs, outputs));
+    result.push_back(
+        with_unrounded_edges(lifetimes.stage(from, to, inputs, outputs), widened_from(inputs), widened_from(outputs)));
     inputs = std::move(outputs);
   }
   return result;

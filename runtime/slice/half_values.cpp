@@ -33,8 +33,8 @@ int Tracer::widen(int id) {
   const Traced& value = values_[id];
   if (value.widened_from != DType::Undefined || !value.var.type().sized) return id;
   has_widened_ = true;
-  const Var wide = ops::cast(value.var, DType::F32);
-  if (wide.constant()) half_constants_.emplace(wide.constant()->key(), value.var.constant());
+  const Var wide = widen_before_views(value.var);
+  if (wide.constant() && value.var.constant()) half_constants_.emplace(wide.constant()->key(), value.var.constant());
   return add({.var = wide, .name = value.name, .widened_from = value.var.dtype()});
 }
 
@@ -43,7 +43,14 @@ int Tracer::add_like(Var var, int like) { return add({.var = var, .widened_from 
 std::optional<Tracer::Ids> Tracer::lower_widened(const Node& node, const std::vector<Var>& outputs) {
   const auto has_half_type = [&](int id) { return half_type(id) != DType::Undefined; };
   const auto is_unrounded = [&](int id) { return id != kAbsent && values_[id].widened_from != DType::Undefined; };
-  if (halves_ != HalfArithmetic::InF32 || std::ranges::none_of(node.inputs, has_half_type)) return std::nullopt;
+  if (halves_ != HalfArithmetic::InF32) return std::nullopt;
+  if (node.op->attributes.contains(kKeepsUnrounded) && node.op->op_type == "Cast" && !node.op->definition->custom) {
+    const Var input = values_[node.inputs[0]].var;
+    if (input.dtype() == DType::F32 && outputs.size() == 1 && is_half(outputs[0].dtype())) {
+      return Ids{add({.var = input, .widened_from = outputs[0].dtype()})};
+    }
+  }
+  if (std::ranges::none_of(node.inputs, has_half_type)) return std::nullopt;
   const Widen rule = widening_of(*node.op, !outputs.empty() && outputs[0] ? outputs[0].type() : Type());
   if (rule == Widen::Never) return std::nullopt;
   if (rule == Widen::IfUnrounded && std::ranges::none_of(node.inputs, is_unrounded)) return std::nullopt;

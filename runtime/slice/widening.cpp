@@ -20,7 +20,38 @@ bool only_moves_elements(const frontend::SourceOperator& op) {
   return op.domain.empty() && movers.contains(op.op_type) && (!combine || *combine == "none");
 }
 
-/// The positions of the operands whose elements `node` copies to its output. Empty if it computes.
+/// How many views in a row are looked through. Exporters write up to four for a key: unsqueeze, repeat, reshape and
+/// transpose.
+constexpr int kMaxViews = 8;
+
+/// Whether `view` reads all of its input, as a transpose and a broadcast do, and a slice does not.
+bool reads_all(const View& view, const Shape& input, const Shape& output) {
+  Shape walked(input.size(), 1);
+  for (size_t axis = 0; axis < output.size(); ++axis) {
+    if (view.source[axis] >= 0) walked[view.source[axis]] = output[axis];
+  }
+  return walked == input;
+}
+
+/// Whether `x` holds all of its operand's elements, in another arrangement.
+bool is_rearranged(Var x) {
+  if (x.made_by<Reshape>()) return x.operand(0).dtype() == x.dtype();
+  return x.made_by<View>() && reads_all(*x.made_by<View>(), x.operand(0).shape(), x.shape());
+}
+
+/// `operand`, arranged as `like` arranges its own operand.
+Var rearranged_like(Var like, Var operand) {
+  const auto* view = like.made_by<View>();
+  return view ? ops::view(operand, *view, like.shape()) : ops::reshape(operand, like.shape());
+}
+
+Var widen_through(Var x, int views) {
+  if (views == 0 || !is_rearranged(x)) return ops::cast(x, DType::F32);
+  return rearranged_like(x, widen_through(x.operand(0), views - 1));
+}
+
+/// The positions of the operands whose elements `node` copies to its output. Empty if it computes, or if it only
+/// rearranges: kernels read through that in F32, as widen_before_views explains.
 std::vector<size_t> moved_operands(const Graph& graph, const Node& node) {
   if (node.as<Concat>()) {
     std::vector<size_t> all;
@@ -31,9 +62,8 @@ std::vector<size_t> moved_operands(const Graph& graph, const Node& node) {
   if (node.as<Pad>()) return {0, 1};
   if (node.as<Gather>()) return {0};
   if (const auto* scatter = node.as<Scatter>(); scatter && scatter->combine == Combine::Replace) return {0, 2};
-  if (node.as<Reshape>() && graph.type(node.inputs[0]).dtype == graph.type(node.outputs[0]).dtype) return {0};
-  // A broadcast is left alone, since it is cheaper to convert each element before it is repeated.
-  if (const auto* view = node.as<View>(); view && std::ranges::count(view->source, -1) == 0) return {0};
+  const auto* view = node.as<View>();
+  if (view && !reads_all(*view, graph.type(node.inputs[0]).shape, graph.type(node.outputs[0]).shape)) return {0};
   return {};
 }
 
@@ -53,9 +83,13 @@ std::vector<DType> rounded_outputs(const Graph& graph) {
 }
 
 /// The 16-bit value that `x` is an exact F32 copy of, or a null Var.
-Var half_source(Var x, const HalfConstants& constants) {
+Var half_source(Var x, const HalfConstants& constants, int views = kMaxViews) {
   if (x.dtype() != DType::F32) return {};
   if (x.made_by<Cast>() && is_half(x.operand(0).dtype())) return x.operand(0);
+  if (views > 0 && is_rearranged(x)) {
+    const Var source = half_source(x.operand(0), constants, views - 1);
+    return source ? rearranged_like(x, source) : Var();
+  }
   const auto found = x.constant() ? constants.find(x.constant()->key()) : constants.end();
   if (found == constants.end()) return {};
   return ops::reshape(x.builder->constant(found->second), x.shape());
@@ -94,6 +128,8 @@ Widen widening_of(const frontend::SourceOperator& op, const Type& output) {
   }
   return only_moves_elements(op) ? Widen::IfUnrounded : Widen::Always;
 }
+
+Var widen_before_views(Var x) { return widen_through(x, kMaxViews); }
 
 Graph move_in_16_bits(const Graph& graph, const HalfConstants& constants, const PassContext& context) {
   const std::vector<DType> rounded = rounded_outputs(graph);

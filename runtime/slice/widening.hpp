@@ -12,6 +12,10 @@ namespace jumar {
 
 inline bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 
+/// An attribute of the Cast by which a pipeline's stage takes a 16-bit value that the stage before gave as F32. Where
+/// the tracer widens, that Cast does not round.
+constexpr const char* kKeepsUnrounded = "__keeps_unrounded";
+
 /// When a node with 16-bit inputs is lowered on F32 ones.
 enum class Widen : uint8_t {
   Never,        // the type is part of its meaning, so it sees rounded values
@@ -21,6 +25,10 @@ enum class Widen : uint8_t {
 
 /// `output` is the type of the node's first output, as the model has it.
 Widen widening_of(const frontend::SourceOperator& op, const Type& output);
+
+/// The 16-bit `x` in F32. If transposes, broadcasts and reshapes made it, their input is converted and they are applied
+/// again. Matrix kernels read through such views for nothing, whereas converting their result would copy it.
+Var widen_before_views(Var x);
 
 /// The 16-bit constant that each widened one was made from, by the widened one's key.
 using HalfConstants = std::unordered_map<Digest, ConstantPtr, DigestHash>;

@@ -107,3 +107,12 @@ def test_a_cached_plan_hands_on_unrounded_values(tmp_path):
         with session(absolute(THROUGH["a cut"]), cache_dir=tmp_path) as cached:
             np.testing.assert_array_equal(cached.run(None, {"x": X})[0], np.abs(X), strict=True)
     assert any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("keys", ["Identity(k)", "Concat<axis = 1>(k, q)"])
+def test_keys_that_are_also_values_are_converted_once_and_not_transposed(keys, save):
+    path = save(f"""g (float16[2, 1, 8] x, float16[2, 5, 8] k) => (y, keys) {{ q = Tanh(x) keys = {keys}
+        t = Transpose<perm = [0, 2, 1]>(keys) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, keys) }}""")
+    plan = cli("explain", path, "--no-fuse").stdout
+    assert len(re.findall(r" Cast +float32\[2,[56],8]", plan)) == 1
+    assert " View " not in plan
