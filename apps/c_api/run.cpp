@@ -28,8 +28,10 @@ void hand_over(std::vector<OrtValue> results, std::span<OrtValue*> outputs) {
 }
 
 /// A null status means success. The callback owns any other.
-OrtStatus* finish(const Call& call, const Result& result, std::span<OrtValue*> outputs) noexcept {
+OrtStatus* finish(const Call& call, const Result& result, const bindings::StopFlag* stop,
+                  std::span<OrtValue*> outputs) noexcept {
   try {
+    if (stop) stop->check();  // a quick run may have ended before it could be cancelled
     if (result.error) throw Error(*result.error);
     hand_over(call.results(result.outputs), outputs);
     return nullptr;
@@ -44,7 +46,7 @@ void start(Call call, const OrtRunOptions* options, std::span<OrtValue*> outputs
   const std::shared_ptr<bindings::StopFlag> stop = options ? options->terminate : nullptr;
   const auto shared = std::make_shared<Call>(std::move(call));
   const Request request = shared->submit([=](const Result& result) {
-    OrtStatus* status = finish(*shared, result, outputs);
+    OrtStatus* status = finish(*shared, result, stop.get(), outputs);
     callback(user_data, outputs.data(), status ? 0 : outputs.size(), status);
   });
   if (stop) stop->watch(request);

@@ -119,6 +119,8 @@ const ValueInfo& Graph::declaration_of(const std::string& input) const {
 
 Call Graph::prepare(const Arguments& arguments) const {
   Call call{.options = {.timeout = timeout_of(arguments.timeout)}, .output_changes = output_changes_};
+  call.options.priority = arguments.priority;
+  if (arguments.state) call.options.state = arguments.state->in(owner_);
   if (nb::isinstance<nb::str>(arguments.output_names) && nb::len(arguments.output_names) > 0) {
     throw nb::type_error("output_names must be a list of names, or None");
   }
@@ -196,8 +198,10 @@ void define_graph(nb::module_& module) {
       .def(
           "run",
           [](const Graph& graph, nb::handle names, nb::handle feeds, std::optional<double> timeout, nb::handle into,
-             const bindings::StopFlag* stop) { return graph.run({names, feeds, timeout, into}, stop); },
-          "names"_a.none(), "feeds"_a, "timeout"_a.none(), "into"_a.none(), "stop"_a.none())
+             const bindings::StopFlag* stop, int priority,
+             const OwnedState* state) { return graph.run({names, feeds, timeout, into, priority, state}, stop); },
+          "names"_a.none(), "feeds"_a, "timeout"_a.none(), "into"_a.none(), "stop"_a.none(), "priority"_a,
+          "state"_a.none())
       .def("load", load, "feeds"_a.none())
       .def("explain", explain, "feeds"_a.none())
       .def("counters", counters)

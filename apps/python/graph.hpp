@@ -7,6 +7,7 @@
 
 #include "bindings/stop_flag.hpp"
 #include "session.hpp"
+#include "state.hpp"
 #include "values.hpp"
 
 namespace jumar::python {
@@ -17,6 +18,8 @@ struct Arguments {
   nb::handle feeds;               // a mapping from the names of inputs to values
   std::optional<double> timeout;  // seconds
   nb::handle into = nb::none();   // a mapping from the names of outputs to the arrays that they are written to
+  int priority = 0;
+  const OwnedState* state = nullptr;  // null for the default state
 };
 
 /// One request's inputs on their way in, and what is needed to bring its outputs back.

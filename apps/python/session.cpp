@@ -4,7 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "reports.hpp"
-#include "values.hpp"
+#include "state.hpp"
 
 namespace jumar::python {
 namespace {
@@ -25,30 +25,6 @@ Model load_file(const OwnedSession& owner, const nb::bytes& path, const LoadOpti
 Model load_bytes(const OwnedSession& owner, const nb::bytes& content, const LoadOptions& options) {
   const auto bytes = std::as_bytes(std::span(content.c_str(), content.size()));
   return owner.without_gil([&] { return Model::from_bytes(bytes, options); });
-}
-
-/// The input that reads the variable. Its type is given to a value that comes as a list of plain numbers.
-ValueInfo declaration_of(Session& session, const std::string& variable) {
-  for (const std::string& id : session.graphs()) {
-    const GraphHandle graph = session.graph(id);
-    const Model model = graph.model();
-    for (const VariableBinding& binding : graph.options().variables) {
-      if (binding.name != variable) continue;
-      const auto input = std::ranges::find(model.inputs(), binding.input, &ValueInfo::name);
-      return input == model.inputs().end() ? ValueInfo() : *input;
-    }
-  }
-  throw Error(ErrorCode::NotFound, "the option `variables` names no '" + variable + "'");
-}
-
-void set_variable(const OwnedSession& owner, const std::string& name, nb::handle object) {
-  Loans loans;
-  const Value value = loans.borrow(object, owner.without_gil([&] { return declaration_of(owner.session(), name); }));
-  owner.without_gil([&] { owner.session().set_variable(name, value); });
-}
-
-nb::object variable(const OwnedSession& owner, const std::string& name) {
-  return Loans().to_python(owner.without_gil([&] { return owner.session().variable(name); }));
 }
 
 void remove_graph(const OwnedSession& owner, const std::string& id) {
@@ -73,7 +49,7 @@ OwnedSession::OwnedSession(SessionOptions options, nb::object log_sink)
 }
 
 OwnedSession::~OwnedSession() {
-  if (getpid() != process_) {
+  if (is_inherited()) {
     // Ending the session would wait for threads that only the parent process has.
     std::ignore = session_.release();
     return;
@@ -84,7 +60,7 @@ OwnedSession::~OwnedSession() {
 }
 
 void OwnedSession::close() const {
-  if (getpid() == process_) without_gil([&] { session_->finalize(); });
+  if (!is_inherited()) without_gil([&] { session_->finalize(); });
 }
 
 void define_session(nb::module_& module) {
@@ -99,16 +75,15 @@ void define_session(nb::module_& module) {
           "text"_a)
       .def_ro("devices", &SessionOptions::devices)
       .def("for_forked_child", for_forked_child);
-  nb::class_<OwnedSession>(module, "Session")
-      .def(nb::init<SessionOptions, nb::object>(), "options"_a, "log_sink"_a)
+  nb::class_<OwnedSession> session(module, "Session");
+  session.def(nb::init<SessionOptions, nb::object>(), "options"_a, "log_sink"_a)
       .def("load_file", load_file, "path"_a, "options"_a)
       .def("load_bytes", load_bytes, "content"_a, "options"_a)
       .def("remove", remove_graph, "id"_a)
-      .def("set_variable", set_variable, "name"_a, "value"_a.none())
-      .def("variable", variable, "name"_a)
       .def("trim", trim)
       .def("devices", devices)
       .def("close", &OwnedSession::close);
+  define_states(module, session);
   module.def("list_devices", [] { return to_python(list_devices()); });
 }
 

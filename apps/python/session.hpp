@@ -24,6 +24,8 @@ class OwnedSession {
   Session& session() const { return *session_; }
   const GraphOptions& default_graph_options() const { return default_graph_options_; }
   void deliver_log() const { log_->deliver(log_sink_); }
+  /// Whether this is a forked child of the process that made the session.
+  bool is_inherited() const { return getpid() != process_; }
   void close() const;
 
   /// Gives the result of `work()`, which may block on the session. Other Python threads run meanwhile, and what the

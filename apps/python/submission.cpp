@@ -107,9 +107,11 @@ void define_submission(nb::module_& module) {
   module.def(
       "submit",
       [](nb::handle graph, nb::handle names, nb::handle feeds, std::optional<double> timeout, nb::handle into,
-         bindings::StopFlag* stop,
-         nb::object callback) { return submit(graph, {names, feeds, timeout, into}, stop, std::move(callback)); },
-      "graph"_a, "names"_a.none(), "feeds"_a, "timeout"_a.none(), "into"_a.none(), "stop"_a.none(), "callback"_a);
+         bindings::StopFlag* stop, int priority, const OwnedState* state, nb::object callback) {
+        return submit(graph, {names, feeds, timeout, into, priority, state}, stop, std::move(callback));
+      },
+      "graph"_a, "names"_a.none(), "feeds"_a, "timeout"_a.none(), "into"_a.none(), "stop"_a.none(), "priority"_a,
+      "state"_a.none(), "callback"_a);
   nb::module_::import_("atexit").attr("register")(nb::cpp_function(end_submissions));
   pthread_atfork(nullptr, nullptr, [] { registry = new Registry; });
 }

@@ -206,6 +206,7 @@ def test_run_async_calls_back():
         outputs, user_data, error = calls.get(timeout=20)
         assert (outputs, user_data) == ([], expected) and error
         options.terminate = True
+    assert "terminate flag" in error
 
 
 def test_an_ortvalue_shares_its_array():

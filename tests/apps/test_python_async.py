@@ -92,3 +92,31 @@ def test_a_closed_session_refuses_requests():
         pass
     with pytest.raises(jumar.Error):
         asyncio.run(affine.run_async(None, {"x": X, "b": B}))
+
+
+def test_a_higher_priority_goes_first():
+    """An endless request holds the graph's only place while the others queue."""
+    loop = session(
+        """g (int64 n, float[2] x) => (float[2] y) {
+            y = Loop(n, "", x) <body = body (int64 i, bool c, float[2] v) => (bool d, float[2] w) {
+                d = Identity(c) w = Neg(v) }> }""",
+        max_in_flight=1,
+    )
+    order = []
+
+    async def request(trips, priority):
+        await loop.run_async(None, PAIR | {"n": trips}, priority=priority)
+        order.append(priority)
+
+    async def main():
+        holder = asyncio.create_task(request(1 << 62, 0))
+        while loop.counters()["launches"] == 0:
+            await asyncio.sleep(0)
+        waiting = [asyncio.create_task(request(1000, priority)) for priority in (-5, 1, 9)]
+        while loop.counters()["queued"] < 3:
+            await asyncio.sleep(0)
+        holder.cancel()
+        await asyncio.gather(*waiting)
+
+    asyncio.run(asyncio.wait_for(main(), 20))
+    assert order == [9, 1, -5]

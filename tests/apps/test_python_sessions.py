@@ -1,5 +1,6 @@
 """Several graphs in a session, its reports and its log, and sessions in other processes."""
 
+import asyncio
 import logging
 import pickle
 
@@ -142,3 +143,33 @@ def test_a_session_with_state_says_why_it_cannot_be_copied():
 
 def test_an_error_keeps_its_code_through_pickle():
     assert pickle.loads(pickle.dumps(jumar.Error("text", "not_found"))).code == "not_found"
+
+
+def test_each_state_has_its_own_variables():
+    counter = session(COUNTER, variables=TOTAL)
+    counter.set_variable("total", [100])
+    first = counter.create_state({"total": [1]})
+    counter.run(None, {"x": [2]}, state=first)
+    with first.copy() as second:
+        asyncio.run(counter.run_async(None, {"x": [4]}, state=second))
+        assert [holder.get_variable("total").item() for holder in (counter, first, second)] == [100, 3, 7]
+    first.reset()
+    assert first.get_variable("total") == [1]
+    first.set_variable("total", [5])
+    assert first.get_variable("total") == [5]
+    for call, words in [
+        (lambda: counter.run(None, {"x": [1]}, state=second), "closed"),
+        (lambda: session(COUNTER, variables=TOTAL).run(None, {"x": [1]}, state=first), "another session"),
+        (lambda: pickle.dumps(first), "cannot be pickled"),
+    ]:
+        with pytest.raises(jumar.Error, match=words):
+            call()
+
+
+def test_a_dropped_state_frees_its_variables():
+    holder = session(NEGATE, device="sim:910b2", variables=[{"name": "held", "input": "x"}])
+    state = holder.create_state({"held": np.ones(1 << 20, np.float32)})
+    before = holder.devices()[0]["used_bytes"]
+    del state
+    holder.trim()
+    assert holder.devices()[0]["used_bytes"] <= before - (4 << 20)

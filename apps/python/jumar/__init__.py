@@ -5,6 +5,7 @@ from jumar._declarations import NodeArg
 from jumar._errors import Error
 from jumar._graph import Graph
 from jumar._session import InferenceSession, Session
+from jumar._state import State
 
 __all__ = [
     "Error",
@@ -13,6 +14,7 @@ __all__ = [
     "ModelMetadata",
     "NodeArg",
     "Session",
+    "State",
     "__version__",
     "list_devices",
 ]

@@ -8,6 +8,7 @@ from jumar import _core, _options
 from jumar._declarations import NodeArg, describe
 from jumar._host import SessionHost
 from jumar._source import ModelSource, PathOrBytes, split_options
+from jumar._state import State
 
 Feed = Mapping[str, Any]
 
@@ -27,14 +28,18 @@ class Graph:
         *,
         timeout: float | None = None,
         into: Feed | None = None,
+        priority: int = 0,
+        state: State | None = None,
     ) -> list[Any]:
         """Runs once and gives the named outputs, or all of them if none is named. Ctrl-C cancels it.
 
-        `timeout` is in seconds. `into` maps names of outputs to the arrays that they are written to.
+        `timeout` is in seconds. `into` maps names of outputs to the arrays that they are written to. Among
+        waiting requests, a higher `priority` goes first. `state` says whose variables the request uses.
         """
         if run_options is not None:
             raise TypeError("run_options must be None; jumar.onnxruntime takes ONNX Runtime's RunOptions")
-        return self._host.graph(self.id).run(output_names, input_feed, timeout, into, None)
+        handle = state._handle if state else None
+        return self._host.graph(self.id).run(output_names, input_feed, timeout, into, None, priority, handle)
 
     async def run_async(
         self,
@@ -43,6 +48,8 @@ class Graph:
         *,
         timeout: float | None = None,
         into: Feed | None = None,
+        priority: int = 0,
+        state: State | None = None,
     ) -> list[Any]:
         """As `run`, without blocking the event loop. Cancelling the task cancels the request."""
         loop = asyncio.get_running_loop()
@@ -52,7 +59,9 @@ class Graph:
             with contextlib.suppress(RuntimeError):  # the loop was closed, so nobody waits
                 loop.call_soon_threadsafe(ended.set_result, (outputs, error))
 
-        request = _core.submit(self._host.graph(self.id), output_names, input_feed, timeout, into, None, on_end)
+        graph = self._host.graph(self.id)
+        handle = state._handle if state else None
+        request = _core.submit(graph, output_names, input_feed, timeout, into, None, priority, handle, on_end)
         try:
             outputs, error = await asyncio.shield(ended)
         except asyncio.CancelledError:

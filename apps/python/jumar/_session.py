@@ -1,10 +1,12 @@
 import functools
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from jumar import _core, _options
 from jumar._graph import Graph
 from jumar._host import SessionHost
 from jumar._source import ModelSource, PathOrBytes, split_options
+from jumar._state import State
 
 Self = TypeVar("Self", bound="_SessionCalls")
 
@@ -24,11 +26,15 @@ class _SessionCalls:
 
     def set_variable(self, name: str, value: Any) -> None:
         """Copies `value` to the device, for a name in the option `variables`, after the requests already started."""
-        self._host.session().set_variable(name, value)
+        self._host.session().set_variable(name, value, None)
 
     def get_variable(self, name: str) -> Any:
         """A copy of the variable, after the requests already started."""
-        return self._host.session().variable(name)
+        return self._host.session().variable(name, None)
+
+    def create_state(self, values: Mapping[str, Any] | None = None) -> State:
+        """A new set of the variables, for `run(..., state=)`. It starts with `values`, or with the inputs' defaults."""
+        return State(self._host, self._host.session().create_state(dict(values or {})))
 
     def trim(self) -> None:
         """Returns idle working memory to the system. Plans and weights stay."""

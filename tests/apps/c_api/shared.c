@@ -392,7 +392,7 @@ static void test_asynchronous_and_cancelled_runs(void) {
   OK(RunAsync(endless, options, kX, &input, 1, kY, 1, &output, on_end, &ending));
   terminate_soon(options);
   sem_wait(&ending.reached);
-  check_status(ending.status, ORT_FAIL, "", __LINE__);
+  check_status(ending.status, ORT_FAIL, "terminate flag", __LINE__);
   CHECK(ending.outputs == 0 && output == NULL);
 
   OK(RunAsync(affine, NULL, kX, &input, 1, kY, 1, &output, on_end, &ending));

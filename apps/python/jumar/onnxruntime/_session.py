@@ -92,7 +92,7 @@ class InferenceSession:
     ) -> list[Any]:
         stop = run_options._stop if run_options else None
         try:
-            return self._host.graph(_GRAPH).run(output_names, _unwrapped(input_feed), None, None, stop)
+            return self._host.graph(_GRAPH).run(output_names, _unwrapped(input_feed), None, None, stop, 0, None)
         except Error as error:
             failure = translate(error)
         self._check_complete(input_feed)
@@ -116,16 +116,19 @@ class InferenceSession:
     ) -> None:
         """Returns at once. A session's thread calls `callback(outputs, user_data, error)`, where "" is no error."""
         self._check_complete(input_feed)
+        stop = run_options._stop if run_options else None
 
         def on_end(outputs: list[Any], error: BaseException | None) -> None:
-            if error is None:
+            if stop and stop.is_set:  # a quick run may have ended before it could be cancelled
+                callback([], user_data, "the run was cancelled, because its terminate flag is set")
+            elif error is None:
                 callback(outputs, user_data, "")
             else:
                 callback([], user_data, str(error))
 
-        stop = run_options._stop if run_options else None
         with translated():
-            _core.submit(self._host.graph(_GRAPH), output_names, _unwrapped(input_feed), None, None, stop, on_end)
+            graph = self._host.graph(_GRAPH)
+            _core.submit(graph, output_names, _unwrapped(input_feed), None, None, stop, 0, None, on_end)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -138,7 +141,8 @@ class InferenceSession:
             raise RuntimeError("no output is bound")
         stop = run_options._stop if run_options else None
         # A jumar.Error is a RuntimeError, which is what ONNX Runtime raises here.
-        results = self._host.graph(_GRAPH).run(names, iobinding._inputs, None, iobinding._separate_buffers(), stop)
+        buffers = iobinding._separate_buffers()
+        results = self._host.graph(_GRAPH).run(names, iobinding._inputs, None, buffers, stop, 0, None)
         iobinding._store(self._wrapped(names, results))
 
     def get_inputs(self) -> list[NodeArg]:
