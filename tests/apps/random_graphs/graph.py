@@ -28,6 +28,7 @@ EXACT = {
     *("Sign", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "TopK", "Transpose", "Trilu", "Unsqueeze", "Where"),
     *("Compress", "ConstantOfShape", "ScatterND"),
 }
+SUMS = {"Conv", "ConvTranspose", "CumSum", "Einsum", "Gemm", "MatMul", "ReduceMean", "ReduceSum"}
 LARGEST_HALF = 65504
 # An output that these make from a float16 input is stored as float16, as a cache is, and later nodes read that.
 STORES = {"Concat", "ScatterND", "Where"}
@@ -214,6 +215,9 @@ class Graph:
         for result in results:
             if result.is_float and op_type not in EXACT:
                 self.disturb(result, result.noise)
+            has_huge_terms = self.unrounded or self.has_outliers or op_type == "ReduceSum"
+            if result.is_float and op_type in SUMS and has_huge_terms:
+                self.allow_for_cancellation(result)
             if result.declared != result.dtype and op_type in STORES:
                 require(all((np.nan_to_num(np.abs(array), posinf=0) < LARGEST_HALF).all() for array in result.arrays))
                 self.disturb(result, np.finfo(np.float16).eps)
@@ -257,7 +261,12 @@ class Graph:
             (y,) = map(np.asarray, reference.run(None, feed))
             return [as_half(y) if self.unrounded else y]
         halves = {name: x.astype(np.float64) for name, x in feed.items() if x.dtype == np.float16}
-        results = map(np.asarray, reference.run(None, feed | halves))
+        results = [np.asarray(y) for y in reference.run(None, feed | halves)]
+        # Past float16's range, the host goes on with the true value and an NPU may have infinity.
+        require(
+            not halves
+            or all((np.abs(y[np.isfinite(y)]) < LARGEST_HALF).all() for y in results if y.dtype == np.float64)
+        )
         return [y.astype(np.float16) if halves and y.dtype == np.float64 else y for y in results]
 
     def disturb(self, value, noise):
@@ -268,6 +277,16 @@ class Graph:
             push = noise * (size + 0.1 + 0.25 * (size.mean() if size.size else 0))
             push = push * self.numbers.uniform(0.5, 1.5, size.shape) * self.numbers.choice([-1, 1], size.shape)
             run[1:] = [np.asarray(run[1] + push, value.dtype), np.asarray(run[2] - push, value.dtype)]
+
+    def allow_for_cancellation(self, value):
+        """Pushes a sum's shadows further, by a few of the last places of the sum of its terms' sizes."""
+        reference = ReferenceEvaluator(value.node, opsets={"": OPSET}, new_ops=CORRECTIONS)
+        last_place = np.finfo(np.float64 if value.declared == np.float64 else np.float32).eps
+        for data_set, run in enumerate(value.runs):
+            feed = {x.name: x.arrays[data_set] for x in value.operands}
+            sizes = {name: np.abs(x.astype(np.float64)) for name, x in feed.items() if x.dtype.kind == "f"}
+            error = 4 * last_place * np.nan_to_num(reference.run(None, feed | sizes)[0], posinf=0)
+            run[1:] = [np.asarray(shadow + np.copysign(error, shadow - run[0]), value.dtype) for shadow in run[1:]]
 
     @property
     def visible(self):

@@ -70,7 +70,14 @@ def attention_operator(g, x):
     mask = visibility(g, [*g.pick([], q.shape[:2], [q.shape[0], 1]), q.shape[2], keys])
     if g.chance(0.4):
         mask = g.node("Where", mask, g.constant(0, x.dtype), g.constant(-np.inf, x.dtype))
-    return g.node("Attention", q, k, v, mask)
+    y = g.node("Attention", q, k, v, mask)
+    # The scores are rounded to float32 inside the operator, and a large score's last place moves its weight.
+    for run, *arrays in zip(y.runs, q.arrays, k.arrays, v.arrays, strict=True):
+        queries, keys, values = (np.abs(array.astype(np.float64)) for array in arrays)
+        scores = (queries @ keys.swapaxes(-1, -2)).max(-1, keepdims=True) / math.sqrt(queries.shape[-1])
+        error = np.finfo(np.float32).eps * scores * values.max(-2, keepdims=True) / 4
+        run[1:] = [shadow + np.copysign(error, shadow - run[0]).astype(y.dtype) for shadow in run[1:]]
+    return y
 
 
 def outlier_product(g, x):

@@ -133,6 +133,9 @@ def normalize(g, x):
     if g.chance(0.3):
         return g.node("RMSNormalization", x, scale, axis=axis)
     # A smaller epsilon would magnify the mean's rounding in a row of equal values, which no shadow models.
+    # So would huge values.
+    rows = [np.nan_to_num(array.astype(np.float64)).reshape(-1, math.prod(array.shape[axis:])) for array in x.arrays]
+    require(all((np.abs(row.mean(1)) < 100 * (row.std(1) + 0.1)).all() for row in rows))
     return g.node("LayerNormalization", x, scale, g.weight(x.shape[axis:], x.dtype), axis=axis, epsilon=1e-2)
 
 
