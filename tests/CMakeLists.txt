@@ -42,11 +42,3 @@ function(jumar_tests_below folder name)
 endfunction()
 
 jumar_tests_below(${CMAKE_CURRENT_SOURCE_DIR} test)
-
-# With only the sources that it tests, CI can run it under ThreadSanitizer without building the kernels a third time.
-if(JUMAR_SANITIZERS)
-  foreach(part cgroup executor seeded_executor thread_lane thread_pool threads topology)
-    target_sources(test_hal_executor PRIVATE ${PROJECT_SOURCE_DIR}/hal/executor/${part}.cpp)
-  endforeach()
-  set_property(TARGET test_hal_executor PROPERTY LINK_LIBRARIES jumar_messages Threads::Threads Catch2::Catch2WithMain)
-endif()

@@ -51,17 +51,23 @@ install_environment() {
   install_packages "$deps/env" "${packages[@]}"
 }
 
-# apt works on private lists here, so this needs no root and leaves the system's packages alone.
+# use_private_apt FOLDER: sets `apt` to a command that keeps its lists in the folder. It needs no root, and leaves the
+# system's packages alone.
+use_private_apt() {
+  mkdir -p "$1/lists/partial" "$1/cache"
+  apt=(apt-get -q -o "Dir::State::Lists=$1/lists" -o "Dir::Cache=$1/cache" -o Acquire::Retries=3
+    -o "APT::Sandbox::User=$(id -un)")
+  # A broken third-party source fails the update. The download that follows says whether that matters.
+  "${apt[@]}" update || true
+}
+
 unpack_caf() (
   progress "Unpacking Debian's CAF into $deps/caf"
   work=$(mktemp -d)
   trap 'rm -rf "$work"' EXIT
   cd "$work"
-  mkdir -p lists/partial cache unpacked
-  apt=(apt-get -q -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o Acquire::Retries=3
-    -o "APT::Sandbox::User=$(id -un)")
-  # A broken third-party source fails the update; the download below says whether that matters.
-  "${apt[@]}" update || true
+  mkdir unpacked
+  use_private_apt "$work"
   "${apt[@]}" download libcaf-dev libcaf-core0.17 libcaf-io0.17 libcaf-openssl0.17
   for package in ./*.deb; do dpkg-deb --extract "$package" unpacked; done
   mv unpacked "$deps/caf"
