@@ -20,8 +20,8 @@ using Clock = std::chrono::steady_clock;
 constexpr Duration kSpinBeforeSleep = 500us;
 /// How long a request's kernels go on while a new job waits.
 constexpr Duration kTurnBeforeJobs = 50us;
-/// How long they go on while only other requests' kernels wait.
-constexpr Duration kTurnBeforeKernels = 2ms;
+/// How long they go on while only other requests' kernels wait. A short request ends within one such turn.
+constexpr Duration kTurnBeforeKernels = 10ms;
 /// Enough for a request's messages from submission to result.
 constexpr int kFollowUpsInARow = 16;
 constexpr size_t kMaxSlowThreads = 64;
