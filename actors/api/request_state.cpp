@@ -3,8 +3,8 @@
 namespace jumar::actors {
 
 RequestPtr RequestState::make(const PortPtr& port, Callback callback) {
-  const PoolAllocator<RequestState, GraphPort::kRequestBytes> allocator(port->request_pool);
-  return std::allocate_shared<RequestState>(allocator, port, std::move(callback));
+  using Allocator = PoolAllocator<RequestState, GraphPort::kRequestBytes>;
+  return std::allocate_shared<RequestState>(Allocator(port->request_pool), port, std::move(callback));
 }
 
 bool RequestState::enter_queue() {
@@ -31,9 +31,9 @@ void RequestState::start(AdmittedRequest& request) {
     id_ = request.fields.request;
     entry_ = request.entry();
   }
-  RequestPtr self = shared_from_this();
-  request.operands.stop_token = std::shared_ptr<StopToken>(self, &stop_token_);
-  request.send(std::move(self));
+  // The token needs no count of its own, because the actors hold this object as the request's caller until its Done.
+  request.operands.stop_token = std::shared_ptr<StopToken>(std::shared_ptr<void>(), &stop_token_);
+  request.send(shared_from_this());
 }
 
 void RequestState::stop(fb::StopReason reason) {

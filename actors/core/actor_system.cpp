@@ -67,6 +67,7 @@ class CafActor final : public caf::event_based_actor {
     set_default_handler(caf::drop);
     return {[this](const Delivery& delivery) {
       if (!actor_->handle(*delivery.message)) quit();
+      return caf::delegated<>();  // spares CAF the work of preparing a response
     }};
   }
 

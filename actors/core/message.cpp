@@ -19,9 +19,11 @@ Message::Message(Message&& other) noexcept = default;
 Message& Message::operator=(Message&& other) noexcept = default;
 Message::~Message() = default;
 
-Message::Message(flatbuffers::FlatBufferBuilder& builder, fb::Body kind, flatbuffers::Offset<void> body,
-                 bool is_question)
+// Each request builds four messages, and the builder is much quicker once it is inlined.
+[[gnu::flatten]] Message::Message(flatbuffers::FlatBufferBuilder& builder, fb::Body kind,
+                                  flatbuffers::Offset<void> body, bool is_question)
     : kind_(kind), is_question_(is_question) {
+  builder.DedupVtables(false);
   builder.Finish(fb::CreateEnvelope(builder, kind, body));
   const uint8_t* data = builder.GetBufferPointer();
   const uint32_t size = builder.GetSize();

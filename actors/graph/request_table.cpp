@@ -87,7 +87,11 @@ void RequestTable::answer(GraphRequest& request) {
 void RequestTable::remove(GraphRequest& request) {
   Requests::node_type node = requests_.extract(request.id);
   if (unused_.size() == kMaxUnusedRequests) return;
-  request = {.steps = std::move(request.steps)};  // the empty list keeps its room
+  // Constructing it anew is quicker than assigning a blank one. The empty list of steps keeps its room.
+  std::vector<Step*> steps = std::move(request.steps);
+  std::destroy_at(&request);
+  new (&request) GraphRequest;
+  request.steps = std::move(steps);
   unused_.push_back(std::move(node));
 }
 

@@ -24,7 +24,8 @@ std::shared_ptr<Variant> SliceTable::match(Step& step, int device_kind, int max_
     if (max_streams > 0 && variant->compiled->plan.streams > max_streams) continue;
     if (!serves(*variant, step.boundary) || !variant->compiled->signature.match(step.inputs, step.symbols)) continue;
     if (std::ranges::count(variant->refused, step.symbols) > 0) continue;
-    variants_.find(variant->id);  // marks it as used
+    const bool was_used_last = variants_.begin()->first == variant->id;
+    if (!was_used_last) variants_.find(variant->id);  // marks it as used
     return variant;
   }
   return nullptr;
