@@ -75,8 +75,9 @@ VariantSummary summarize(const GraphSnapshot::Plan& variant, const DeviceTable& 
     }
   }
   for (int output = 0; output < std::ssize(summary.outputs); ++output) {
-    if (const int input = slice.boundary.output(output).grows_from; input >= 0)
+    if (const int input = slice.boundary.output(output).grows_from; input >= 0) {
       summary.aliases.emplace_back(input, output);
+    }
   }
   summary.stream_nodes.resize(slice.plan.streams);
   std::set<std::pair<int, int>> listed;

@@ -6,11 +6,19 @@
 #include <jumar/reports.hpp>
 
 namespace jumar {
+namespace {
+
+// A bucket is chosen by the position of a value's leading bit, and by the two bits after it.
+constexpr int kBucketsPerDoubling = 4;
+constexpr int kBitsKept = 3;
+
+}  // namespace
 
 void Histogram::add(int64_t nanoseconds) {
-  const auto value = static_cast<uint64_t>(std::max<int64_t>(nanoseconds, 4));
-  const int shift = std::bit_width(value) - 3;  // leaves the leading bit and two more
-  ++counts[std::min<size_t>(shift * 4 + (value >> shift & 3), counts.size() - 1)];
+  const auto value = static_cast<uint64_t>(std::max<int64_t>(nanoseconds, kBucketsPerDoubling));
+  const int shift = std::bit_width(value) - kBitsKept;
+  const size_t bucket = shift * kBucketsPerDoubling + (value >> shift) % kBucketsPerDoubling;
+  ++counts[std::min(bucket, counts.size() - 1)];
 }
 
 int64_t Histogram::quantile_ns(double fraction) const {
@@ -19,7 +27,9 @@ int64_t Histogram::quantile_ns(double fraction) const {
   double seen = 0;
   for (size_t bucket = 0; bucket < counts.size(); ++bucket) {
     seen += static_cast<double>(counts[bucket]);
-    if (seen >= wanted) return static_cast<int64_t>(5 + bucket % 4) << (bucket / 4);
+    if (seen < wanted) continue;
+    const auto upper_edge = static_cast<int64_t>(kBucketsPerDoubling + bucket % kBucketsPerDoubling + 1);
+    return upper_edge << (bucket / kBucketsPerDoubling);
   }
   return 0;
 }

@@ -25,7 +25,7 @@ class ActorSystem {
 
   Address spawn(ActorContext& context, std::unique_ptr<Actor> actor, std::string name,
                 std::shared_ptr<Interceptor> interceptor);
-  /// Lends the calling thread until every actor has quit, then ends a system of its own.
+  /// Lends the calling thread until every actor has quit. It then ends the CAF system, unless that was borrowed.
   void stop();
   caf::actor_system& system() const;
 

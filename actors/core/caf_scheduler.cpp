@@ -15,8 +15,8 @@
 namespace jumar::actors {
 namespace {
 
-/// Timeouts are never cancelled one by one: an actor ignores those that it no longer waits for, and they hold it
-/// weakly.
+/// CAF's clock, on the executor's timers. A timeout is never cancelled: an actor ignores one that it no longer waits
+/// for, and a timeout does not keep its actor alive.
 class Clock final : public caf::actor_clock {
  public:
   explicit Clock(hal::Executor& executor) : executor_(executor) {}
@@ -24,13 +24,13 @@ class Clock final : public caf::actor_clock {
   time_point now() const noexcept override { return time_point(executor_.now()); }
 
   void set_ordinary_timeout(time_point due, caf::abstract_actor* self, caf::atom_value type, uint64_t id) override {
-    remind(due, self, caf::make_message_id(), caf::make_message(caf::timeout_msg{type, id}));
+    send_at(due, self, caf::make_message_id(), caf::make_message(caf::timeout_msg{type, id}));
   }
   void set_multi_timeout(time_point due, caf::abstract_actor* self, caf::atom_value type, uint64_t id) override {
     set_ordinary_timeout(due, self, type, id);
   }
   void set_request_timeout(time_point due, caf::abstract_actor* self, caf::message_id id) override {
-    remind(due, self, id, caf::make_message(caf::make_error(caf::sec::request_timeout)));
+    send_at(due, self, id, caf::make_message(caf::make_error(caf::sec::request_timeout)));
   }
   void cancel_ordinary_timeout(caf::abstract_actor*, caf::atom_value) override {}
   void cancel_request_timeout(caf::abstract_actor*, caf::message_id) override {}
@@ -59,7 +59,7 @@ class Clock final : public caf::actor_clock {
     uint64_t count = 0;
   };
 
-  void remind(time_point due, caf::abstract_actor* self, caf::message_id id, caf::message content) {
+  void send_at(time_point due, caf::abstract_actor* self, caf::message_id id, caf::message content) {
     at(due, [weak = caf::weak_actor_ptr(self->ctrl()), id, content] {
       if (const auto actor = weak.lock()) actor->enqueue(actor, id, content, nullptr);
     });
@@ -95,7 +95,7 @@ class Scheduler final : public caf::scheduler::abstract_coordinator, caf::execut
   static constexpr size_t kMessagesPerTurn = 64;
 
   void exec_later(caf::resumable* actor) override { enqueue(actor); }
-  void start() override {}  // the base would start a thread that prints
+  void start() override {}  // the base class would start a thread for printing
   void stop() override {
     clock_.cancel_all();
     turns_.wait(executor_);

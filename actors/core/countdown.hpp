@@ -18,7 +18,7 @@ class Countdown {
   }
 
  private:
-  std::atomic<int> count_ = 1;  // the waiter's
+  std::atomic<int> count_ = 1;  // one is the waiter's own, until it waits
   hal::Latch zero_;
 };
 

@@ -12,7 +12,7 @@
 
 namespace jumar::actors {
 
-/// One of a session's devices, across resets. Thread-safe.
+/// One of a session's devices. It stays the same while resets replace the device in it. Thread-safe.
 class DeviceSlot {
  public:
   DeviceSlot(hal::DeviceOptions options, hal::Executor& executor, const Extensions& extensions);
@@ -20,12 +20,12 @@ class DeviceSlot {
   const hal::DeviceOptions& options() const { return options_; }
   const Target& target() const { return target_; }
   std::shared_ptr<hal::Device> current() const;
-  /// A slow job.
+  /// Replaces the device by a new one. It may block.
   void reopen(hal::Executor& executor);
 
   // Set before any other actor starts.
   Address actor;
-  int kind = 0;  // the first device with the same profile; they share plans
+  int kind = 0;  // the index of the first device with the same profile, whose plans it shares
 
  private:
   hal::DeviceOptions options_;

@@ -14,7 +14,7 @@ constexpr size_t kMaxGears = 100;
 constexpr size_t kMaxOtherRoots = 16;
 constexpr int64_t kGuessedBatch = 2;
 
-/// -1 for an empty name.
+/// The index of the value with this name, or -1 if the name is empty.
 int index_of(const std::vector<ValueInfo>& values, const std::string& name, const char* what) {
   if (name.empty()) return -1;
   const auto found = std::ranges::find(values, name, &ValueInfo::name);
@@ -32,6 +32,7 @@ bool has_data(const Value& value) {
   return value.kind == ValueKind::Tensor ? value.tensor.has_data() : std::ranges::all_of(value.items, has_data);
 }
 
+/// Whether the graph or one of its bodies has a collective operator.
 bool communicates(const frontend::SourceGraph& graph) {
   return std::ranges::any_of(graph.nodes, [](const frontend::SourceNode& node) {
     return node.op->domain == "jumar" ||
@@ -83,8 +84,9 @@ GraphDefinition::GraphDefinition(std::string id, Model model, GraphOptions optio
   for (const VariableBinding& binding : options_.variables) {
     const Variable variable{binding.name, index_of(model_.inputs(), binding.input, "input"),
                             index_of(model_.outputs(), binding.output, "output"), binding.capacity};
-    if (variable.capacity < 0)
+    if (variable.capacity < 0) {
       fail(ErrorCode::InvalidArgument, "the variable '{}' has a negative capacity", variable.name);
+    }
     if (variable.name.empty() || (variable.input < 0 && variable.output < 0)) {
       fail(ErrorCode::InvalidArgument, "a variable needs a name, and an input or an output");
     }
@@ -160,14 +162,15 @@ std::vector<Value> GraphDefinition::in_model_order(Inputs inputs) const {
 
 std::shared_ptr<const Root> GraphDefinition::arrange(Inputs inputs, bool need_data, std::vector<Value>& values) const {
   values = in_model_order(std::move(inputs));
-  std::vector<bool> given;  // stays empty while it would be usually_given_
+  std::vector<bool> given;  // left empty while it equals usually_given_, which saves an allocation
   for (const int input : inputs_) {
     const ValueInfo& info = model_.inputs()[input];
     Value& value = values[input];
     if (is_absent(value) && info.has_default) continue;
     if (is_absent(value) && info.kind == ValueKind::Optional) value = Value(ValueKind::Optional, {});
-    if (is_absent(value))
+    if (is_absent(value)) {
       fail(ErrorCode::InvalidArgument, "the input '{}' ({}) is missing", info.name, info.describe());
+    }
     check(input, value, need_data);
     if (info.has_default) {
       if (given.empty()) given = usually_given_;
@@ -217,11 +220,17 @@ Value GraphDefinition::placeholder(int input, const Gear* gear) const {
     if (dimension.size < 0 && gear) {
       fail(ErrorCode::InvalidArgument, "the gear '{}' needs a shape for the input '{}'", gear->label, info.name);
     }
+    if (dimension.size >= 0) {
+      shape.push_back(dimension.size);
+      continue;
+    }
+    // An open size is taken for the batch if it is the first of this input, or has the name of another input's first.
     const auto leads_with_it = [&](const ValueInfo& other) {
       return other.shape && !other.shape->empty() && other.shape->front().symbol == dimension.symbol;
     };
-    const bool batch = dimension.symbol.empty() ? shape.empty() : std::ranges::any_of(model_.inputs(), leads_with_it);
-    shape.push_back(dimension.size >= 0 ? dimension.size : batch ? kGuessedBatch : kGuessedSize);
+    const bool is_batch =
+        dimension.symbol.empty() ? shape.empty() : std::ranges::any_of(model_.inputs(), leads_with_it);
+    shape.push_back(is_batch ? kGuessedBatch : kGuessedSize);
   }
   return Tensor(info.dtype, std::move(shape), nullptr);
 }

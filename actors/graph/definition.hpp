@@ -12,13 +12,13 @@
 
 namespace jumar::actors {
 
-/// For an open size of a graph that is compiled ahead. It is not 1, which a plan may specialise for.
+/// Stands for an open size when a graph is compiled ahead. It is not 1, because a plan may be specialised for 1.
 constexpr int64_t kGuessedSize = 64;
 
 /// A model's first region, for one choice of which inputs requests bring.
 struct Root {
   Region region;
-  std::vector<int> inputs;  // for each of the region's, the model's
+  std::vector<int> inputs;  // for each input of the region, its index among the model's
 
   size_t position_of(int input) const { return std::ranges::lower_bound(inputs, input) - inputs.begin(); }
 };
@@ -28,10 +28,10 @@ class GraphDefinition {
  public:
   struct Variable {
     std::string name;
-    int input = -1;  // in the model's
+    int input = -1;  // an index among the model's inputs, or -1
     int output = -1;
     int64_t capacity = 0;
-    bool may_grow = false;  // in place: it is read and written, and no other variable gets the same bytes
+    bool may_grow = false;  // in place, since it is read and written and shares its output with no other variable
   };
 
   /// Throws for an option that does not fit the model.
@@ -41,12 +41,13 @@ class GraphDefinition {
   const Model& model() const { return model_; }
   const GraphOptions& options() const { return options_; }
   const std::vector<Variable>& variables() const { return variables_; }
-  /// For an output of the model; null for one that callers see.
+  /// The variable that an output of the model is bound to, or null if callers see that output.
   const Variable* variable_written_by(int output) const { return written_variables_[output]; }
   /// The model's inputs and outputs that callers see.
   const std::vector<int>& inputs() const { return inputs_; }
   const std::vector<int>& outputs() const { return outputs_; }
-  /// Every rank must meet its collectives in one order, and meet each once.
+  /// Such a graph's requests take turns and are never retried, because all ranks must meet their collectives in one
+  /// order.
   bool has_collectives() const { return has_collectives_; }
   bool orders_requests() const { return has_collectives_ || !variables_.empty(); }
   bool compiles_ahead() const { return !options_.slicing || !options_.gears.empty(); }
@@ -59,9 +60,10 @@ class GraphDefinition {
   /// The model's default for an input, if it has one.
   std::optional<Value> default_of(int input) const;
 
-  /// Without data: of the declared shape, with a guess for each open size, or of the shape that `gear` gives.
+  /// An input without data. It has the shape that `gear` gives, or else the declared one with a guess for each open
+  /// size.
   Value placeholder(int input, const Gear* gear = nullptr) const;
-  /// The usual root, and that root with a gear's shapes fixed.
+  /// The root for requests that leave out every input with a default, and its region with a gear's shapes fixed.
   const std::shared_ptr<const Root>& root() const { return usual_root_; }
   Region gear_region(const Gear& gear) const;
 
@@ -87,7 +89,7 @@ class GraphDefinition {
   mutable std::map<std::vector<bool>, std::shared_ptr<const Root>> other_roots_;
 };
 
-/// A default Value, which stands for an input that is left out.
+/// Whether it is a default Value, which stands for an input or an output that is left out.
 inline bool is_absent(const Value& value) {
   return value.kind == ValueKind::Tensor && value.tensor.dtype() == DType::Undefined;
 }
@@ -101,8 +103,8 @@ inline uint64_t bytes_of(std::span<const Value> values) {
   return bytes;
 }
 
-/// A copy that shares no bytes with `value`. Tensors of more than `max_bytes` keep only their type and shape, and those
-/// that the host cannot read also where they lay.
+/// A copy that shares no bytes with `value`. A tensor of more than `max_bytes` keeps only its type and shape. A tensor
+/// that the host cannot read keeps only its type, its shape and its placement.
 Value detach(const Value& value, size_t max_bytes = SIZE_MAX);
 
 }  // namespace jumar::actors

@@ -8,9 +8,10 @@
 namespace jumar::actors {
 namespace {
 
-/// For sizes that depend on data. Plans specialise for no others.
+/// The guesses for a size that depends on data. A plan is never specialised for any size but 0 and 1.
 constexpr std::array<int64_t, 3> kSizes = {kGuessedSize, 1, 0};
-/// For contents, which count only where they decide a shape. kDistinct gives each input a number of its own.
+/// The guesses for a tensor's contents, which matter only where they decide a shape. kDistinct gives each input a
+/// number of its own.
 constexpr int64_t kDistinct = -1;
 constexpr std::array<int64_t, 4> kContents = {2, kDistinct, 1, 0};
 /// Of the Bool inputs with one element, which may decide branches and loops, this many are tried in every combination.
@@ -35,7 +36,7 @@ void add_flipped(std::vector<std::vector<Value>>& guesses) {
   }
 }
 
-/// A plan that was compiled without the contents that it needs would put that work off at every run.
+/// A small tensor gets contents, because a plan that was compiled without them would defer work to every run.
 Tensor filled(DType dtype, Dims shape, int64_t content) {
   if (dtype == DType::String) return {dtype, std::move(shape)};
   if (byte_count(dtype, element_count(shape)) > kMaxDecidingBytes) return {dtype, std::move(shape), nullptr};

@@ -4,8 +4,8 @@
 
 namespace jumar::actors {
 
-/// Inputs that `next` may get once `slice` has run on `inputs`, to compile it ahead for. The first is the most general:
-/// where a plan for it has no guard against the others, they compile nothing more. None where not even a rank is known.
+/// Guesses the inputs that `next` may get once `slice` has run on `inputs`, so that it can be compiled ahead. The first
+/// guess is the most general, so its plan often serves the others too. Returns none if not even a rank is known.
 std::vector<std::vector<Value>> guess_inputs(const CompiledSlice& slice, std::span<const int64_t> symbols,
                                              std::span<const Value> inputs, const Continuation& next);
 

@@ -28,8 +28,9 @@ std::vector<size_t> variables_shared_with_caller(const Values& outputs, const Gr
     if (variable.output < 0) continue;
     const std::byte* bytes = outputs[variable.output].tensor.data();
     const auto has_same_bytes = [&](int shown) { return outputs[shown].tensor.data() == bytes; };
-    if (bytes != nullptr && std::ranges::any_of(definition.outputs(), has_same_bytes))
+    if (bytes != nullptr && std::ranges::any_of(definition.outputs(), has_same_bytes)) {
       indices.push_back(variable.output);
+    }
   }
   return indices;
 }

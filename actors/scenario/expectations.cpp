@@ -105,8 +105,9 @@ std::string difference(const Value& got, const Value& expected, double rtol, dou
   if (a.dtype() != b.dtype() || a.shape() != b.shape()) return "expected " + b.describe() + ", got " + a.describe();
   if (bits_of(a.dtype()) == 0 || a.dtype() == DType::C64 || a.dtype() == DType::C128) return "its contents differ";
   for (int64_t i = 0; i < a.size(); ++i) {
-    if (is_float(a.dtype()) ? agree(a.number_at(i), b.number_at(i), rtol, atol) : a.integer_at(i) == b.integer_at(i))
-      continue;
+    const bool same =
+        is_float(a.dtype()) ? agree(a.number_at(i), b.number_at(i), rtol, atol) : a.integer_at(i) == b.integer_at(i);
+    if (same) continue;
     return fmt::format("at element {}, expected {:.9g}, got {:.9g}", i, b.number_at(i), a.number_at(i));
   }
   return {};

@@ -88,9 +88,9 @@ void SimulatedNetwork::transmit(Connection from, size_t bytes, std::function<voi
 
 void SimulatedNetwork::deliver_due(Connection from) {
   End& end = ends_.at(from);
-  if (cuts_.contains({end.address, ""}) || cuts_.contains({end.peer_address, ""}) ||
-      cuts_.contains(std::minmax(end.address, end.peer_address)))
-    return;
+  const bool is_cut = cuts_.contains({end.address, ""}) || cuts_.contains({end.peer_address, ""}) ||
+                      cuts_.contains(std::minmax(end.address, end.peer_address));
+  if (is_cut) return;
   for (Direction& way = end.outward; way.due > 0; --way.due) {
     const std::function<void()> arrive = std::move(way.arrivals.front());
     way.arrivals.pop_front();

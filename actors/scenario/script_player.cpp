@@ -56,8 +56,8 @@ void check_outcome(const Step& step, const std::optional<Error>& error) {
   if (std::ranges::count(expected.error, outcome) == 0) {
     std::vector<std::string_view> names;
     std::ranges::transform(expected.error, std::back_inserter(names), name);
-    throw Failed{step.line, fmt::format("expected {}, got {}{}{}", fmt::join(names, " or "), name(outcome),
-                                        error ? ": " : "", error ? error->what() : "")};
+    const std::string reason = error ? std::string(": ") + error->what() : "";
+    throw Failed{step.line, fmt::format("expected {}, got {}{}", fmt::join(names, " or "), name(outcome), reason)};
   }
   for (const std::string& part : expected.says) {
     if (!error || std::string_view(error->what()).find(part) != std::string_view::npos) continue;
@@ -178,8 +178,9 @@ class Player {
   DType variable_type(const std::string& name) const {
     for (const auto& [id, graph] : script_.graphs) {
       for (const VariableBinding& variable : graph.options.variables) {
-        if (variable.name == name && !variable.input.empty())
+        if (variable.name == name && !variable.input.empty()) {
           return declared_type(graph.model.inputs(), variable.input);
+        }
       }
     }
     return DType::Undefined;
@@ -238,10 +239,12 @@ class Player {
 
   const Outputs& reference(const Step& step, const DeclaredGraph& graph) const {
     const std::lock_guard lock(script_.mutex);
-    if (const auto found = script_.references.find({&step, &graph}); found != script_.references.end())
+    if (const auto found = script_.references.find({&step, &graph}); found != script_.references.end()) {
       return found->second;
-    Simulation calm(0, script_.session);
-    const GraphHandle alone = calm.session().add("reference", graph.model, GraphOptions{graph.options.compile});
+    }
+    Simulation without_faults(0, script_.session);
+    const GraphHandle alone =
+        without_faults.session().add("reference", graph.model, GraphOptions{graph.options.compile});
     return script_.references[{&step, &graph}] =
                alone.run(inputs_of(step, graph.model), {.device = step.arguments.device});
   }

@@ -78,8 +78,9 @@ void flatten(const YAML::Node& node, size_t depth, const Dims& shape, std::vecto
     if (!YAML::convert<bool>::decode(node, flag)) fail_at(node, "expected a number");
     return numbers.push_back(flag ? 1 : 0);
   }
-  if (!node.IsSequence() || node.size() != shape[depth])
+  if (!node.IsSequence() || node.size() != shape[depth]) {
     fail_at(node, fmt::format("expected a list of {}", shape[depth]));
+  }
   for (const YAML::Node& item : node) flatten(item, depth + 1, shape, numbers);
 }
 
@@ -166,8 +167,9 @@ template <>
 struct yaml::Syntax<scenario::Outcome> {
   static void read(const YAML::Node& node, scenario::Outcome& outcome) {
     std::vector<std::string> names{"ok"};
-    for (int code = 0; code <= static_cast<int>(ErrorCode::Internal); ++code)
+    for (int code = 0; code <= static_cast<int>(ErrorCode::Internal); ++code) {
       names.emplace_back(name_of(ErrorCode(code)));
+    }
     if (const size_t index = scenario::choose(node, names, "outcome"); index > 0) outcome.code = ErrorCode(index - 1);
   }
 };
@@ -191,8 +193,9 @@ class ScriptReader {
         fail_at(session, "a scenario writes no files of yours; `cache: true` gives each run a cache of its own");
       }
       for (std::string& device : script_.session.devices) {
-        if (device.starts_with("sim:") && device.ends_with(".json"))
+        if (device.starts_with("sim:") && device.ends_with(".json")) {
           device = "sim:" + (folder_ / device.substr(4)).native();
+        }
       }
     }
     if (root["cache"]) yaml::read(root["cache"], script_.cache);

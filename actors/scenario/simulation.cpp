@@ -196,8 +196,9 @@ int Simulation::faults_struck() const { return state_->struck + state_->faults->
 
 void Simulation::advance(std::chrono::nanoseconds span) {
   hal::SeededExecutor& executor = state_->executor.seeded;
-  if (span.count() < 0 || span > hal::Duration::max() / 2 - now())
+  if (span.count() < 0 || span > hal::Duration::max() / 2 - now()) {
     fail(ErrorCode::InvalidArgument, "the clock cannot go there");
+  }
   const hal::Duration end = now() + span;
   for (int64_t jobs = 0; executor.step(end); ++jobs) {
     if (jobs == kMaxJobs) fail_endless();

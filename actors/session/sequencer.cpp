@@ -123,8 +123,9 @@ void Sequencer::take_turns() {
 
 void Sequencer::start(Request& request) {
   try {
-    if (!has_failed(request.fields))
+    if (!has_failed(request.fields)) {
       variables_.read(request.fields.state, *request.graph->definition, request.operands);
+    }
   } catch (...) {
     request.fields.outcome = outcome_of(current_error());
   }

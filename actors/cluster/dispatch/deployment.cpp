@@ -157,8 +157,9 @@ const Deployment::Copy& Deployment::deploy(int member, size_t stage) {
       fields.stage = stage_ids_[stage];
       fields.id = definition_->id();
       fields.options = std::make_unique<fb::StageOptionsFields>(encode_options(model.options));
-      for (const ConstantPtr& weight : model.weights)
+      for (const ConstantPtr& weight : model.weights) {
         fields.weights.emplace_back(weight->key().low, weight->key().high);
+      }
       shared_.peers.send(shared_.roster.connection_of(member), Message::of<fb::Deploy>(fields, {model.exported}));
     }
   } catch (...) {

@@ -26,8 +26,9 @@ std::optional<int> Roster::member_at(Connection connection) const {
 
 void Roster::update(int index, const fb::Status& status) {
   Member& member = members_[index];
-  if (index != kOwnProcess && !member.up && !status.draining())
+  if (index != kOwnProcess && !member.up && !status.draining()) {
     peers_.context().log(LogLevel::Info, member.name() + " joined");
+  }
   member.up = member.tried = true;
   member.draining = status.draining();
   if (member.draining) member.reason = "it is draining";
@@ -49,8 +50,9 @@ void Roster::update(int index, const fb::Status& status) {
 
 void Roster::lost(int index, const std::string& reason) {
   Member& member = members_[index];
-  if ((member.up && !member.draining) || !member.tried)
+  if ((member.up && !member.draining) || !member.tried) {
     peers_.context().log(LogLevel::Warning, member.name() + ": " + reason);
+  }
   member.connection.reset();
   member.up = member.draining = false;
   member.tried = true;
@@ -80,8 +82,9 @@ std::vector<DeviceRef> Roster::usable() const {
     const Member& member = members_[index];
     if (!member.up || member.draining) continue;
     for (int device = 0; device < std::ssize(member.devices); ++device) {
-      if (member.devices[device].memory > 0 && member.devices[device].avoided_until <= now)
+      if (member.devices[device].memory > 0 && member.devices[device].avoided_until <= now) {
         devices.push_back({index, device});
+      }
     }
   }
   return devices;
@@ -99,8 +102,9 @@ std::string Roster::absences() const {
   for (const Member& member : members_) {
     const bool avoided =
         std::ranges::any_of(member.devices, [&](const Device& device) { return device.avoided_until > now; });
-    if (!member.up || member.draining || avoided)
+    if (!member.up || member.draining || avoided) {
       text += fmt::format("; {}: {}", member.name(), member.tried ? member.reason : "connecting");
+    }
   }
   return text;
 }
@@ -112,8 +116,9 @@ std::vector<DeviceStatus> Roster::statuses() const {
   std::vector<DeviceStatus> statuses;
   for (int index = kOwnProcess + 1; index < std::ssize(members_); ++index) {
     const Member& member = members_[index];
-    if (member.devices.empty())
+    if (member.devices.empty()) {
       statuses.push_back({.available = false, .reason = member.reason, .node = member.address});
+    }
     for (int i = 0; i < std::ssize(member.devices); ++i) {
       const Device& device = member.devices[i];
       const bool available = std::ranges::binary_search(healthy, DeviceRef{index, i});

@@ -35,7 +35,7 @@ void require(bool succeeded) {
   if (!succeeded) fail(ErrorCode::Internal, "OpenSSL could not make a certificate");
 }
 
-/// A member that `issuer` signs or, without one, an authority that signs itself.
+/// Makes a member's identity, signed by `issuer`. Without an issuer, it makes an authority's, which signs itself.
 Identity make_identity(const Identity* issuer) {
   Identity identity;
   identity.key.reset(EVP_EC_gen("P-256"));
@@ -76,12 +76,13 @@ void write_identity(const Identity& identity, const fs::path& stem, bool with_ke
 
 Identity read_identity(const fs::path& stem, bool with_key = true) {
   Identity identity;
-  char no_passphrase[] = "";  // or OpenSSL would ask the terminal
+  char no_passphrase[] = "";  // without one, OpenSSL would ask at the terminal
   identity.certificate.reset(
       PEM_read_bio_X509(open_file(stem.string() + ".crt", "r").get(), nullptr, nullptr, no_passphrase));
-  if (with_key)
+  if (with_key) {
     identity.key.reset(
         PEM_read_bio_PrivateKey(open_file(stem.string() + ".key", "r").get(), nullptr, nullptr, no_passphrase));
+  }
   if (!identity.certificate ||
       (with_key && (!identity.key || !X509_check_private_key(identity.certificate.get(), identity.key.get())))) {
     fail(ErrorCode::InvalidArgument, "'{}.crt' or its key is damaged", stem.string());
@@ -90,14 +91,15 @@ Identity read_identity(const fs::path& stem, bool with_key = true) {
 }
 
 /// Fills a private folder beside `folder`, then renames it, so that processes which start together agree on one.
-/// False if `folder` has come to hold something meanwhile.
+/// Returns false if `folder` is not empty by then.
 bool publish(fs::path folder, const std::function<void(const fs::path&)>& fill) {
   folder = fs::absolute(folder.has_filename() ? folder : folder.parent_path());
   std::error_code error;
   fs::create_directories(folder.parent_path(), error);
   std::string draft = folder.string() + ".XXXXXX";
-  if (!mkdtemp(draft.data()))
+  if (!mkdtemp(draft.data())) {
     fail(ErrorCode::InvalidArgument, "cannot create '{}': {}", folder.string(), std::strerror(errno));
+  }
   fill(draft);
   fs::rename(draft, folder, error);
   if (error) fs::remove_all(draft);

@@ -12,8 +12,8 @@ struct Credentials {
   std::string key;
 };
 
-/// Those in `folder`, or in the user's own if that is empty. A folder that does not exist is made, with a new
-/// certificate authority. Throws if the files are damaged, or if other users could read them.
+/// Opens those in `folder`, or in the user's own folder if `folder` is empty. A folder that does not exist is made,
+/// with a new certificate authority. Throws if the files are damaged, or if other users could read them.
 Credentials open_credentials(const std::string& folder);
 
 }  // namespace jumar::actors

@@ -63,7 +63,7 @@ class TlsScribe final : public caf::io::scribe {
   uint16_t port() const override { return 0; }
   void add_to_loop() override { stream_.activate(this); }
   void remove_from_loop() override { stream_.passivate(); }
-  /// It waits for nothing: a frozen peer would never take what is unsent.
+  /// It does not wait for unsent bytes, because a frozen peer would never take them.
   void graceful_shutdown() override {
     shutdown(stream_.fd(), SHUT_RDWR);
     detach(&stream_.backend(), false);
@@ -142,7 +142,7 @@ caf::io::scribe_ptr dial_tls(caf::actor_system& system, const std::string& addre
       getsockopt(socket.fd, SOL_SOCKET, SO_ERROR, &error, &size);
     }
     if (error != 0) continue;
-    // The handshake ends here, because the multiplexer would spin on a frame that waits for it.
+    // The handshake is finished here, because CAF's multiplexer would spin while a frame waited for it.
     ERR_clear_error();
     caf::openssl::session_ptr session = caf::openssl::make_session(system, socket.fd, false);
     size_t none = 0;
@@ -160,9 +160,10 @@ caf::io::scribe_ptr dial_tls(caf::actor_system& system, const std::string& addre
 Listener listen_tls(caf::actor_system& system, const std::string& address) {
   Endpoint endpoint = parse_endpoint(address);
   const auto socket = net::new_tcp_acceptor_impl(endpoint.port, endpoint.host.c_str(), true);
-  if (!socket)
+  if (!socket) {
     fail(ErrorCode::Unavailable, "cannot listen on {}: the port is in use, or the address is not this machine's",
          address);
+  }
   const auto doorman = caf::make_counted<TlsDoorman>(multiplexer_of(system), *socket);
   endpoint.port = doorman->port();
   return {doorman, endpoint.text()};
