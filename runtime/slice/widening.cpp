@@ -121,6 +121,8 @@ Widen widening_of(const frontend::SourceOperator& op, const Type& output) {
   // Custom operators and the other ranks of a collective expect the model's types, and so do sequences and optionals.
   if (op.definition->custom || op.domain == "jumar" || output.kind != ValueKind::Tensor) return Widen::Never;
   if (op.op_type == "BitCast" || op.op_type == "Unique") return Widen::Never;
+  // Models ask IsInf whether a value overflows its type, so as to replace it before it reaches an output.
+  if (op.op_type == "IsInf") return Widen::Never;
   if (op.op_type == "Cast" || op.op_type == "CastLike") {
     // A cast to a wider float must not bring back the overflow that widening avoided.
     const bool to_wider_float = output.dtype == DType::F32 || output.dtype == DType::F64;

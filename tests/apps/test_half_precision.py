@@ -59,6 +59,12 @@ def test_a_normalisation_that_is_no_composite_keeps_its_variance(options):
     np.testing.assert_allclose(session(graph, **options).run(None, {"x": X})[0], wide / np.mean(wide**2) ** 0.5, 1e-3)
 
 
+def test_is_inf_finds_the_values_that_overflow_their_type():
+    graph = "g (float16[3] x) => (y) { s = Mul(x, x) overflows = IsInf(s) y = Where(overflows, x, s) }"
+    (y,) = session(graph).run(None, {"x": np.float16([300, -400, 3])})
+    np.testing.assert_array_equal(y, np.float16([300, -400, 9]), strict=True)
+
+
 def test_constants_fold_in_float32():
     model = parse("g () => (y) { s = Mul(x, x) y = Sqrt(s) }")
     model.graph.initializer.append(onnx.numpy_helper.from_array(X, "x"))
