@@ -11,8 +11,10 @@
 namespace jumar {
 namespace {
 
-constexpr int64_t kHeaderRows = 2;  // a block's scale and shift
 constexpr int64_t kWordBytes = sizeof(uint32_t);
+
+/// A block's scale, and its shift unless the zero point is the middle level.
+int64_t header_rows(const BlockedWeights& weights) { return weights.zero_points ? 2 : 1; }
 
 /// Calls `visit(column, block, its numbers, scale, zero point)` for each block, from several threads.
 template <class Visit>
@@ -55,7 +57,7 @@ Tensor BlockedWeights::operator()() const {
 }
 
 Dims BlockedWeights::strips_shape() const {
-  const int64_t rows = kHeaderRows + block_size * bits_of(packed) / 8 / kWordBytes;
+  const int64_t rows = header_rows(*this) + block_size * bits_of(packed) / 8 / kWordBytes;
   return {(columns - 1) / kBlockedColumns + 1, blocks(), rows, kBlockedColumns};
 }
 
@@ -68,8 +70,8 @@ Tensor BlockedWeights::in_strips() const {
     uint32_t* to =
         out + (column / kBlockedColumns * shape[1] + block) * rows * kBlockedColumns + column % kBlockedColumns;
     to[0] = std::bit_cast<uint32_t>(static_cast<float>(scale));
-    to[kBlockedColumns] = std::bit_cast<uint32_t>(static_cast<float>(-zero * scale));
-    for (int64_t row = kHeaderRows; row < rows; ++row, levels += kWordBytes) {
+    if (zero_points) to[kBlockedColumns] = std::bit_cast<uint32_t>(static_cast<float>(-zero * scale));
+    for (int64_t row = header_rows(*this); row < rows; ++row, levels += kWordBytes) {
       std::memcpy(to + row * kBlockedColumns, levels, kWordBytes);
     }
   });

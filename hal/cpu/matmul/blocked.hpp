@@ -12,6 +12,7 @@ struct BlockedSize {
         columns(kernel.outputs[0].shape.back().value()),
         rows(kernel.outputs[0].elements().value() / columns),
         block_words(kernel.inputs[1].shape[2].value() * kBlockedColumns),
+        has_shifts(block_words == (2 + block_size * work.bits / 32) * kBlockedColumns),
         chunks(std::min(divide_up(columns, kBlockedColumns), chunks_for((rows + 4.0) * depth * columns, threads))) {}
 
   Range columns_of(int64_t chunk) const { return share(columns, chunks, chunk, kBlockedColumns); }
@@ -29,6 +30,7 @@ struct BlockedSize {
   int64_t columns;
   int64_t rows;
   int64_t block_words;
+  bool has_shifts;  // without them, the zero point is the middle level
   int64_t chunks;
 };
 

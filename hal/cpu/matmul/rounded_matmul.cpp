@@ -19,17 +19,18 @@ namespace jumar::hal::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kVectors = HWY_REGISTERS >= 32 ? 4 : 2;
-constexpr int kRowsAtOnce = HWY_REGISTERS >= 32 ? 6 : 4;
+constexpr int kRowsAtOnce = 4;
 constexpr hn::Repartition<uint8_t, FloatTag> kUnsignedBytes;
 constexpr hn::Repartition<int8_t, FloatTag> kSignedBytes;
 using Integers = hn::Vec<hn::RebindToSigned<FloatTag>>;
 
 struct BlockFacts {
   float scale;
-  float sum;  // of the bytes
+  float sum;      // of the bytes
+  int32_t start;  // of the block's integer sums; it takes the weights' zero point off
 };
 
-BlockFacts round_block(const float* x, int64_t count, int8_t* to) {
+BlockFacts round_block(const float* x, int64_t count, int32_t zero_point, int8_t* to) {
   // As bits, NaN is the largest magnitude, so it reaches the scale.
   auto most = hn::Zero(kIntegers);
   for (int64_t i = 0; i < count; i += kWidth) {
@@ -45,7 +46,8 @@ BlockFacts round_block(const float* x, int64_t count, int8_t* to) {
     sum = hn::Add(sum, levels);
     hn::StoreU(hn::DemoteTo(bytes, levels), bytes, to + i);
   }
-  return {largest / 127, static_cast<float>(hn::ReduceSum(kIntegers, sum))};
+  const int32_t total = hn::ReduceSum(kIntegers, sum);
+  return {largest / 127, static_cast<float>(total), -zero_point * total};
 }
 
 /// One shift and mask of a word of weights gives four that lie `phases` steps apart. This puts their inputs together.
@@ -77,11 +79,29 @@ struct Tile {
   const Word* weights;
   int64_t blocks;
   int64_t block_size;
+  bool has_shifts;
   TailOperands tail;
   float* out;
   int64_t out_stride;
   int64_t columns;
 };
+
+/// Scales one block's integer sums, and adds them to the totals.
+template <bool kHasShifts, int kRows>
+HWY_INLINE void add_block(const Integers (&sums)[kRows][kVectors], const Word* scales, const BlockFacts* facts,
+                          int64_t facts_stride, Floats (&totals)[kRows][kVectors]) {
+  JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
+    const Floats scale = load_streamed(scales + v * kWidth);
+    const Floats shift = kHasShifts ? load_streamed(scales + kBlockedColumns + v * kWidth) : hn::Zero(kFloats);
+    JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
+      const BlockFacts& row = facts[r * facts_stride];
+      const Floats levels = hn::ConvertTo(kFloats, sums[r][v]);
+      const Floats sum =
+          kHasShifts ? hn::MulAdd(levels, scale, hn::Mul(shift, hn::Set(kFloats, row.sum))) : hn::Mul(levels, scale);
+      totals[r][v] = hn::MulAdd(sum, hn::Set(kFloats, row.scale), totals[r][v]);
+    }
+  }
+}
 
 template <int kBitCount, bool kExtension, int kRows>
 void multiply_tile(const Tile& tile) {
@@ -91,13 +111,18 @@ void multiply_tile(const Tile& tile) {
   const int64_t depth = blocks * tile.block_size;
   const int8_t* levels = tile.levels;
   const Word* from = tile.weights;
+  const int64_t header_words = (tile.has_shifts ? 2 : 1) * kBlockedColumns;
   Floats totals[kRows][kVectors];
   JUMAR_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) totals[i / kVectors][i % kVectors] = hn::Zero(kFloats);
   for (int64_t block = 0; block < blocks; ++block) {
-    const Word* const scales = std::exchange(from, from + 2 * kBlockedColumns);
+    const Word* const scales = std::exchange(from, from + header_words);
     Integers sums[kRows][kVectors];
-    JUMAR_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(kIntegers);
-    for (const int8_t* end = levels + tile.block_size; levels < end; from += kBlockedColumns) {
+    JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
+      JUMAR_UNROLLED for (Integers& sum : sums[r]) sum = hn::Set(kIntegers, tile.facts[r * blocks + block].start);
+    }
+    // A loop that is known to run lets the compiler keep the sums in registers.
+    const int8_t* const end = levels + tile.block_size;
+    do {
       JUMAR_UNROLLED for (int phase = 0; phase < kPhases; ++phase, levels += 4) {
         Integers weights[kVectors];
         JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
@@ -112,16 +137,13 @@ void multiply_tile(const Tile& tile) {
           }
         }
       }
-    }
-    JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      const Floats scale = load_streamed(scales + v * kWidth);
-      const Floats shift = load_streamed(scales + kBlockedColumns + v * kWidth);
-      JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
-        const BlockFacts& facts = tile.facts[r * blocks + block];
-        const Floats shifted = hn::Mul(shift, hn::Set(kFloats, facts.sum));
-        const Floats sum = hn::MulAdd(hn::ConvertTo(kFloats, sums[r][v]), scale, shifted);
-        totals[r][v] = hn::MulAdd(sum, hn::Set(kFloats, facts.scale), totals[r][v]);
-      }
+      from += kBlockedColumns;
+    } while (levels < end);
+
+    if (tile.has_shifts) {
+      add_block<true>(sums, scales, tile.facts + block, blocks, totals);
+    } else {
+      add_block<false>(sums, scales, tile.facts + block, blocks, totals);
     }
   }
   for (int r = 0; r < kRows; ++r) {
@@ -169,10 +191,12 @@ class RoundedProduct final : public CpuKernel {
   void round_rows(const Call& call, Range rows) const {
     auto* levels = scratch_.at<int8_t>(call, levels_);
     auto* facts = scratch_.at<BlockFacts>(call, facts_);
+    const int32_t zero_point = size_.has_shifts ? 0 : 1 << (work_.bits - 1);
     for (int64_t block = rows.begin * blocks_; block < rows.end * blocks_; ++block) {
       call.poll();
       const int64_t first = block * work_.block_size;
-      facts[block] = round_block(static_cast<const float*>(call.inputs[0]) + first, work_.block_size, levels + first);
+      facts[block] =
+          round_block(static_cast<const float*>(call.inputs[0]) + first, work_.block_size, zero_point, levels + first);
     }
     sort_by_phase(levels + rows.begin * size_.depth, rows.size() * size_.depth, static_cast<int>(8 / work_.bits));
   }
@@ -185,11 +209,11 @@ class RoundedProduct final : public CpuKernel {
       for (int64_t index = 0; index < row_tiles.count; ++index) {
         const int64_t row = rows.begin + row_tiles[index].begin;
         const int64_t offset = row * size_.columns + column;
-        tiles_[row_tiles[index].size() - 1]({scratch_.at<int8_t>(call, levels_) + row * size_.depth,
-                                             scratch_.at<BlockFacts>(call, facts_) + row * blocks_,
-                                             size_.weights(call, column, 0), blocks_, work_.block_size,
-                                             tail.at(offset, column), static_cast<float*>(call.outputs[0]) + offset,
-                                             size_.columns, std::min(kVectors * kWidth, columns.end - column)});
+        tiles_[row_tiles[index].size() - 1](
+            {scratch_.at<int8_t>(call, levels_) + row * size_.depth,
+             scratch_.at<BlockFacts>(call, facts_) + row * blocks_, size_.weights(call, column, 0), blocks_,
+             work_.block_size, size_.has_shifts, tail.at(offset, column), static_cast<float*>(call.outputs[0]) + offset,
+             size_.columns, std::min(kVectors * kWidth, columns.end - column)});
       }
     }
   }

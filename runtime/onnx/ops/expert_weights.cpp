@@ -32,7 +32,9 @@ struct QuantizedExperts {
   ConstantPtr zero_points;
 
   Dims packed_shape() const {
-    Dims dims = layout.strips_shape();
+    BlockedWeights matrix = layout;
+    matrix.zero_points = zero_points;  // only whether there are any counts
+    Dims dims = matrix.strips_shape();
     dims.insert(dims.begin(), shape.experts);
     return dims;
   }
