@@ -267,6 +267,21 @@ constexpr std::array<Tiles, kTileQueries> tiles_for(std::integer_sequence<int, k
                 sum_tile<Stored, kCounts + 1, 1>}...};
 }
 
+/// For tiles that prefetch nothing themselves: asks for the values of a strip and the keys of the next, a part before
+/// each tile.
+void fetch_ahead(const SegmentWork& work, int64_t strip, int64_t tile, int64_t tiles) {
+  const PagedHead& head = work.head;
+  const int64_t last_key = work.queries.back().keys.end - 1;
+  const Range keys = share(head.layout->values, tiles, tile, kCacheLine);
+  const Range values = share(head.layout->bytes - head.layout->values, tiles, tile, kCacheLine);
+  for (int64_t key = round_up(strip, kPageTokens); key < strip + kStripKeys; key += kPageTokens) {
+    const std::byte* next_keys = head.page_of(std::min(key + std::max(kStripKeys, kPageTokens), last_key));
+    const std::byte* own_values = head.page_of(std::min(key, last_key)) + head.layout->values;
+    for (int64_t i = keys.begin; i < keys.end; i += kCacheLine) __builtin_prefetch(next_keys + i, 0, 2);
+    for (int64_t i = values.begin; i < values.end; i += kCacheLine) __builtin_prefetch(own_values + i, 0, 2);
+  }
+}
+
 template <class Stored>
 void sum_segment(const SegmentWork& work) {
   static constexpr auto kTiles = tiles_for<Stored>(std::make_integer_sequence<int, kTileQueries>());
@@ -278,6 +293,7 @@ void sum_segment(const SegmentWork& work) {
     for (int64_t first = 0; first < queries; first += kTileQueries) {
       const int64_t count = std::min<int64_t>(kTileQueries, queries - first);
       const Range seen = keys_of(work, first, count);
+      if (count == kTileQueries) fetch_ahead(work, strip, first / kTileQueries, queries / kTileQueries);
       if (strip < seen.end && seen.begin < strip + kStripKeys) kTiles[count - 1].score(work, first, strip, seen);
     }
   }

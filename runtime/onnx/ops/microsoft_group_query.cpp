@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "runtime/onnx/ops/families.hpp"
@@ -158,6 +159,15 @@ class CacheFormat {
   Var scale_;  // null if the cache holds floats
 };
 
+/// Whether the sizes alone prove that every new row goes right behind the past.
+bool only_appends(Context& node, const AttentionStep& step) {
+  const auto* last_positions = node.input(kLastPositions).made_by<Sizes>();
+  if (!last_positions || !step.past.keys || node.optional_input(kQueryCounts)) return false;
+  const Size length = step.past.keys.dim(2) + step.queries.dim(2);
+  return step.total == length && step.fresh.keys.dim(2) == step.queries.dim(2) &&
+         std::ranges::all_of(last_positions->values, [&](const Size& last) { return last + 1 == length; });
+}
+
 std::vector<Var> group_query_attention(Context& node) {
   const Var lengths = cast(node.input(kLastPositions), DType::I64) + 1.0;
   AttentionStep step = read_step(node, lengths, node.optional_input(kQueryCounts), node.size(node.input(kTotalLength)));
@@ -172,7 +182,13 @@ std::vector<Var> group_query_attention(Context& node) {
 
   step.causal = node.flag("causal", true);
   if (const int64_t window = node.integer("local_window_size", -1); window >= 0) step.window = window;
-  if (node.flag("sliding_window_cache")) step.layout = CacheLayout::Window;
+  if (node.flag("sliding_window_cache")) {
+    step.layout = CacheLayout::Window;
+  } else if (only_appends(node, step)) {
+    step.layout = CacheLayout::Growing;
+    step.starts = {};
+    step.lengths = {};
+  }
   if (const Var bias = with_rank(node.optional_input(kBias), 4, "the attention bias")) {
     step.bias = resized(bias, 3, step.total);
   }

@@ -1,0 +1,354 @@
+#include "runtime/decoder/step_graph.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "messages/plan/archive.hpp"
+#include "runtime/ir/ops.hpp"
+
+// A value that differs between tokens gets a new first axis, with a row for each. The others are built as they are.
+
+namespace jumar::decoder {
+namespace {
+
+using Vars = std::vector<Var>;
+
+template <class T, class... Kinds>
+constexpr bool kIsOneOf = (std::same_as<T, Kinds> || ...);
+
+template <class T>
+std::vector<T> prefixed(T first, std::vector<T> rest) {
+  rest.insert(rest.begin(), std::move(first));
+  return rest;
+}
+
+class StepBuilder {
+ public:
+  StepBuilder(Builder& builder, const TokenGraph& source, const std::map<int, AttentionSite>& sites,
+              std::span<const Var> inputs)
+      : builder_(builder),
+        source_(source),
+        graph_(source.graph),
+        sites_(sites),
+        inputs_(inputs),
+        rows_(inputs[kTokens].dim(0)),
+        built_(graph_.values.size()),
+        per_token_(graph_.values.size()),
+        reads_token_(graph_.values.size()) {
+    const Var key_counts = ops::reshape(ops::slice(inputs[kPlaces], 1, 1, 1), {rows_});
+    positions_ = ops::cast(key_counts, DType::I64) - 1.0;
+    const Type& token = graph_.type(source.token);
+    built_[source.token] = ops::reshape(ops::cast(inputs[kTokens], token.dtype), prefixed(rows_, token.shape));
+    per_token_[source.token] = true;
+    for (const ValueId input : graph_.inputs) reads_token_[input] = true;
+    for (const Node& node : graph_.nodes) {
+      const bool reads = std::ranges::any_of(node.inputs, [&](ValueId input) { return reads_token_[input]; });
+      for (const ValueId output : node.outputs) reads_token_[output] = reads;
+    }
+  }
+
+  Var build() {
+    std::vector<Origin>& origins = *builder_.origin_table();
+    const auto first_origin = static_cast<int>(origins.size());
+    origins.insert(origins.end(), graph_.origins->begin(), graph_.origins->end());
+    const std::vector<bool> needed = needed_nodes();
+    for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
+      if (!needed[index]) continue;
+      const Node& node = graph_.nodes[index];
+      std::vector<int> own = node.origins;
+      for (int& origin : own) origin += first_origin;
+      builder_.set_origins(std::move(own));
+      if (sites_.contains(index)) {
+        set_outputs(node, {attend(sites_.at(index))});
+      } else {
+        add(node);
+      }
+      if (index == sites_.rbegin()->first) keep_wanted_rows();
+    }
+    const Var logits = ops::cast(rows_of(graph_.outputs[0]), DType::F32);
+    return ops::reshape(logits, {rows_, graph_.type(graph_.outputs[0]).elements()});
+  }
+
+ private:
+  /// The View that takes rows of a table up to the position, if `node` gathers from it.
+  const Node* growing_table_of(const Node& node) const {
+    const Node* slice = node.as<Gather>() ? graph_.producer(node.inputs[0]) : nullptr;
+    if (slice == nullptr || !slice->as<View>() || !is_bound(slice->op)) return nullptr;
+    const bool grows = has_fixed_shape(graph_.type(slice->inputs[0])) && !has_fixed_shape(graph_.type(node.inputs[0]));
+    return grows && has_fixed_shape(graph_.type(node.outputs[0])) ? slice : nullptr;
+  }
+
+  bool reads_growing_value(const Node& node) const {
+    return !std::ranges::all_of(node.inputs, [&](ValueId input) { return has_fixed_shape(graph_.type(input)); });
+  }
+
+  /// What the node is built from.
+  std::vector<ValueId> operands_of(int index) const {
+    const Node& node = graph_.nodes[index];
+    if (const auto site = sites_.find(index); site != sites_.end()) {
+      std::vector<ValueId> operands = {site->second.query, site->second.key, site->second.value, site->second.sinks};
+      std::erase(operands, -1);
+      return operands;
+    }
+    if (const Node* slice = growing_table_of(node)) return {slice->inputs[0], node.inputs[1]};
+    if (!reads_growing_value(node)) return node.inputs;
+    if (reads_token_[node.outputs[0]]) source_.refuse(node, "it carries state between tokens, and is not attention");
+    return {};
+  }
+
+  std::vector<bool> needed_nodes() const {
+    std::vector<bool> needed(graph_.nodes.size());
+    const auto need = [&](ValueId value) {
+      if (graph_.values[value].producer >= 0) needed[graph_.values[value].producer] = true;
+    };
+    need(graph_.outputs[0]);
+    for (auto index = static_cast<int>(needed.size()) - 1; index >= 0; --index) {
+      if (needed[index]) std::ranges::for_each(operands_of(index), need);
+    }
+    return needed;
+  }
+
+  /// After the last attention no token affects another, so only those whose logits are wanted go on.
+  void keep_wanted_rows() {
+    const Var wanted = inputs_[kWanted];
+    // The gathers that nothing reads are pruned.
+    for (size_t value = 0; value < built_.size(); ++value) {
+      if (per_token_[value]) built_[value] = ops::gather(built_[value], wanted);
+    }
+    positions_ = ops::gather(positions_, wanted);
+    rows_ = wanted.dim(0);
+  }
+
+  Var var_of(ValueId value) {
+    if (!built_[value]) {
+      built_[value] = ops::reshape(builder_.constant(graph_.values[value].constant), graph_.type(value).shape);
+    }
+    return built_[value];
+  }
+
+  /// With a first axis that has a row for each token, or one for all.
+  Var with_row_axis(ValueId value) { return per_token_[value] ? built_[value] : ops::unsqueeze(var_of(value), {0}); }
+
+  /// With a row for each token.
+  Var rows_of(ValueId value) {
+    return ops::broadcast_to(with_row_axis(value), prefixed(rows_, graph_.type(value).shape));
+  }
+
+  void set_outputs(const Node& node, const Vars& outputs) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Type& type = graph_.type(node.outputs[i]);
+      built_[node.outputs[i]] = ops::reshape(ops::cast(outputs[i], type.dtype), prefixed(rows_, type.shape));
+      per_token_[node.outputs[i]] = true;
+    }
+  }
+
+  Var attend(const AttentionSite& site) {
+    const auto heads_of = [&](ValueId value, int64_t heads, int64_t size) {
+      return ops::reshape(ops::cast(rows_of(value), DType::F32), {rows_, heads, size});
+    };
+    Vars operands = {inputs_[kCache], inputs_[site.key >= 0 ? kPlaces : kEncoderPlaces], inputs_[kTable],
+                     heads_of(site.query, site.heads, site.key_size)};
+    if (site.key >= 0) {
+      operands.push_back(heads_of(site.key, site.attention.key_heads, site.key_size));
+      operands.push_back(heads_of(site.value, site.attention.key_heads, site.value_size));
+    }
+    if (site.sinks >= 0) {
+      if (per_token_[site.sinks]) source_.refuse(*graph_.producer(site.sinks), "a sink depends on the token");
+      operands.push_back(ops::reshape(ops::cast(var_of(site.sinks), DType::F32), {site.heads}));
+    }
+    if (site.attention.has_bias) operands.push_back(builder_.constant(site.bias));
+    return builder_.add(site.attention, operands, {{DType::F32, {rows_, site.heads, site.value_size}}})[0];
+  }
+
+  void add(const Node& node) {
+    std::vector<Type> types;
+    for (const ValueId output : node.outputs) types.push_back(graph_.type(output));
+    if (!std::ranges::all_of(types, has_fixed_shape) || node.body) refuse(node);
+    if (const Node* slice = growing_table_of(node)) {
+      const Dims longest = PositionEvaluator(source_, source_.context_length - 1).shape_of(node.inputs[0]);
+      const Var table = ops::view(var_of(slice->inputs[0]), *slice->as<View>(), shape_of(longest));
+      if (per_token_[slice->inputs[0]]) refuse(node);
+      set_outputs(node, {gather_shared(table, rows_of(node.inputs[1]), node.as<Gather>()->axis)});
+    } else if (reads_growing_value(node)) {
+      for (const ValueId output : node.outputs) add_from_samples(node, output);
+    } else if (!is_bound(node.op) || std::ranges::any_of(node.inputs, [&](ValueId x) { return per_token_[x]; })) {
+      set_outputs(node, std::visit([&](const auto& op) { return for_rows(node, op); }, node.op));
+    } else {
+      Vars operands;
+      for (const ValueId input : node.inputs) operands.push_back(var_of(input));
+      const Vars outputs = builder_.add(node.op, operands, std::move(types));
+      for (size_t i = 0; i < outputs.size(); ++i) built_[node.outputs[i]] = outputs[i];
+    }
+  }
+
+  /// A value that is drawn from a mask is the same everywhere, or counts the tokens so far.
+  void add_from_samples(const Node& node, ValueId value) {
+    const std::vector<int64_t> positions = source_.sample_positions();
+    const Tensor first = PositionEvaluator(source_, positions[0]).get(value);
+    bool is_constant = true;
+    bool counts = first.size() == 1;
+    for (const int64_t position : positions) {
+      const Tensor sample = PositionEvaluator(source_, position).get(value);
+      is_constant = is_constant && sample == first;
+      counts = counts && sample.number_at(0) - first.number_at(0) == static_cast<double>(position - positions[0]);
+    }
+    if (is_constant) {
+      built_[value] = builder_.constant(first);
+    } else if (counts && node.outputs.size() == 1) {
+      set_outputs(node, {positions_ + (first.number_at(0) - static_cast<double>(positions[0]))});
+    } else {
+      refuse(node);
+    }
+  }
+
+  [[noreturn]] void refuse(const Node& node) const {
+    source_.refuse(node, "a generator cannot run its {} for many tokens at once", name_of(node.op));
+  }
+
+  /// I64 [rows]: a size at each token's position.
+  Var at_positions(const Size& size) {
+    const Size offset = size - Size::symbol(TokenGraph::kPosition);
+    if (offset.is_constant()) return positions_ + static_cast<double>(offset.value());
+    std::vector<int64_t> table;
+    for (int64_t position = 0; position < source_.context_length; ++position) {
+      const int64_t value = size.evaluate(std::array<int64_t, 2>{position, 1});
+      if (value != size.evaluate(std::array<int64_t, 2>{position, 2})) {
+        fail(ErrorCode::Unsupported, "the decoder computes with the length of the encoder's input");
+      }
+      table.push_back(value);
+    }
+    return ops::gather(builder_.constant(Tensor::of({source_.context_length}, table)), positions_);
+  }
+
+  static Var gather_shared(Var data, Var indices, int axis) {
+    return ops::move_axis(ops::gather(data, indices, axis), axis, 0);
+  }
+
+  /// `op` on operands that have the row axis.
+  Vars add_with_rows(const Node& node, Op op, const Vars& operands) {
+    std::vector<Type> types;
+    for (const ValueId output : node.outputs) {
+      types.push_back({graph_.type(output).dtype, prefixed(rows_, graph_.type(output).shape)});
+    }
+    return builder_.add(std::move(op), operands, std::move(types));
+  }
+
+  /// For a primitive whose other operands are parameters that all tokens share.
+  Vars add_on_first(const Node& node, Op op) {
+    Vars operands = {rows_of(node.inputs[0])};
+    for (const ValueId input : std::span(node.inputs).subspan(1)) {
+      if (per_token_[input]) refuse(node);
+      operands.push_back(var_of(input));
+    }
+    return add_with_rows(node, std::move(op), operands);
+  }
+
+  // One function for each kind of primitive.
+
+  template <class Kind>
+  Vars for_rows(const Node& node, Kind op) {
+    if constexpr (kIsOneOf<Kind, Unary, Binary, Select, Quantize, Dequantize>) {
+      Vars operands;
+      for (const ValueId input : node.inputs) operands.push_back(with_row_axis(input));
+      return add_with_rows(node, op, operands);
+    } else if constexpr (kIsOneOf<Kind, Softmax, Cumulative, TopK>) {
+      ++op.axis;
+      return add_on_first(node, op);
+    } else if constexpr (kIsOneOf<Kind, Cast, Normalize>) {
+      return add_on_first(node, op);
+    } else {
+      refuse(node);
+    }
+  }
+
+  Vars for_rows(const Node& node, Reshape op) {
+    const bool keeps_type = graph_.type(node.inputs[0]).dtype == graph_.type(node.outputs[0]).dtype;
+    return keeps_type ? Vars{built_[node.inputs[0]]} : add_on_first(node, op);
+  }
+
+  Vars for_rows(const Node& /*node*/, const Sizes& op) {
+    Vars columns;
+    for (const Size& size : op.values) columns.push_back(ops::unsqueeze(at_positions(size), {1}));
+    return {ops::concat(columns, 1)};
+  }
+
+  Vars for_rows(const Node& node, Reduce op) {
+    for (int& axis : op.axes) ++axis;
+    return add_on_first(node, std::move(op));
+  }
+
+  Vars for_rows(const Node& node, const Pad& op) {
+    if (!is_bound(op)) refuse(node);
+    return add_on_first(node, Pad{prefixed(Size(0), op.before)});
+  }
+
+  Vars for_rows(const Node& node, Concat op) {
+    Vars parts;
+    for (const ValueId input : node.inputs) parts.push_back(rows_of(input));
+    return {ops::concat(parts, op.axis + 1)};
+  }
+
+  Vars for_rows(const Node& node, View op) {
+    Var x = per_token_[node.inputs[0]] ? built_[node.inputs[0]] : Var();
+    const Shape& shape = graph_.type(node.outputs[0]).shape;
+    for (int axis = 0; axis < std::ssize(op.start); ++axis) {
+      if (op.start[axis].is_constant()) continue;
+      // It takes the position's row of a table.
+      const auto walker = std::ranges::find(op.source, axis);
+      if (x || (walker != op.source.end() && shape[walker - op.source.begin()] != 1)) refuse(node);
+      x = gather_shared(var_of(node.inputs[0]), ops::unsqueeze(at_positions(op.start[axis]), {1}), axis);
+      op.start[axis] = 0;
+    }
+    for (int& source : op.source) source += source >= 0 ? 1 : 0;
+    const View view{prefixed(0, op.source), prefixed(int64_t{1}, op.step), prefixed(Size(0), op.start)};
+    return {ops::view(x, view, prefixed(rows_, shape))};
+  }
+
+  Vars for_rows(const Node& node, Gather op) {
+    const Var data = var_of(node.inputs[0]);
+    const Var indices = var_of(node.inputs[1]);
+    if (!per_token_[node.inputs[0]]) return {gather_shared(data, indices, op.axis)};
+    if (!per_token_[node.inputs[1]]) return {ops::gather(data, indices, op.axis + 1)};
+
+    // Each token picks from its own row, so the rows are laid end to end.
+    const Size length = data.dim(op.axis + 1);
+    const Var moved = ops::move_axis(data, op.axis + 1, 1);
+    Shape joined(moved.shape().begin() + 1, moved.shape().end());
+    joined[0] = rows_ * length;
+    const Var size = ops::size_scalar(builder_, length);
+    const Var own = ops::reshape(ops::cast(indices, DType::I64), {rows_, graph_.type(node.inputs[1]).elements()});
+    const Var starts = ops::iota(builder_, DType::I64, {rows_, 1}) * size;
+    const Var picked = ops::gather(ops::reshape(moved, joined), starts + ops::binary(BinaryOp::WrapIndex, own, size));
+    return {ops::move_axis(picked, 1, op.axis + 1)};
+  }
+
+  Vars for_rows(const Node& node, MatMul op) {
+    const ValueId right = node.inputs[1];
+    if (!per_token_[right] && graph_.type(right).rank() == 2) return add_on_first(node, op);
+    if (node.inputs.size() > 2) refuse(node);
+    Dims added(graph_.type(node.inputs[0]).rank() - graph_.type(right).rank());
+    std::iota(added.begin(), added.end(), 1);
+    return add_with_rows(node, op, {with_row_axis(node.inputs[0]), ops::unsqueeze(with_row_axis(right), added)});
+  }
+
+  Builder& builder_;
+  const TokenGraph& source_;
+  const Graph& graph_;
+  const std::map<int, AttentionSite>& sites_;
+  std::span<const Var> inputs_;
+  Size rows_;      // all tokens, or the wanted ones
+  Var positions_;  // I64 [rows]
+  // By value of the source.
+  Vars built_;
+  std::vector<bool> per_token_;
+  std::vector<bool> reads_token_;  // or the cache; the others depend on the position at most
+};
+
+}  // namespace
+
+Var build_step(Builder& builder, const TokenGraph& source, const std::map<int, AttentionSite>& sites,
+               std::span<const Var> inputs) {
+  return StepBuilder(builder, source, sites, inputs).build();
+}
+
+}  // namespace jumar::decoder
