@@ -36,6 +36,8 @@ dependencies:
   - numpy
   - pytest
   - tokenizers
+  - jinja2
+  - openai
   # Checks
   - clang-tools=22
   - clang-22

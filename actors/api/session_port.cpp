@@ -86,11 +86,23 @@ DeviceTable SessionPort::devices() const {
   return devices_;
 }
 
+Address SessionPort::spawn_generator(std::string name, std::unique_ptr<Actor> actor) {
+  const std::lock_guard lock(mutex_);
+  if (devices_.empty()) fail(ErrorCode::NotFound, "the session has ended");
+  Address generator = context_->spawn(std::move(name), std::move(actor));
+  std::erase_if(generators_, [](const std::weak_ptr<Mailbox>& earlier) { return earlier.expired(); });
+  generators_.push_back(generator);
+  return generator;
+}
+
 void SessionPort::finalize() {
   std::unique_lock lock(mutex_);
   const DeviceTable devices = std::exchange(devices_, {});
   lock.unlock();
   if (devices.empty()) return;
+  for (const std::weak_ptr<Mailbox>& known : generators_) {
+    if (const Address generator = known.lock()) send(nullptr, generator, Message::of<fb::StopGenerator>());
+  }
   send(nullptr, session_, Message::of<fb::Shutdown>());
   context_->close();
   context_->wrapped_streams()->close();

@@ -31,6 +31,8 @@ class SessionPort {
   void require_devices() const;
   /// For a session that serves others: waits until its clients have left.
   void drain() const { context_->ask<fb::DrainNode>(node_); }
+  /// Starts a generator actor, which is stopped when the session ends. Throws once it has.
+  Address spawn_generator(std::string name, std::unique_ptr<Actor> actor);
   /// Only the first call does anything.
   void finalize();
 
@@ -41,6 +43,7 @@ class SessionPort {
   Address node_;  // null where no graph is distributed or hosted
   mutable std::mutex mutex_;
   DeviceTable devices_;
+  std::vector<std::weak_ptr<Mailbox>> generators_;
 };
 
 }  // namespace jumar::actors

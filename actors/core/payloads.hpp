@@ -122,6 +122,8 @@ template <> struct PayloadFor<fb::SetVariable> : Is<Values> {};
 template <> struct PayloadFor<fb::VariableValue> : Is<Values> {};
 template <> struct PayloadFor<fb::CreateState> : Is<Values> {};
 
+template <> struct PayloadFor<fb::Generate> : Is<Values> {};
+
 template <> struct PayloadFor<fb::CompileSlice> : Is<std::shared_ptr<const CompileJob>> {};
 template <> struct PayloadFor<fb::SliceCompiled> : Is<SlicePtr> {};
 template <> struct PayloadFor<fb::SlicePrepared> : Is<Preparation> {};
@@ -170,6 +172,8 @@ template <> struct AnswerFor<fb::ResetState> : Is<fb::Completed> {};
 template <> struct AnswerFor<fb::DropState> : Is<fb::Completed> {};
 template <> struct AnswerFor<fb::Synchronize> : Is<fb::Completed> {};
 template <> struct AnswerFor<fb::InspectDevices> : Is<fb::DevicesInspected> {};
+template <> struct AnswerFor<fb::InspectGenerator> : Is<fb::GeneratorInspected> {};
+template <> struct AnswerFor<fb::StopGenerator> : Is<fb::Completed> {};
 template <> struct AnswerFor<fb::Start> : Is<fb::Completed> {};
 template <> struct AnswerFor<fb::DrainNode> : Is<fb::Completed> {};
 // clang-format on

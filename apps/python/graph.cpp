@@ -17,11 +17,6 @@ using namespace nb::literals;
 /// A timeout past this is no limit, and would overflow the clock.
 constexpr double kMaxTimeoutSeconds = 1e9;
 
-std::optional<std::chrono::nanoseconds> timeout_of(std::optional<double> seconds) {
-  if (!seconds || !(*seconds < kMaxTimeoutSeconds)) return std::nullopt;
-  return std::chrono::duration_cast<std::chrono::nanoseconds>(std::chrono::duration<double>(std::max(*seconds, 0.0)));
-}
-
 GraphOptions graph_options(const OwnedSession& owner, const nb::bytes& text) {
   GraphOptions options = owner.default_graph_options();
   read_options(string_of(text), options);
@@ -72,6 +67,11 @@ nb::list profile(const Graph& graph) {
 }
 
 }  // namespace
+
+std::optional<std::chrono::nanoseconds> timeout_of(std::optional<double> seconds) {
+  if (!seconds || !(*seconds < kMaxTimeoutSeconds)) return std::nullopt;
+  return std::chrono::duration_cast<std::chrono::nanoseconds>(std::chrono::duration<double>(std::max(*seconds, 0.0)));
+}
 
 Graph::Graph(const OwnedSession& owner, const std::string& id, const Model& model, const nb::bytes& options)
     : owner_(owner), handle_(add_graph(owner, id, model, graph_options(owner, options))), model_(model) {

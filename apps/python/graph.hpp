@@ -69,4 +69,7 @@ class Graph {
   int output_changes_ = 0;
 };
 
+/// None, and a time past any that a clock could hold, are no limit.
+std::optional<std::chrono::nanoseconds> timeout_of(std::optional<double> seconds);
+
 }  // namespace jumar::python

@@ -35,5 +35,6 @@ NB_MODULE(_core, module) {
   define_session(module);
   define_onnxruntime(module);
   define_graph(module);
+  define_generator(module);
   define_submission(module);
 }

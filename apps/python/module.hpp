@@ -14,6 +14,7 @@ namespace nb = nanobind;
 void define_model(nb::module_& module);
 void define_onnxruntime(nb::module_& module);
 void define_session(nb::module_& module);
+void define_generator(nb::module_& module);
 void define_graph(nb::module_& module);
 void define_submission(nb::module_& module);
 

@@ -3,18 +3,23 @@
 from jumar._core import ModelMetadata, __version__, list_devices
 from jumar._declarations import NodeArg
 from jumar._errors import Error
+from jumar._generator import Generator
 from jumar._graph import Graph
 from jumar._session import InferenceSession, Session
 from jumar._state import State
+from jumar._streams import TextStream, TokenStream
 
 __all__ = [
     "Error",
+    "Generator",
     "Graph",
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
     "Session",
     "State",
+    "TextStream",
+    "TokenStream",
     "__version__",
     "list_devices",
 ]

@@ -152,3 +152,65 @@ def submit(
     state: State | None,
     callback: Callable[[Any, BaseException | None], None],
 ) -> Request: ...
+
+class GeneratorOptions:
+    cache_type: str
+    cache_bytes: int
+    context_length: int
+    kept_tokens: int
+    max_conversations: int
+    max_queued: int
+    step_tokens: int
+
+class SamplingOptions:
+    def __init__(
+        self,
+        temperature: float,
+        top_k: int,
+        top_p: float,
+        repetition_penalty: float,
+        seed: int | None,
+        log_probabilities: int | None,
+    ) -> None: ...
+
+class GenerateOptions:
+    def __init__(
+        self,
+        max_new_tokens: int | None,
+        sampling: SamplingOptions,
+        stop_tokens: Sequence[int],
+        ignore_eos: bool,
+        speculate: bool,
+    ) -> None: ...
+
+class Token:
+    @property
+    def id(self) -> int: ...
+    @property
+    def log_probability(self) -> float: ...
+    @property
+    def alternatives(self) -> list[tuple[int, float]]: ...
+
+class Conversation:
+    def next(self) -> Token | None: ...
+    def is_ready(self) -> bool: ...
+    def watch(self) -> int: ...
+    def cancel(self) -> None: ...
+    @property
+    def finish_reason(self) -> str | None: ...
+
+class Generator:
+    def __init__(self, session: Session, folder: bytes, options: GeneratorOptions) -> None: ...
+    def generate(
+        self, prompt: Sequence[int], options: GenerateOptions, timeout: float | None, features: Any
+    ) -> Conversation: ...
+    @property
+    def context_length(self) -> int: ...
+    @property
+    def vocabulary_size(self) -> int: ...
+    @property
+    def stop_tokens(self) -> list[int]: ...
+    @property
+    def has_encoder(self) -> bool: ...
+    def counters(self) -> dict[str, int]: ...
+    def close(self) -> None: ...

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <boost/pfr/core.hpp>
+#include <jumar/generator.hpp>
 #include <jumar/graph_builder.hpp>
 #include <list>
 
@@ -12,6 +13,7 @@
 #include "actors/scenario/router.hpp"
 #include "hal/device/faults.hpp"
 #include "tests/actors/session/fixtures.hpp"
+#include "tests/support/tiny_decoder.hpp"
 #include "tests/support/traced.hpp"
 
 namespace jumar::testing {
@@ -330,12 +332,39 @@ std::string stages_run_here(const MessageEditor& edit, const std::string& /*cach
   });
 }
 
+std::string texts_are_generated(const MessageEditor& edit, const std::string& folder) {
+  Bench& bench = make_bench(edit);
+  return bench.play([&] {
+    std::filesystem::create_directories(folder);
+    write_decoder(folder);
+    const Generator generator(bench.open({}), folder, {.cache_bytes = 3 * kDecoderPageBytes});
+    const auto note_counters = [&] {
+      boost::pfr::for_each_field(generator.counters(), [&](int64_t count) { bench.note(std::to_string(count)); });
+    };
+    const SamplingOptions sampling{
+        .temperature = 2, .top_k = 5, .top_p = 0.9F, .repetition_penalty = 1.5F, .seed = 3, .log_probabilities = 1};
+    const std::vector<int32_t> prompt(30, 1);
+    std::vector<Conversation> conversations;
+    conversations.push_back(generator.generate(prompt, {.max_new_tokens = 6, .sampling = sampling}));
+    conversations.push_back(generator.generate(prompt, {.max_new_tokens = 6, .speculate = true}));
+    conversations.push_back(generator.generate(prompt, {.max_new_tokens = 3, .stop_tokens = {2, 3, 4}}));
+    conversations.push_back(generator.generate(prompt, {.max_new_tokens = 2, .timeout = 500ms}));
+    note_counters();
+    for (Conversation& conversation : conversations) {
+      while (const std::optional<Token> token = conversation.next()) {
+        bench.note(fmt::format("{} {} {}", token->id, token->log_probability, token->alternatives.size()));
+      }
+    }
+    note_counters();
+  });
+}
+
 }  // namespace
 
 const std::vector<Workload>& workloads() {
-  static const std::vector<Workload> all{requests_queue_up,    streams_keep_order, streams_run_short,
-                                         variables_take_turns, a_card_is_reset,    stages_run_here,
-                                         graphs_come_and_go,   workers_are_busy,   nodes_serve};
+  static const std::vector<Workload> all{
+      requests_queue_up, streams_keep_order, streams_run_short, variables_take_turns, a_card_is_reset,
+      stages_run_here,   graphs_come_and_go, workers_are_busy,  nodes_serve,          texts_are_generated};
   return all;
 }
 

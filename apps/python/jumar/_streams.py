@@ -1,0 +1,120 @@
+"""An answer as it comes: tokens, or text. Each works with `for` and with `async for`."""
+
+import asyncio
+from collections.abc import Sequence
+
+from jumar import _core
+from jumar._text import Detokenizer, StopStrings
+
+
+class TokenStream:
+    """The token ids of one answer. Dropping it, or cancelling the task that awaits it, cancels the conversation."""
+
+    def __init__(self, conversation: _core.Conversation, scored: bool) -> None:
+        self._conversation = conversation
+        self._scored = scored
+        self.tokens: list[int] = []
+        """The tokens given so far."""
+        self.log_probabilities: list[float] = []
+        """One for each token given so far, if they were asked for."""
+        self.alternatives: list[list[tuple[int, float]]] = []
+        """For each of those, the likeliest tokens with their log-probabilities."""
+
+    @property
+    def finish_reason(self) -> str | None:
+        """Once the last token was given, "stop" or "length"."""
+        return self._conversation.finish_reason
+
+    def cancel(self) -> None:
+        """Ends the conversation. After the tokens that already exist, the stream raises an Error."""
+        self._conversation.cancel()
+
+    def __iter__(self) -> "TokenStream":
+        return self
+
+    def __next__(self) -> int:
+        token = self._conversation.next()
+        if token is None:
+            raise StopIteration
+        self.tokens.append(token.id)
+        if self._scored:
+            self.log_probabilities.append(token.log_probability)
+            self.alternatives.append(token.alternatives)
+        return token.id
+
+    def __aiter__(self) -> "TokenStream":
+        return self
+
+    async def __anext__(self) -> int:
+        try:
+            while not self._conversation.is_ready():
+                await _readable(self._conversation.watch())
+        except asyncio.CancelledError:
+            self.cancel()
+            raise
+        token = next(self, None)
+        if token is None:
+            raise StopAsyncIteration
+        return token
+
+
+async def _readable(descriptor: int) -> None:
+    loop = asyncio.get_running_loop()
+    readable = asyncio.Event()
+    loop.add_reader(descriptor, readable.set)
+    try:
+        await readable.wait()
+    finally:
+        loop.remove_reader(descriptor)
+
+
+class TextStream:
+    """The text of one answer, in pieces that never split a character and never include a stop string."""
+
+    def __init__(
+        self, stream: TokenStream, prompt_tokens: int, detokenizer: Detokenizer, stop: StopStrings, end: Sequence[int]
+    ) -> None:
+        self.stream = stream
+        """The tokens behind the text, with their log-probabilities."""
+        self.prompt_tokens = prompt_tokens
+        self.text = ""
+        """The pieces given so far, joined."""
+        self.finish_reason: str | None = None
+        """Once the text has ended, "stop" or "length"."""
+        self._detokenizer = detokenizer
+        self._stop = stop
+        self._end_tokens = end
+
+    def cancel(self) -> None:
+        self.stream.cancel()
+
+    def __iter__(self) -> "TextStream":
+        return self
+
+    def __next__(self) -> str:
+        while self.finish_reason is None:
+            if piece := self._add(next(self.stream, None)):
+                return piece
+        raise StopIteration
+
+    def __aiter__(self) -> "TextStream":
+        return self
+
+    async def __anext__(self) -> str:
+        while self.finish_reason is None:
+            if piece := self._add(await anext(self.stream, None)):
+                return piece
+        raise StopAsyncIteration
+
+    def _add(self, token: int | None) -> str:
+        """Gives the text that `token` settles. None is the end of the tokens."""
+        if token is None:
+            piece = self._stop.add(self._detokenizer.finish()) + self._stop.finish()
+            self.finish_reason = self.stream.finish_reason
+        else:
+            piece = "" if token in self._end_tokens else self._stop.add(self._detokenizer.add(token))
+        if self._stop.found:
+            self.finish_reason = "stop"
+            self.stream.cancel()
+        self.text += piece
+        return piece
