@@ -11,4 +11,9 @@ install_peers() {
 
 once "$deps/zoo" "$root/apps/benchmarks/requirements.txt" install_peers
 
+install_generation_peers() {
+  local requirements=$root/apps/benchmarks/generation/requirements.txt
+  CMAKE_ARGS=-DLLAVA_BUILD=OFF "$deps/zoo/bin/pip" install --quiet --requirement "$requirements"
+}
+
 peer_python() { PYTHONPATH=$root/apps/benchmarks:$root/build/release/python "$deps/zoo/bin/python" "$@"; }
