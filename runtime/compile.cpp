@@ -3,6 +3,7 @@
 #include "hal/cpu/kernel.hpp"
 #include "messages/plan/op_traits.hpp"
 #include "runtime/ir/composites.hpp"
+#include "runtime/passes/offload/offload.hpp"
 #include "runtime/passes/simplify/simplify.hpp"
 #include "runtime/plan/assemble.hpp"
 #include "runtime/plan/layers.hpp"
@@ -70,7 +71,12 @@ PreparedSlice prepare_slice(const Region& region, std::span<const Value> inputs,
   graph = simplify(graph, context);
   if (halves == HalfArithmetic::AsDeclared) graph = protect_range(std::move(graph), context);
   if (const auto dtype = narrowed_type(options); dtype && !narrows_in_kernels(options, *target.profile)) {
-    graph = narrow_precision(graph, *dtype, NodeRules(options, *graph.origins), context);
+    const NodeRules rules(options, *graph.origins);
+    if (!target.profile->is_host()) {
+      const auto may_narrow = [&](const std::vector<int>& origins) { return !rules.pinned_to_fp32(origins); };
+      graph = skip_dynamic_quantization(std::move(graph), context, may_narrow);
+    }
+    graph = narrow_precision(graph, *dtype, rules, context);
   }
   slice.boundary = fit_to_boundary(slice.traced, target.boundary, !target.profile->is_host(), context);
   return slice;

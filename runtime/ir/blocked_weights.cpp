@@ -36,10 +36,21 @@ void for_each_block(const BlockedWeights& weights, const Visit& visit) {
   });
 }
 
+/// F32[blocks, columns], with `entry(scale, zero point)` for each block.
+template <class Entry>
+Tensor table_by_block(const BlockedWeights& weights, const Entry& entry) {
+  Tensor table(DType::F32, {weights.blocks(), weights.columns});
+  const std::span<float> out = table.values<float>();
+  for_each_block(weights, [&](int64_t column, int64_t block, const std::byte*, double scale, double zero) {
+    out[block * weights.columns + column] = static_cast<float>(entry(scale, zero));
+  });
+  return table;
+}
+
 }  // namespace
 
 double BlockedWeights::zero_point(const Tensor& table, int64_t column, int64_t block) const {
-  if (!zero_points) return 1 << (bits_of(packed) - 1);
+  if (!zero_points) return middle();
   if (table.dtype() == DType::U8) return load_number(packed, table.data() + column * zero_point_bytes(), block);
   return table.number_at(column * blocks() + block);
 }
@@ -76,6 +87,26 @@ Tensor BlockedWeights::in_strips() const {
     }
   });
   return strips;
+}
+
+Tensor BlockedWeights::signed_levels() const {
+  Tensor matrix = Tensor::zeros(signed_type(), {depth, columns});
+  // Threads work on strips of an even number of columns, so no two write one byte.
+  for_each_block(*this, [&](int64_t column, int64_t block, const std::byte* levels, double, double) {
+    for (int64_t i = 0; i < block_size; ++i) {
+      const int64_t level = load_integer(packed, levels, i) - middle();
+      store_integer(matrix.dtype(), matrix.data(), (block * block_size + i) * columns + column, level);
+    }
+  });
+  return matrix;
+}
+
+Tensor BlockedWeights::scales_by_block() const {
+  return table_by_block(*this, [](double scale, double /*zero*/) { return scale; });
+}
+
+Tensor BlockedWeights::offsets_by_block() const {
+  return table_by_block(*this, [&](double /*scale*/, double zero) { return middle() - zero; });
 }
 
 }  // namespace jumar

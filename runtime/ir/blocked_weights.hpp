@@ -20,6 +20,8 @@ struct BlockedWeights {
   int64_t blocks() const { return (depth - 1) / block_size + 1; }
   /// Each column's packed zero points start at a byte.
   int64_t zero_point_bytes() const { return (blocks() * bits_of(packed) + 7) / 8; }
+  /// The middle of the numbers' range.
+  int middle() const { return 1 << (bits_of(packed) - 1); }
   /// `table` holds the contents of `zero_points`, if there are any.
   double zero_point(const Tensor& table, int64_t column, int64_t block) const;
 
@@ -29,6 +31,13 @@ struct BlockedWeights {
   /// The weights in the layout that BlockedMatMul takes.
   Tensor in_strips() const;
   Dims strips_shape() const;
+
+  /// The operands of a PackedMatMul. The levels are [depth, columns], and the two tables are F32[blocks, columns].
+  /// `depth` must be whole blocks, and `columns` even.
+  DType signed_type() const { return packed == DType::U8 ? DType::I8 : DType::I4; }
+  Tensor signed_levels() const;
+  Tensor scales_by_block() const;
+  Tensor offsets_by_block() const;
 };
 
 }  // namespace jumar

@@ -49,6 +49,16 @@ bool keeps_values(const Kernel& kernel) {
 
 }  // namespace
 
+Tensor FoldedKernel::operator()() const {
+  std::vector<Value> values;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const bool large = element_count(inputs[i]->shape()) > kSmallElements;
+    const Tensor tensor = large ? inputs[i]->take() : inputs[i]->tensor();
+    values.emplace_back(tensor.reshaped(evaluate(kernel.inputs[i].shape)));
+  }
+  return run(kernel, values)[output].tensor;
+}
+
 void Folder::inherit_depth(Digest key, Digest source) {
   const auto found = depths_.find(source);
   const int depth = found == depths_.end() ? 0 : found->second;
@@ -87,15 +97,7 @@ std::vector<ConstantPtr> Folder::fold(const Kernel& kernel, const std::vector<Co
 
   std::vector<ConstantPtr> outputs;
   for (size_t index = 0; index < kernel.outputs.size(); ++index) {
-    const Constant::Recipe recipe = [kernel, inputs, index, run = context_.evaluate] {
-      std::vector<Value> values;
-      for (size_t i = 0; i < inputs.size(); ++i) {
-        const bool large = element_count(inputs[i]->shape()) > kSmallElements;
-        values.emplace_back(
-            (large ? inputs[i]->take() : inputs[i]->tensor()).reshaped(evaluate(kernel.inputs[i].shape)));
-      }
-      return run(kernel, values)[index].tensor;
-    };
+    const Constant::Recipe recipe = FoldedKernel{kernel, inputs, index, context_.evaluate};
     const Digest output_key = combine(key, {index});
     const Type& type = kernel.outputs[index];
     if (compute_now) {

@@ -6,6 +6,16 @@
 
 namespace jumar {
 
+/// The recipe of a folded constant. A pass can read here what the constant is made from; see Constant::recipe_as.
+struct FoldedKernel {
+  Kernel kernel;
+  std::vector<ConstantPtr> inputs;
+  size_t output = 0;
+  decltype(PassContext::evaluate) run = nullptr;
+
+  Tensor operator()() const;
+};
+
 /// Turns work on constants into lazy constants, within a budget of time and memory. What it declines runs with each
 /// request instead.
 class Folder {

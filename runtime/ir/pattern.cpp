@@ -37,6 +37,8 @@ Pattern define(Pattern::Definition definition) {
   return Pattern(std::make_shared<const Pattern::Definition>(std::move(definition)));
 }
 
+bool is_16_bit_float(Var x) { return is_float(x.dtype()) && bits_of(x.dtype()) == 16; }
+
 std::optional<double> number_in(Var x) {
   if (!x.constant() || element_count(x.constant()->shape()) != 1) return std::nullopt;
   const std::optional<double> value = ops::uniform_value(x);
@@ -141,6 +143,14 @@ Pattern binary(BinaryOp op, Pattern a, Pattern b) {
   const auto is_op = [op](Var y) { return y.made_by<Binary>() && y.made_by<Binary>()->op == op; };
   const bool commutes = op == BinaryOp::Add || op == BinaryOp::Mul || op == BinaryOp::Min || op == BinaryOp::Max;
   return define({.test = is_op, .operands = {std::move(a), std::move(b)}, .commutes = commutes});
+}
+
+Pattern widening(Pattern x) {
+  return op<Cast>({std::move(x)}).where([](Var y) { return y.dtype() == DType::F32 && is_16_bit_float(y.operand(0)); });
+}
+
+Pattern rounding(Pattern x) {
+  return op<Cast>({std::move(x)}).where([](Var y) { return is_16_bit_float(y) && y.operand(0).dtype() == DType::F32; });
 }
 
 Var Match::operator[](const Pattern& part) const {

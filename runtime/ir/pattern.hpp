@@ -56,6 +56,13 @@ Pattern unary(UnaryOp op, Pattern x);
 /// Add, Mul, Min and Max match their operands in either order.
 Pattern binary(BinaryOp op, Pattern a, Pattern b);
 
+/// These match a cast of a 16-bit float to F32, and one from F32 to a 16-bit float.
+Pattern widening(Pattern x);
+Pattern rounding(Pattern x);
+/// These match the same, or `x` with no cast. Lowerings compute much of a 16-bit model's work in F32.
+inline Pattern maybe_widened(const Pattern& x) { return either({widening(x), x}); }
+inline Pattern maybe_rounded(const Pattern& x) { return either({rounding(x), x}); }
+
 inline Pattern operator+(Pattern a, Pattern b) { return binary(BinaryOp::Add, std::move(a), std::move(b)); }
 inline Pattern operator-(Pattern a, Pattern b) { return binary(BinaryOp::Sub, std::move(a), std::move(b)); }
 inline Pattern operator*(Pattern a, Pattern b) { return binary(BinaryOp::Mul, std::move(a), std::move(b)); }

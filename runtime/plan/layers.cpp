@@ -68,9 +68,12 @@ class LayerFormer {
     if (const Conv* conv = node.as<Conv>()) layer.product = *conv;
     Candidate candidate{layer, node.inputs, finder_.after(index, channel_axis_of(layer))};
 
-    // Only a constant counts as a bias, since another branch's result would hold the product up.
+    // Only a constant counts as a bias, since another branch's result would hold the product up. The exception is the
+    // correction of integer sums for a zero point, which is ready as soon as the product's operand is.
     const Size channels = candidate.epilogue.end().dim(channel_axis_of(layer));
-    const auto is_bias = [&](Var addend) { return addend.constant() && addend.type().elements() == channels; };
+    const auto is_bias = [&](Var addend) {
+      return (addend.constant() || addend.dtype() == DType::I32) && addend.type().elements() == channels;
+    };
     if (const Var bias = candidate.epilogue.take_per_channel(BinaryOp::Add, is_bias)) {
       candidate.layer.bias = true;
       candidate.inputs.push_back(bias.id);

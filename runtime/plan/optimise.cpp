@@ -1,6 +1,7 @@
 #include "runtime/plan/optimise.hpp"
 
 #include "hal/cpu/simd/instruction_sets.hpp"
+#include "messages/plan/op_traits.hpp"
 #include "messages/values/fail.hpp"
 #include "runtime/ir/composites.hpp"
 #include "runtime/passes/fuse/fuse.hpp"
@@ -21,10 +22,13 @@ Graph without_composites(Graph graph, const Planning& planning) {
   return graph;
 }
 
-Graph optimise_for_host(const Graph& graph, const PartitionInfo& info, const Planning& planning) {
+Graph optimise_for_host(Graph graph, const PartitionInfo& info, const Planning& planning) {
   // Without instructions for BF16, rounding to it would only make the products slower and less exact.
   const bool bf16 = narrows_in_kernels(planning.options, planning.engines.profile()) && !info.options->fp32 &&
                     hal::cpu::instruction_set().bf16_dots;
+  // Work that was formed for the device may have moved to the host since, to save copies.
+  const auto is_for_any_engine = [](const Kernel& kernel) { return !has_trait(kernel.op, Trait::FormedForDevice); };
+  if (planning.engines.has_device()) graph = expand_composites(graph, planning.context, is_for_any_engine);
   Graph tuned = without_composites(tune(graph, planning.context, {.bf16 = bf16}), planning);
   if (!planning.options.fuse) return tuned;
   Fusion fusion = fuse(tuned, planning.context);
@@ -61,7 +65,7 @@ Graph optimise_partition(Graph graph, int id, PartitionInfo& info, const Plannin
   const Engines& engines = planning.engines;
   const bool for_host = engines[info.engine].optimise ? run_registered_optimiser(graph, id, info, planning)
                                                       : info.engine == engines.host();
-  if (for_host) return optimise_for_host(graph, info, planning);
+  if (for_host) return optimise_for_host(std::move(graph), info, planning);
   if (engines[info.engine].run) return call_engine_kernels(std::move(graph), engines[info.engine]);
   if (engines.side(info.engine) == Side::Host) return without_composites(std::move(graph), planning);
   return graph;

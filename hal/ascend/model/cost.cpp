@@ -21,10 +21,11 @@ constexpr double kAicpuCores = 6;
 /// The vector unit passes over the data this often for the operators below, which no single instruction does.
 constexpr double kLongPasses = 6;
 constexpr std::array kLongOperators = std::to_array<std::string_view>(
-    {"GridSampler2D", "GridSampler3D", "Softmax", "LayerNorm", "RmsNorm", "GeluV2",
-     "Sigmoid",       "Softplus",      "Erf",     "Expm1",     "Log1p",   "PowTensorTensor",
-     "Sin",           "Cos",           "Tan",     "Asin",      "Acos",    "Atan",
-     "Sinh",          "Cosh",          "Tanh",    "Asinh",     "Acosh",   "Atanh"});
+    {"GridSampler2D", "GridSampler3D", "Softmax", "LayerNorm",  "RmsNorm",     "GeluV2",
+     "Sigmoid",       "Softplus",      "Erf",     "Expm1",      "Log1p",       "PowTensorTensor",
+     "Sin",           "Cos",           "Tan",     "Asin",       "Acos",        "Atan",
+     "Sinh",          "Cosh",          "Tanh",    "Asinh",      "Acosh",       "Atanh",
+     "Silu",          "Mish",          "SwiGlu",  "AddRmsNorm", "AddLayerNorm"});
 
 double round_up(double value, double step) { return std::ceil(value / step) * step; }
 double count_of(std::span<const int64_t> sizes) { return static_cast<double>(element_count(sizes)); }
@@ -180,10 +181,23 @@ Cost conversion_cost(const ChipTiming& timing, const AclTensor& tensor) {
   return vector_cost(timing, {"aclnnTransData", {tensor, copy}});
 }
 
+/// The vector cores expand the weights, and hand them to the cube through the L2 cache.
+Cost packed_product_cost(const ChipTiming& timing, const AclCall& call) {
+  const AclTensor& x = tensor_at(call, 0);
+  const Products work = matmul_products(x, tensor_at(call, 1), call.tensors().back()->shape);
+  const double expanded_bytes = work.depth * work.columns * bits_of(x.dtype) / 8;
+  const double expanding_us = microseconds(2 * expanded_bytes, timing.l2_gbps);  // they are written, and then read
+  const Cost expansion{.us = expanding_us, .vector = 1, .memory = 1, .tasks = 0};
+  return in_sequence(std::array{expansion, cube_cost(timing, call, work)});
+}
+
 Cost call_cost(const ChipTiming& timing, const AclCall& call, bool on_aicpu) {
-  if (call.name == "aclnnMatmul") {
-    return cube_cost(timing, call, matmul_products(tensor_at(call, 0), tensor_at(call, 1), tensor_at(call, 2).shape));
+  // No rate has been measured for int8, so it is charged that of fp16.
+  if (call.name == "aclnnMatmul" || call.name == "aclnnQuantMatmulV4") {
+    const Dims& result = call.tensors().back()->shape;
+    return cube_cost(timing, call, matmul_products(tensor_at(call, 0), tensor_at(call, 1), result));
   }
+  if (call.name == "aclnnWeightQuantBatchMatmulV2") return packed_product_cost(timing, call);
   if (call.name == "aclnnAddmm") {
     return cube_cost(timing, call, matmul_products(tensor_at(call, 1), tensor_at(call, 2), tensor_at(call, 5).shape));
   }

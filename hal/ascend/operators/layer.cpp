@@ -20,10 +20,7 @@ void lower_product(Lowering& to, const Layer& layer) {
   const AclTensor bias = layer.bias ? dense(kBias, to.out().dtype, {element_count(to.in(kBias).shape)}) : AclTensor();
   if (!is_matmul(layer)) return lower(to, std::get<Conv>(layer.product), bias);
   if (!layer.bias) return lower(to, MatMul());
-  const auto as_matrix = [](const AclTensor& tensor) {
-    const std::span<const int64_t> shape = tensor.shape;
-    return dense(tensor.operand, tensor.dtype, {element_count(shape.first(shape.size() - 1)), shape.back()});
-  };
+  if (!is_float(to.out().dtype)) return lower_integer_matmul(to, bias);
   to.require(to.in(kWeights).shape[0] > 0, "it over no elements");
   const AclScalar one{DType::F32, 1};
   to.call("Addmm", bias, as_matrix(to.in(kData)), to.in(kWeights), one, one, as_matrix(to.out()), kKeepType);
@@ -104,7 +101,7 @@ class Bands {
 }  // namespace
 
 void lower(Lowering& to, const MatMul& /*matmul*/) {
-  to.require(is_float(to.in(0).dtype), "it on integers");
+  if (!is_float(to.in(0).dtype)) return lower_integer_matmul(to);
   to.require(to.out().shape.size() <= kMaxMatmulRank && !is_empty(to.in(0)), "it past rank 6 or over no elements");
   to.call("Matmul", to.in(0), to.in(1), to.out(), kKeepType);
 }

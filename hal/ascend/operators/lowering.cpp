@@ -36,6 +36,11 @@ AclTensor reshaped(const AclTensor& tensor, Dims shape) {
   return result;
 }
 
+AclTensor as_matrix(const AclTensor& tensor) {
+  const std::span<const int64_t> shape = tensor.shape;
+  return reshaped(tensor, {element_count(shape.first(shape.size() - 1)), shape.back()});
+}
+
 AclTensor window_of(AclTensor whole, const Dims& start, Dims shape) {
   for (size_t axis = 0; axis < start.size(); ++axis) whole.offset += start[axis] * whole.strides[axis];
   whole.shape = std::move(shape);

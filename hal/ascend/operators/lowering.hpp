@@ -15,6 +15,8 @@ constexpr size_t kMaxMatmulRank = 6;
 AclTensor dense(int operand, DType dtype, Dims shape, Format format = Format::ND);
 /// The elements of a dense tensor, in another shape.
 AclTensor reshaped(const AclTensor& tensor, Dims shape);
+/// The elements of a dense tensor, with all its axes but the last as one.
+AclTensor as_matrix(const AclTensor& tensor);
 /// The part of `whole` that starts at the index `start` and has `shape`. Indices that `start` lacks are 0.
 AclTensor window_of(AclTensor whole, const Dims& start, Dims shape);
 /// The part of `whole` that has `count` indices from `first` along `axis`.
@@ -151,6 +153,17 @@ void lower(Lowering& to, const Pool& pool);
 // layer.cpp
 void lower(Lowering& to, const MatMul& matmul);
 void lower(Lowering& to, const Layer& layer);
+
+// quantized.cpp. `bias` has one int32 per column.
+void lower_integer_matmul(Lowering& to, const AclTensor& bias = {});
+void lower(Lowering& to, const PackedMatMul& matmul);
+void lower(Lowering& to, const Quantize& quantize);
+
+// fused.cpp
+void lower(Lowering& to, const Activate& activate);
+void lower(Lowering& to, const SwiGlu& swiglu);
+void lower(Lowering& to, const AddNormalize& fused);
+void lower(Lowering& to, const Rotary& rotary);
 
 // loop.cpp
 void lower(Lowering& to, const Loop& loop);

@@ -199,6 +199,7 @@ int64_t large_integer(DType dtype) {
 std::vector<Sample> all_samples() {
   std::vector<Sample> samples;
   for (const DType dtype : kTypes) Samples(samples, dtype).add_all();
+  add_offload_samples(samples);
   return samples;
 }
 

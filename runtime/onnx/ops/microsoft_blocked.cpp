@@ -87,12 +87,21 @@ Var blocked_product(Context& node, Var a, BlockedWeights weights) {
     sort_depth_by_block(node, blocks_named, weights, a);
     weights.may_round_input = false;  // ONNX Runtime does not round it either
   }
-  const Digest key = recipe_key(
-      "blocked", {weights.depth, weights.columns, weights.block_size, bits_of(weights.packed), weights.may_round_input},
-      {weights.numbers, weights.scales, weights.zero_points});
+  const Digest key = recipe_key("blocked",
+                                {weights.depth, weights.columns, weights.block_size, bits_of(weights.packed),
+                                 weights.may_round_input, static_cast<int64_t>(weights.narrowest_float)},
+                                {weights.numbers, weights.scales, weights.zero_points});
   const Dims shape = {weights.depth, weights.columns};
   const Var b = node.builder().constant(Constant::derived(key, DType::F32, shape, weights));
   return ops::cast(ops::matmul(ops::cast(a, DType::F32), b), a.dtype());
+}
+
+/// The float type that an `accuracy_level` names.
+DType float_type_at(int64_t accuracy_level) {
+  constexpr int64_t kF16Level = 2;
+  constexpr int64_t kBF16Level = 3;
+  if (accuracy_level == kF16Level) return DType::F16;
+  return accuracy_level == kBF16Level ? DType::BF16 : DType::F32;
 }
 
 Var matmul_n_bits(Context& node) {
@@ -102,7 +111,8 @@ Var matmul_n_bits(Context& node) {
                                   .columns = node.integer("N"),
                                   .block_size = node.integer("block_size"),
                                   .packed = packed_type(node.integer("bits", 4)),
-                                  .may_round_input = node.integer("accuracy_level", 0) == kInt8Level};
+                                  .may_round_input = node.integer("accuracy_level", 0) == kInt8Level,
+                                  .narrowest_float = float_type_at(node.integer("accuracy_level", 0))};
   check_block_sizes(weights.depth, weights.columns, weights.block_size);
   const Var a = ops::with_size(node.input(0), -1, weights.depth, "A");
   const Var bias = node.optional_input(5);
@@ -192,7 +202,7 @@ void add_microsoft_blocked(Registry& registry) {
   registry.add("com.microsoft.MatMulBnb4", 1, matmul_bitsandbytes, "The weights are expanded to floats in memory.");
   registry.add("com.microsoft.MatMulNBits", 1, matmul_n_bits,
                "At `accuracy_level` 4 the host rounds each block of the input to 8 bits;"
-               " other levels compute in float32.");
+               " at other levels it computes in float32. For an NPU, see [npu-rewrites.md](npu-rewrites.md).");
 }
 
 }  // namespace jumar::frontend

@@ -29,20 +29,6 @@ struct Scaled {
 /// Matches `x` times `factor`, spelled as a product or as a quotient.
 Pattern times(const Pattern& x, double factor) { return either({x * about(factor), x / about(1 / factor)}); }
 
-bool is_16_bit_float(Var x) { return is_float(x.dtype()) && bits_of(x.dtype()) == 16; }
-
-/// Matches `x`, or a 16-bit `x` that is cast to F32.
-Pattern maybe_widened(const Pattern& x) {
-  const auto widens = [](Var y) { return y.dtype() == DType::F32 && is_16_bit_float(y.operand(0)); };
-  return either({op<Cast>({x}).where(widens), x});
-}
-
-/// Matches `x`, or an F32 `x` that is cast to 16 bits. Means, and powers with an F32 exponent, end in such a cast.
-Pattern maybe_rounded(const Pattern& x) {
-  const auto rounds = [](Var y) { return is_16_bit_float(y) && y.operand(0).dtype() == DType::F32; };
-  return either({op<Cast>({x}).where(rounds), x});
-}
-
 Pattern square_of(const Pattern& x) { return maybe_rounded(maybe_widened(x) * maybe_widened(x)); }
 
 Pattern cube_of(const Pattern& x) {

@@ -11,6 +11,7 @@
 #include "runtime/ir/composites.hpp"
 #include "runtime/plan/loops.hpp"
 #include "runtime/plan/memory/alias.hpp"
+#include "runtime/plan/place/offloading.hpp"
 #include "runtime/plan/place/support.hpp"
 #include "runtime/plan/streams/clusters.hpp"
 
@@ -24,6 +25,16 @@ constexpr int64_t kShapeElements = 8;
 bool is_excluded(const Planning& planning, int engine) {
   return std::ranges::any_of(planning.options.exclude_engines,
                              [&](const std::string& name) { return planning.engines.answers_to(engine, name); });
+}
+
+/// The device's matrix and vector engines, without those that the user has excluded.
+std::vector<int> fast_engines(const Planning& planning) {
+  std::vector<int> engines;
+  for (const hal::EngineRole role : {hal::EngineRole::Matrix, hal::EngineRole::Vector}) {
+    const int engine = planning.engines.with_role(role);
+    if (engine >= 0 && !is_excluded(planning, engine)) engines.push_back(engine);
+  }
+  return engines;
 }
 
 bool has_taker_besides_host(const Kernel& kernel, const Planning& planning) {
@@ -309,6 +320,7 @@ bool has_composites(const Graph& graph) {
 }
 
 PlacedGraph place(Graph graph, const Planning& planning, const BodyPlanner& plan_body) {
+  if (planning.engines.has_device()) graph = offload_to_device(std::move(graph), fast_engines(planning), planning);
   if (planning.engines.has_device() && has_composites(graph)) {
     graph = expand_composites(graph, planning.context,
                               [&](const Kernel& kernel) { return has_taker_besides_host(kernel, planning); });

@@ -21,6 +21,11 @@ inline Tensor wavy_halves(const Dims& shape) {
       .tensor;
 }
 
+/// As model_of, at the first opset that has RMSNormalization and RotaryEmbedding.
+inline Model opset_23_model_of(const std::string& graph) {
+  return Model::from_text(R"(<ir_version: 11, opset_import: ["": 23, "com.microsoft": 1]> )" + graph);
+}
+
 /// Integers must be equal, and floats equal within the rounding of their type.
 inline void expect_same(const std::vector<Value>& results, const std::vector<Value>& expected) {
   REQUIRE(results.size() == expected.size());
@@ -74,7 +79,7 @@ class FreshCard {
     GraphOptions on_card;
     on_card.compile.host_fallback = false;
     Session session(options());
-    const GraphHandle handle = session.add("g", model_of(graph), on_card);
+    const GraphHandle handle = session.add("g", opset_23_model_of(graph), on_card);
     const std::vector<Value> expected = run_on_host(graph, inputs);
     for (int round = 0; round < 3; ++round) expect_same(handle.run(inputs), expected);
   }
@@ -82,14 +87,14 @@ class FreshCard {
   /// The result must be right. Returns the reasons for which nodes fell back to the host.
   std::string expect_fallback(const std::string& graph, const std::vector<Value>& inputs) const {
     Session session(options());
-    const GraphHandle handle = session.add("g", model_of(graph));
+    const GraphHandle handle = session.add("g", opset_23_model_of(graph));
     expect_same(handle.run(inputs), run_on_host(graph, inputs));
     return nlohmann::json::parse(handle.explain(inputs))["slices"][0]["fallbacks"].dump();
   }
 
  private:
   static std::vector<Value> run_on_host(const std::string& graph, const std::vector<Value>& inputs) {
-    return Session({.threads = 1}).add("g", model_of(graph)).run(inputs);
+    return Session({.threads = 1}).add("g", opset_23_model_of(graph)).run(inputs);
   }
 
   std::string outer_home_;

@@ -3,7 +3,7 @@
 #include <numbers>
 
 #include "messages/values/numeric.hpp"
-#include "tests/hal/ascend/standin/operators.hpp"
+#include "tests/hal/ascend/standin/reals.hpp"
 
 // Activations, normalisations and pooling in double precision; matrix work on the simulator's kernels.
 
@@ -11,22 +11,10 @@ using namespace standin;
 using jumar::Tensor;
 using enum jumar::DType;
 using Handle = const void*;
-using Reals = std::vector<double>;
 
 namespace {
 
-Reals reals_of(const View& view) {
-  const Tensor dense = view.load();
-  Reals values(dense.size());
-  for (int64_t i = 0; i < dense.size(); ++i) values[i] = dense.number_at(i);
-  return values;
-}
-
-void store(const View& view, const Reals& values) {
-  const Tensor dense(view.dtype, view.shape);
-  for (int64_t i = 0; i < dense.size(); ++i) jumar::store_number(view.dtype, dense.data(), i, values.at(i));
-  view.store(dense);
-}
+constexpr int kTilingFailed = 561002;
 
 void expect_alike(const View& self, const View& out, std::initializer_list<DType> types) {
   expect_type(self.dtype, types);
@@ -74,6 +62,24 @@ Compute normalisation(const Tensors& given, double epsilon, bool center) {
     store(t[center ? t.size() - 1 : 2], x);
   };
 }
+
+/// The checks of an operator that adds before it normalises. `statistics` have one float32 for each row.
+void expect_addition(const View& x1, const View& x2, const View& sum, const Tensors& statistics) {
+  expect_alike(x1, x2, {F32, F16, BF16});
+  expect_alike(x1, sum, {F32, F16, BF16});
+  Dims one_per_row = x1.shape;
+  one_per_row.back() = 1;
+  for (const View& view : statistics) {
+    expect(view.dtype == F32 && view.shape == one_per_row, kTilingFailed, "a bad mean or rstd");
+  }
+}
+
+void store_sum(const View& x1, const View& x2, const View& sum) {
+  sum.store(simulate(jumar::Binary{jumar::BinaryOp::Add}, {x1.load(), x2.load()}, sum.dtype, sum.shape));
+}
+
+double silu(double x) { return x / (1 + std::exp(-x)); }
+double hard_sigmoid(double x) { return std::clamp(x / 6 + 0.5, 0.0, 1.0); }
 
 struct Pooling {
   Dims kernel;
@@ -300,6 +306,89 @@ STANDIN_OPERATOR(Convolution, Handle input, Handle weight, Handle bias, Handle s
     return [conv = jumar::Conv{{strides, dilations, jumar::shape_of(pads)}, groups, transposed}](const Tensors& t) {
       const Tensor sums = simulate(conv, {t[0].load(), t[1].load()}, t.back().dtype, t.back().shape);
       t.back().store(t.size() > 3 ? with_bias(sums, t[2]) : sums);
+    };
+  });
+}
+
+// The paths below are those of ops-nn.
+
+// activation/swish/op_api/aclnn_silu.cpp
+STANDIN_OPERATOR(Silu, Handle self, Handle out) { return activation(PHASE, self, out, {F32, F16, BF16}, silu); }
+
+// activation/mish/op_api/aclnn_mish.cpp
+STANDIN_OPERATOR(Mish, Handle self, Handle out) {
+  return activation(PHASE, self, out, {F32, F16, BF16},
+                    [](double x) { return x * std::tanh(std::log1p(std::exp(x))); });
+}
+
+// activation/hard_sigmoid/op_api/aclnn_hardsigmoid.cpp
+STANDIN_OPERATOR(Hardsigmoid, Handle self, Handle out) {
+  return activation(PHASE, self, out, {F32, F16, BF16}, hard_sigmoid);
+}
+
+// activation/hard_swish/op_host/op_api/aclnn_hardswish.cpp
+STANDIN_OPERATOR(Hardswish, Handle self, Handle out) {
+  return activation(PHASE, self, out, {F32, F16, BF16}, [](double x) { return x * hard_sigmoid(x); });
+}
+
+// activation/leaky_relu/op_api/aclnn_leaky_relu.cpp, which passes the slope on as a float32.
+STANDIN_OPERATOR(LeakyRelu, Handle self, Handle negative_slope, Handle out) {
+  return first_phase(PHASE, {self, out}, [&](const Tensors& given) -> Compute {
+    expect_alike(given[0], given[1], {F32, F16, BF16, F64});
+    return [slope = static_cast<float>(get<Scalar>(negative_slope)->value.number_at(0))](const Tensors& t) {
+      Reals values = reals_of(t[0]);
+      for (double& value : values) value *= value < 0 ? slope : 1;
+      store(t[1], values);
+    };
+  });
+}
+
+// activation/swi_glu/op_host/swi_glu_def.cpp and swi_glu_tiling.cpp
+STANDIN_OPERATOR(SwiGlu, Handle x, int64_t dim, Handle out) {
+  return first_phase(PHASE, {x, out}, [&](const Tensors& given) -> Compute {
+    expect_type(given[0].dtype, {F32, F16, BF16});
+    Dims halved = given[0].shape;
+    const int64_t axis = axis_of(given[0], dim);
+    expect(halved[axis] % 2 == 0, kTilingFailed, "an odd size along dim");
+    halved[axis] /= 2;
+    expect(given[1].dtype == given[0].dtype && given[1].shape == halved, kInvalid, "a bad out");
+    const int64_t run = jumar::element_count(std::span(halved).subspan(axis));
+    expect(!is_310p() || run * jumar::bits_of(given[0].dtype) / 8 % 64 == 0, kTilingFailed,
+           "rows not aligned to 64 bytes");
+    return [run](const Tensors& t) {
+      const Reals both = reals_of(t[0]);
+      Reals result(both.size() / 2);
+      for (size_t i = 0; i < result.size(); ++i) {
+        const size_t gate = i + i / run * run;
+        result[i] = silu(both[gate]) * both[gate + run];
+      }
+      store(t[1], result);
+    };
+  });
+}
+
+// norm/add_rms_norm/op_host/op_api/aclnn_add_rms_norm.cpp and op_host/add_rms_norm_tiling.cpp
+STANDIN_OPERATOR(AddRmsNorm, Handle x1, Handle x2, Handle gamma, double epsilon, Handle y, Handle rstd, Handle sum) {
+  return first_phase(PHASE, {x1, x2, gamma, y, rstd, sum}, [&](const Tensors& given) -> Compute {
+    expect_addition(given[0], given[1], given[5], {given[4]});
+    expect_type(given[2].dtype, {given[0].dtype});
+    return [normalise = normalisation({given[5], given[2], given[3]}, epsilon, false)](const Tensors& t) {
+      store_sum(t[0], t[1], t[5]);
+      normalise({t[5], t[2], t[3]});
+    };
+  });
+}
+
+// norm/add_layer_norm/op_host/add_layer_norm_def.cpp and add_layer_norm_tiling.cpp
+STANDIN_OPERATOR(AddLayerNorm, Handle x1, Handle x2, Handle gamma, Handle beta, Handle bias, double epsilon,
+                 bool gives_sum, Handle y, Handle mean, Handle rstd, Handle sum) {
+  return first_phase(PHASE, {x1, x2, gamma, beta, y, mean, rstd, sum}, [&](const Tensors& given) -> Compute {
+    if (bias != nullptr || !gives_sum) violation("a form that the stand-in lacks");
+    expect_addition(given[0], given[1], given[7], {given[5], given[6]});
+    for (const View& weight : {given[2], given[3]}) expect_type(weight.dtype, {given[0].dtype});
+    return [normalise = normalisation({given[7], given[2], given[3], given[4]}, epsilon, true)](const Tensors& t) {
+      store_sum(t[0], t[1], t[7]);
+      normalise({t[7], t[2], t[3], t[4]});
     };
   });
 }

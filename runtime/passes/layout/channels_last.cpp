@@ -1,0 +1,121 @@
+#include "runtime/passes/layout/channels_last.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include "messages/plan/op_traits.hpp"
+#include "runtime/ir/ops.hpp"
+
+namespace jumar {
+namespace {
+
+template <class T>
+std::vector<T> channels_last(std::vector<T> by_axis) {
+  std::rotate(by_axis.begin() + 1, by_axis.begin() + 2, by_axis.end());
+  return by_axis;
+}
+
+/// Where an axis of [N, C, spatial...] lies in [N, spatial..., C].
+int moved_axis(int axis, int rank) {
+  if (axis == 0) return 0;
+  return axis == 1 ? rank - 1 : axis - 1;
+}
+
+/// Whether `view` only slices or repeats.
+bool keeps_axes(const View& view) {
+  if (view.source.size() != view.start.size()) return false;
+  for (size_t axis = 0; axis < view.source.size(); ++axis) {
+    if (view.source[axis] != axis && view.source[axis] >= 0) return false;
+  }
+  return true;
+}
+
+/// For each value, whether a convolution or pool depends on it.
+std::vector<bool> values_before_windows(const Graph& graph) {
+  std::vector<bool> before(graph.values.size());
+  for (const Node& node : graph.nodes | std::views::reverse) {
+    if (!node.as<Conv>() && !node.as<Pool>() &&
+        std::ranges::none_of(node.outputs, [&](ValueId y) { return before[y]; }))
+      continue;
+    for (const ValueId input : node.inputs) before[input] = true;
+  }
+  return before;
+}
+
+/// Repeats `node` in channels-last, where `x` is the channels-last form of its first input. Null if it cannot.
+Var follow(Builder& builder, const Node& node, Var x, std::span<const Var> inputs, const Type& result) {
+  const int rank = result.rank();
+  if (const auto* reduce = node.as<Reduce>()) {
+    Reduce moved = *reduce;
+    for (int& axis : moved.axes) axis = moved_axis(axis, rank);
+    std::ranges::sort(moved.axes);
+    return builder.add(std::move(moved), {x}, result);
+  }
+  if (const auto* view = node.as<View>()) {
+    View moved{channels_last(view->source), channels_last(view->step), channels_last(view->start)};
+    for (int& source : moved.source) {
+      if (source >= 0) source = moved_axis(source, rank);
+    }
+    return ops::view(x, std::move(moved), result.shape);
+  }
+  if (const auto* pad = node.as<Pad>()) return builder.add(Pad{channels_last(pad->before)}, {x, inputs[1]}, result);
+  if (const auto* softmax = node.as<Softmax>())
+    return builder.add(Softmax{moved_axis(softmax->axis, rank)}, {x}, result);
+  if (const auto* gather = node.as<Gather>(); gather && inputs[1].rank() == 1) {
+    return builder.add(Gather{moved_axis(gather->axis, rank)}, {x, inputs[1]}, result);
+  }
+  const bool keeps_channels =
+      x.dtype() == result.dtype && x.dim(0) == result.shape[0] && x.dim(-1) == result.shape.back();
+  return node.as<Reshape>() && keeps_channels ? ops::reshape(x, result.shape) : Var();
+}
+
+}  // namespace
+
+ChannelsLast::ChannelsLast(const Graph& graph, WindowLowering lower_window)
+    : graph_(graph),
+      lower_window_(std::move(lower_window)),
+      before_window_(values_before_windows(graph)),
+      has_windows_(std::ranges::count(before_window_, true) > 0),
+      channels_last_(graph.values.size()) {}
+
+Replacement ChannelsLast::operator()(Builder& builder, const Node& node, std::span<const Var> inputs) {
+  const Type& result = graph_.type(node.outputs[0]);
+  if (!has_windows_ || inputs.empty() || result.boxed() || result.rank() < 3) return std::nullopt;
+  const Var moved = in_channels_last(builder, node, inputs, {result.dtype, channels_last(result.shape)});
+  if (!moved) return std::nullopt;
+  channels_last_[node.outputs[0]] = moved;
+  return replace_with(ops::move_axis(moved, -1, 1));
+}
+
+Var ChannelsLast::in_channels_last(Builder& builder, const Node& node, std::span<const Var> inputs,
+                                   const Type& result) const {
+  const int rank = result.rank();
+  auto moved = [&](size_t index) {
+    return is_moved(node.inputs[index]) ? channels_last_[node.inputs[index]] : ops::move_axis(inputs[index], 1, -1);
+  };
+  auto on_all_moved = [&](Op op) {
+    std::vector<Var> operands;
+    for (size_t i = 0; i < inputs.size(); ++i) operands.push_back(moved(i));
+    return builder.add(std::move(op), operands, {result})[0];
+  };
+
+  if (node.as<Conv>() || node.as<Pool>()) return lower_window_(node, moved(0), inputs, result.shape);
+  if (has_trait(node.op, Trait::Elementwise)) {
+    auto decides = [&](ValueId value) { return is_moved(value) && channels_last_[value].shape() == result.shape; };
+    return std::ranges::any_of(node.inputs, decides) ? on_all_moved(node.op) : Var();
+  }
+  if (const auto* concat = node.as<Concat>()) {
+    const bool any_moved = std::ranges::any_of(node.inputs, [&](ValueId value) { return is_moved(value); });
+    return any_moved ? on_all_moved(Concat{moved_axis(concat->axis, rank)}) : Var();
+  }
+  if (const auto* view = node.as<View>(); view && !keeps_axes(*view)) {
+    // If this is the model's own transpose to channels-first, its input already is the channels-last form.
+    const Var back = ops::move_axis(ops::view(inputs[0], *view, graph_.type(node.outputs[0]).shape), 1, -1);
+    return back.made_by<View>() ? Var() : back;
+  }
+  // An upsampling with no window after it is best done after the transpose back, which is then small.
+  if (node.as<Gather>() && !before_window_[node.outputs[0]]) return {};
+  return is_moved(node.inputs[0]) ? follow(builder, node, channels_last_[node.inputs[0]], inputs, result) : Var();
+}
+
+}  // namespace jumar
