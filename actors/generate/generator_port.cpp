@@ -61,6 +61,24 @@ Dims shape_with_open_axes(const ValueInfo& declared, int64_t size) {
   return shape;
 }
 
+/// Loads the step for a cache on the device, or on the host if the device cannot attend over it. Returns the small
+/// cache that it was loaded with.
+Tensor load_step(const GraphHandle& step, const Batch& example, hal::Device& device, int64_t page_bytes) {
+  const Dims shape = {2, page_bytes};
+  if (!device.profile().is_host()) {
+    const Tensor on_device = hal::allocate_tensor(device, DType::U8, shape);
+    try {
+      step.load(inputs_of(example, on_device));
+      return on_device;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::Unsupported) throw;
+    }
+  }
+  const Tensor on_host(DType::U8, shape, nullptr);
+  step.load(inputs_of(example, on_host));
+  return on_host;
+}
+
 }  // namespace
 
 GeneratorPort::GeneratorPort(Session& session, std::unique_ptr<Session> own_session, const std::string& folder,
@@ -104,9 +122,9 @@ void GeneratorPort::start(const std::string& folder) {
 
   // The weights go to the device first, since the cache takes a share of what they leave.
   const std::string name = "generator " + std::to_string(context_->next_id());
-  const Tensor no_cache(DType::U8, {2, page_bytes_}, nullptr);
   const GraphHandle step = add_graph(name, paged.step);
-  step.load(inputs_of(example_batch(false, has_encoder, kExampleTokens), no_cache));
+  const Tensor no_cache = load_step(step, example_batch(false, has_encoder, kExampleTokens),
+                                    *session_.port()->devices().front()->current(), page_bytes_);
   GeneratorParts parts{.step = step.port(), .suppression = folder_.suppression};
   if (has_encoder) {
     const bool is_merged = folder_.first_step_path == folder_.decoder_path;
@@ -124,7 +142,7 @@ void GeneratorPort::start(const std::string& folder) {
 
   // A conversation must fit the cache when it is alone.
   const int64_t encoder_pages = pages_for(encoder_positions_);
-  parts.cache = allocate_cache(pages_for(context_length_) + encoder_pages);
+  parts.cache = allocate_cache(pages_for(context_length_) + encoder_pages, hal::side_of(no_cache));
   pages_ = parts.cache.shape()[0];
   if (pages_ <= encoder_pages) {
     fail(ErrorCode::ResourceExhausted, "its cache needs at least {} bytes; raise cache_bytes or device_memory",
@@ -141,10 +159,9 @@ GraphHandle GeneratorPort::add_graph(const std::string& id, const Model& model) 
   return graph;
 }
 
-Tensor GeneratorPort::allocate_cache(int64_t pages_per_conversation) {
+Tensor GeneratorPort::allocate_cache(int64_t pages_per_conversation, Side side) {
   const std::shared_ptr<hal::Device> device = session_.port()->devices().front()->current();
-  // Attention runs on the host, so beside an NPU the cache is in the host's memory.
-  const bool on_device = device->profile().is_host();
+  const bool on_device = side == hal::own_side(device->profile());
   const hal::MemoryUse use = device->memory_use();
   uint64_t bytes = options_.cache_bytes;
   if (bytes == 0) {

@@ -5,6 +5,7 @@
 
 #include "actors/core/context.hpp"
 #include "actors/generate/model_folder.hpp"
+#include "messages/plan/plan.hpp"
 
 namespace jumar::actors {
 
@@ -30,7 +31,7 @@ class GeneratorPort {
  private:
   void start(const std::string& folder);
   GraphHandle add_graph(const std::string& id, const Model& model);
-  Tensor allocate_cache(int64_t pages_per_conversation);
+  Tensor allocate_cache(int64_t pages_per_conversation, Side side);
   void check_tokens(std::span<const int32_t> tokens, std::string_view what) const;
   /// The encoder's input for a call.
   Tensor source_of(std::span<const int32_t> prompt, const Tensor& features) const;
