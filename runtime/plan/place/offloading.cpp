@@ -22,7 +22,8 @@ bool device_takes(const Kernel& kernel, const std::vector<int>& origins, const s
   if (!have_same_options(planning.rules, origins)) return false;
   const NodeOptions& options = planning.rules.of(origins);
   const auto is_narrow = [](const Type& type) { return is_float(type.dtype) && bits_of(type.dtype) < 32; };
-  if (options.fp32 && std::ranges::any_of(kernel.outputs, is_narrow)) return false;
+  const bool keeps_fp32 = options.fp32 || planning.options.precision == "fp32";
+  if (keeps_fp32 && std::ranges::any_of(kernel.outputs, is_narrow)) return false;
 
   SupportCheck check(kernel, planning.engines, planning.hints());
   return std::ranges::any_of(engines, [&](int engine) {
