@@ -12,6 +12,7 @@
 #include <jumar/numpy.hpp>
 
 #include "messages/base/utf8.hpp"
+#include "messages/values/bools.hpp"
 #include "messages/values/fail.hpp"
 #include "messages/values/numeric.hpp"
 
@@ -169,10 +170,7 @@ Tensor read_array(Source source, const std::string& name) try {
   if (header.big_endian) swap_byte_order(bytes, header);
   if (header.fortran_order && byte_size > 0) bytes = to_row_major(bytes, header);
   if (header.dtype == DType::String) return decode_strings(bytes, header);
-  if (header.dtype == DType::Bool) {
-    for (uint8_t& value : bytes.values<uint8_t>()) value = value != 0;
-  }
-  return {header.dtype, header.shape, bytes.storage()};
+  return with_clean_bools({header.dtype, header.shape, bytes.storage()});
 } catch (const Error& error) {
   throw error.within(name);
 }

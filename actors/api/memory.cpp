@@ -2,6 +2,7 @@
 #include "actors/api/session_port.hpp"
 #include "hal/device/device_tensor.hpp"
 #include "hal/device/layout.hpp"
+#include "messages/values/bools.hpp"
 
 // The calls that make and copy the host's buffers and a session's variables.
 
@@ -49,8 +50,9 @@ Value copy_to_home(const actors::SessionPort& session, const Value& value) {
   return copy;
 }
 
-Value copy_for_variable(const actors::SessionPort& session, const std::string& name, const Value& value) {
+Value copy_for_variable(const actors::SessionPort& session, const std::string& name, Value value) {
   try {
+    clean_bools(value);
     return copy_to_home(session, value);
   } catch (const Error& error) {
     throw error.within("the variable '" + name + "'");

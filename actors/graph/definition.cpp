@@ -4,6 +4,7 @@
 #include <set>
 
 #include "hal/device/device_tensor.hpp"
+#include "messages/values/bools.hpp"
 #include "messages/values/fail.hpp"
 #include "runtime/onnx/load/model_state.hpp"
 
@@ -172,6 +173,7 @@ std::shared_ptr<const Root> GraphDefinition::arrange(Inputs inputs, bool need_da
       fail(ErrorCode::InvalidArgument, "the input '{}' ({}) is missing", info.name, info.describe());
     }
     check(input, value, need_data);
+    clean_bools(value);
     if (info.has_default) {
       if (given.empty()) given = usually_given_;
       given[input] = true;

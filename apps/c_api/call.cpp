@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "bindings/graphs.hpp"
-#include "bindings/values.hpp"
 
 namespace jumar::c_api {
 
@@ -11,7 +10,6 @@ void Call::add_input(std::string name, const OrtValue& value) {
   if (!value.has_value()) return;  // an optional input that is left out is empty
   Value input = value.to_jumar();
   if (input.kind == ValueKind::Tensor) {
-    input.tensor = bindings::with_plain_bools(std::move(input.tensor));
     input_bytes_.emplace_back(input.tensor.data(), input.tensor.byte_size());
   }
   inputs_.add(std::move(name), std::move(input));

@@ -3,6 +3,7 @@
 
 #include "commands.hpp"
 #include "console.hpp"
+#include "settings.hpp"
 
 namespace jumar::cli {
 namespace {
@@ -177,6 +178,7 @@ void define_commands(CLI::App& app, Arguments& arguments, Command& chosen) {
 int execute(Command command, const Arguments& arguments) {
   try {
     const int status = command(arguments);
+    check_trace_written();
     check_standard_output();
     return status;
   } catch (const UsageError& error) {

@@ -1,12 +1,22 @@
 #include "settings.hpp"
 
 #include <array>
+#include <atomic>
 
 #include <fmt/format.h>
 
 #include "console.hpp"
 
 namespace jumar::cli {
+namespace {
+
+std::atomic<bool> trace_failed = false;
+
+}  // namespace
+
+void check_trace_written() {
+  if (trace_failed) throw Error(ErrorCode::Unavailable, "the trace is incomplete");
+}
 
 std::pair<std::string, std::string> split_assignment(const std::string& text, const char* form) {
   const size_t equals = text.find('=');
@@ -46,6 +56,7 @@ SessionOptions session_options(const SessionFlags& flags, SessionOptions default
   options.trace = flags.trace.value_or(options.trace);
   options.graph.max_batch = flags.max_batch.value_or(options.graph.max_batch);
   options.log = [verbose = flags.verbose](LogLevel level, std::string_view line) {
+    if (line.starts_with("cannot write the trace")) trace_failed = true;
     if (verbose || level == LogLevel::Warning) note(line);
   };
 

@@ -18,6 +18,9 @@ void apply_settings(std::span<const std::string> settings, SessionOptions& optio
 SessionOptions session_options(const SessionFlags& flags, SessionOptions defaults = {});
 LoadOptions load_options(const SessionFlags& flags);
 
+/// A session writes its trace as it ends, when it can only warn of a failure. This throws if any session did.
+void check_trace_written();
+
 /// A session that holds one model.
 struct OpenModel {
   OpenModel(const std::string& id, const Model& model, SessionOptions options);

@@ -7,8 +7,6 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings/values.hpp"
-
 namespace jumar::python {
 namespace {
 
@@ -78,7 +76,7 @@ std::optional<Tensor> Loans::borrow_in_place(nb::handle object) {
 
 Tensor Loans::borrow_tensor(nb::handle object, DType declared) {
   std::optional<Tensor> tensor = borrow_in_place(object);
-  return bindings::with_plain_bools(tensor ? std::move(*tensor) : convert(object, declared));
+  return tensor ? std::move(*tensor) : convert(object, declared);
 }
 
 Tensor Loans::borrow_buffer(nb::handle array) {

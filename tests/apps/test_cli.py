@@ -123,6 +123,10 @@ def test_output_that_cannot_be_written_is_a_failure(save):
         assert result.stderr.endswith("jumar: cannot write to standard output\n")
 
 
+def test_a_trace_that_cannot_be_written_is_a_failure(save):
+    assert "cannot write the trace" in cli("run", save(AFFINE), "--trace", "/dev/full", status=1).stderr
+
+
 def test_file_names_need_not_be_utf8(save, tmp_path):
     folder = tmp_path / os.fsdecode(b"caf\xe9")
     model = save(AFFINE, folder / "model.onnx")

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "hal/cpu/lent_workers.hpp"
+#include "messages/values/bools.hpp"
 #include "messages/values/fail.hpp"
 #include "messages/values/half_scan.hpp"
 #include "runtime/onnx/dtype_code.hpp"
@@ -28,13 +29,6 @@ std::string describe(DType dtype, const Dims& shape) { return Tensor(dtype, shap
 void expect_length(DType dtype, const Dims& shape, size_t found, size_t needed, const char* unit) {
   if (found == needed) return;
   fail(ErrorCode::InvalidModel, "{} needs {} {}, but has {}", describe(dtype, shape), needed, unit, found);
-}
-
-/// Kernels rely on a Bool being 0 or 1.
-Tensor with_clean_bools(Tensor tensor) {
-  if (tensor.dtype() != DType::Bool) return tensor;
-  for (std::byte& value : std::span(tensor.data(), tensor.size())) value = std::byte{value != std::byte{0}};
-  return tensor;
 }
 
 /// Each entry of the field gives its lowest `width` bytes.

@@ -212,5 +212,23 @@ TEST_CASE("a variable shares no bytes with its host") {
   CHECK(floats_in(session.variable("v")) == Floats{1});
 }
 
+TEST_CASE("any byte but 0 is true, in an input, a sequence or a variable") {
+  std::array<uint8_t, 4> bytes{0, 255, 2, 1};
+  const Tensor flags = Tensor::borrow(DType::Bool, {4}, bytes.data());
+  const Floats negated{1, 0, 0, 0};
+  Session session;
+  const Model model = model_of("g (bool[4] x) => (y) { n = Not(x) y = Cast<to = 1>(n) }");
+  CHECK(first(session.add("input", model).run({flags})) == negated);
+
+  const Model of_sequence =
+      model_of("g (seq(bool[4]) s) => (y) <int64 i = {0}> { x = SequenceAt(s, i) n = Not(x) y = Cast<to = 1>(n) }");
+  CHECK(first(session.add("sequence", of_sequence).run({Value(ValueKind::Sequence, {flags})})) == negated);
+
+  const GraphHandle stateful = session.add("variable", model, {.variables = {{"flags", "x"}}});
+  session.set_variable("flags", flags);
+  CHECK(first(stateful.run({})) == negated);
+  CHECK(bytes[1] == 255);
+}
+
 }  // namespace
 }  // namespace jumar::testing

@@ -1,4 +1,0 @@
-#pragma once
-
-// This header has moved.
-#include "hal/cpu/tuned.hpp"
