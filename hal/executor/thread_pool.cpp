@@ -1,11 +1,14 @@
 #include <deque>
 
+#include "hal/executor/long_kernel.hpp"
 #include "hal/executor/team.hpp"
 #include "hal/executor/thread_lane.hpp"
 #include "hal/executor/timer_queue.hpp"
 
 // The pool has one slot per thread that may be busy. Its own threads, and threads lent to it, hold a slot while they
 // run jobs or chunks, and a slot's number is its holder's worker index.
+//
+// A timer's job runs on the timer thread and takes no slot, so that a deadline can stop kernels that hold them all.
 //
 // The system may refuse to start a thread. Then the threads that exist share the work. Jobs of a kind that has no
 // thread at all are stranded, and are run by the timer thread and by callers who wait in lend().
@@ -37,8 +40,10 @@ struct Worker {
   const Latch* done = nullptr;  // what a lent thread waits for
   bool in_chunk = false;
   Clock::time_point work_began;
+  bool met_long_kernel = false;
 
-  bool called_back() const { return done != nullptr && done->is_open(); }
+  /// Whether a lent thread should go back to its caller, or to sleep.
+  bool called_back() const;
 };
 
 thread_local Worker* this_worker = nullptr;
@@ -147,7 +152,7 @@ class ThreadPool final : public Executor, private Workers {
       if (loan.worker.slot >= 0) serve(loan.worker);
     }
     while (short_of_threads_ && !done.is_open()) {
-      share_due_timers();
+      run_due_timers();
       if (!run_stranded(&done)) std::this_thread::sleep_for(kStrandedPollInterval);
     }
     if (!done.is_open()) done.wait();
@@ -165,13 +170,25 @@ class ThreadPool final : public Executor, private Workers {
     const Worker* self = current_worker();
     if (self->called_back()) return true;
     // This thread may be the one that serves the timers, or there may be none.
-    if (short_of_threads_.load(std::memory_order_relaxed)) share_due_timers();
+    if (short_of_threads_.load(std::memory_order_relaxed)) {
+      while (Job job = take_due_timer()) share({std::move(job)});
+    }
     if (shared_count_.load(std::memory_order_relaxed) == 0) return false;
     const bool jobs_wait = new_count_.load(std::memory_order_relaxed) > 0;
     return Clock::now() - self->work_began > (jobs_wait ? kTurnBeforeJobs : kTurnBeforeKernels);
   }
 
   void yield(Duration /*modelled*/, Job rest) override { share({std::move(rest), true}); }
+
+  std::atomic<int>& long_kernels() { return long_kernels_; }
+
+  bool dismisses(const Worker& lent) const {
+    const bool long_work = lent.met_long_kernel || long_kernels_.load(std::memory_order_relaxed) > 0;
+    return long_work && !is_short_of_threads();
+  }
+
+  /// If so, lent threads may be the only ones that there are.
+  bool is_short_of_threads() const { return short_of_threads_.load(std::memory_order_relaxed); }
 
  private:
   /// A slot for a thread from outside, if one is free or only spun in.
@@ -183,6 +200,8 @@ class ThreadPool final : public Executor, private Workers {
       const std::lock_guard lock(pool.mutex_);
       pool.release(worker.slot);
       pool.wake_for_jobs();
+      // A long kernel may have found this slot taken as it woke its helpers.
+      if (pool.long_kernels_ > 0 && pool.team_to_help() != nullptr) pool.wake(1);
     }
 
     ThreadPool& pool;
@@ -237,6 +256,7 @@ class ThreadPool final : public Executor, private Workers {
       if (const Job job = take_shared_job()) {
         job();
       } else if (Team* team = team_to_help()) {
+        if (self.called_back()) return;  // The team may be a long kernel's that began just now.
         self.in_chunk = true;
         team->help(self.slot, [&] { return has_shared_jobs() || self.called_back(); });
         self.in_chunk = false;
@@ -408,19 +428,18 @@ class ThreadPool final : public Executor, private Workers {
     return true;
   }
 
-  void share_due_timers() {
-    std::unique_lock lock(timer_mutex_);
-    while (!closing_ && !timers_.empty() && timers_.next_due() <= now()) {
-      Job job = timers_.pop();
-      lock.unlock();
-      share({std::move(job)});
-      lock.lock();
-    }
+  Job take_due_timer() {
+    const std::lock_guard lock(timer_mutex_);
+    return !closing_ && !timers_.empty() && timers_.next_due() <= now() ? timers_.pop() : nullptr;
+  }
+
+  void run_due_timers() {
+    while (const Job job = take_due_timer()) job();
   }
 
   void serve_timers() {
     while (!closing_) {
-      share_due_timers();
+      run_due_timers();
       if (short_of_threads_ && run_stranded(nullptr)) continue;
       std::unique_lock lock(timer_mutex_);
       if (closing_ || std::exchange(stranded_jobs_reported_, false)) continue;
@@ -435,9 +454,10 @@ class ThreadPool final : public Executor, private Workers {
   /// Whether a job has ever been stranded, or there is no timer thread.
   std::atomic<bool> short_of_threads_ = false;
 
-  // Spinners read these three, so they share no cache line with what each request writes.
+  // Spinners read these, so they share no cache line with what each request writes.
   alignas(kCacheLine) std::atomic<int> shared_count_ = 0;
   std::atomic<int> new_count_ = 0;  // of those, the ones that are not resumed kernels
+  std::atomic<int> long_kernels_ = 0;
   std::atomic<Team*> announced_team_ = &slots_.front().team;
 
   alignas(kCacheLine) std::mutex mutex_;
@@ -462,7 +482,27 @@ class ThreadPool final : public Executor, private Workers {
   ThreadLane callback_lane_{"jumar-callbacks", 1, [this] { report_stranded(); }};
 };
 
+bool Worker::called_back() const { return done != nullptr && (done->is_open() || pool->dismisses(*this)); }
+
 }  // namespace
+
+bool leave_lent_thread(Job rest) {
+  Worker* self = this_worker;
+  if (self == nullptr || self->done == nullptr || self->slot < 0 || self->pool->is_short_of_threads()) return false;
+  self->met_long_kernel = true;
+  self->pool->yield({}, std::move(rest));
+  return true;
+}
+
+LongKernel::LongKernel() {
+  if (this_worker == nullptr) return;
+  count_ = &this_worker->pool->long_kernels();
+  ++*count_;
+}
+
+LongKernel::~LongKernel() {
+  if (count_ != nullptr) --*count_;
+}
 
 std::unique_ptr<Executor> make_thread_pool(int threads) {
   return std::make_unique<ThreadPool>(threads > 0 ? threads : available_cores());

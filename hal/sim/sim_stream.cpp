@@ -4,12 +4,15 @@
 
 #include "hal/device/faults.hpp"
 #include "hal/device/recorder.hpp"
+#include "hal/executor/long_kernel.hpp"
 #include "hal/sim/check_order.hpp"
 #include "messages/values/fail.hpp"
 
 namespace jumar::hal {
 namespace {
 
+/// From this modelled time on, a kernel leaves a lent thread. The hop then costs under 1%.
+constexpr Duration kLongKernel = std::chrono::milliseconds(10);
 /// What a virtual clock is charged each time that a loop pauses.
 constexpr Duration kLoopTurn = std::chrono::microseconds(50);
 
@@ -196,10 +199,17 @@ SimStream::Progress SimStream::advance(Tasks& tasks) {
     executor.yield(modelled, [this] { run(); });
     return Progress::Yielded;
   };
+  // The CPU takes about a hundred times as long as the NPU that it stands in for.
+  const Duration long_from = launch.binding().resident().device->profile().is_host() ? kLongKernel : kLongKernel / 100;
   if (!tasks.left.empty()) executor.begin_work();
   while (!tasks.left.empty()) {
     if (device_->options.strict && shuffle_() % 2 == 0) return yield({});
     const Task& task = tasks.left.front();
+    std::optional<LongKernel> long_kernel;
+    if (task.modelled >= long_from && !launch.stopped()) {
+      if (leave_lent_thread([this] { run(); })) return Progress::Yielded;
+      long_kernel.emplace();
+    }
     try {
       const Progress progress = run_task(launch, task);
       if (progress == Progress::Yielded) return yield(kLoopTurn);

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "hal/executor/executor.hpp"
+#include "hal/executor/long_kernel.hpp"
 
 using namespace jumar::hal;
 using namespace std::chrono_literals;
@@ -93,7 +94,7 @@ TEST_CASE("lenders never make more threads busy than the pool's size") {
   CHECK(most <= 2);
 }
 
-TEST_CASE("endless kernels on one thread give way to a timer's job") {
+TEST_CASE("endless kernels on one thread give way to a new job") {
   const auto pool = make_thread_pool(1);
   bool stop = false;
   Latch done;
@@ -104,9 +105,56 @@ TEST_CASE("endless kernels on one thread give way to a timer's job") {
     }
     done.open();
   };
-  pool->after(1ms, [&] { stop = true; });
+  pool->after(1ms, [&] { pool->post([&] { stop = true; }); });
   pool->lend([&] { pool->post(kernels); }, done);
   CHECK(stop);
+}
+
+TEST_CASE("a timer fires while a kernel holds the only thread") {
+  const auto pool = make_thread_pool(1);
+  std::atomic<bool> stop = false;
+  run_as_job(*pool, [&] {
+    pool->after(1ms, [&] { stop = true; });
+    while (!stop) std::this_thread::yield();
+  });
+  CHECK(stop);
+}
+
+TEST_CASE("a lent thread comes back while a long kernel runs, and takes none of its chunks") {
+  for (const int threads : {1, 3}) {
+    const auto pool = make_thread_pool(threads);
+    const std::thread::id lender = std::this_thread::get_id();
+    std::atomic<int> begun = 0;
+    std::atomic<int> chunks_on_lender = 0;
+    std::atomic<bool> stop = false;
+    Latch ended;
+    Job job = [&] {
+      if (leave_lent_thread(job)) return;
+      {
+        const LongKernel scope;
+        pool->workers().parallel_for(threads, [&](int64_t, int) {
+          ++begun;
+          const bool is_lender = std::this_thread::get_id() == lender;
+          if (is_lender) ++chunks_on_lender;
+          while (!stop && !is_lender) std::this_thread::yield();
+        });
+      }
+      ended.open();
+    };
+    // It lends its thread for a moment at a time, as a caller that watches for Ctrl-C does.
+    for (int round = 0; begun < threads; ++round) {
+      const auto moment = std::make_shared<Latch>();
+      pool->after(1ms, [moment] { moment->open(); });
+      pool->lend(
+          [&] {
+            if (round == 0) pool->post(job);
+          },
+          *moment);
+    }
+    stop = true;
+    ended.wait();
+    CHECK(chunks_on_lender == 0);
+  }
 }
 
 TEST_CASE("timers fire in order of time, unless cancelled") {
