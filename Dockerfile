@@ -2,7 +2,7 @@
 # docker run --rm -v "$PWD:/models" jumar run model.onnx
 
 FROM debian:bookworm-slim AS build
-RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates curl
+RUN apt-get update && apt-get install --yes --no-install-recommends binutils ca-certificates curl
 WORKDIR /source
 COPY . .
 RUN scripts/install /opt/jumar
