@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <ranges>
+#include <utility>
 
 #include "messages/plan/cache_page.hpp"
 #include "messages/values/fail.hpp"
