@@ -74,7 +74,7 @@ def test_an_encoder_and_a_decoder(tmp_path, takes_features):
     generator = jumar.Generator(models.make_encoder_decoder(tmp_path, takes_features))
     sources = [prompt_of(3), prompt_of(70, seed=1)]
     if takes_features:
-        sources = list(np.random.default_rng(0).standard_normal((2, 5, 40), np.float32))
+        sources = list(np.random.default_rng(0).standard_normal((2, 5, 40), np.float32) / 8)
         streams = [scored(generator, [7, 8], 40, features=source) for source in sources]
     else:
         streams = [scored(generator, source, 40) for source in sources]

@@ -47,7 +47,7 @@ Ending drain(Conversation& conversation) {
 const std::vector<Call>& calls() {
   static const std::vector<Call> all = [] {
     std::vector<Call> made;
-    for (const int length : {1, 20, 30, 40, 60}) {
+    for (const int length : {25, 24, 1, 40, 60}) {
       Call& call = made.emplace_back();
       for (int i = 0; i < length; ++i)
         call.prompt.push_back((i * i / 3 + (i > 32 ? length : 0)) % testing::kDecoderVocabulary);
