@@ -224,7 +224,7 @@ TEST_CASE("any byte but 0 is true, in an input, a sequence or a variable") {
       model_of("g (seq(bool[4]) s) => (y) <int64 i = {0}> { x = SequenceAt(s, i) n = Not(x) y = Cast<to = 1>(n) }");
   CHECK(first(session.add("sequence", of_sequence).run({Value(ValueKind::Sequence, {flags})})) == negated);
 
-  const GraphHandle stateful = session.add("variable", model, {.variables = {{"flags", "x"}}});
+  const GraphHandle stateful = session.add("variable", model, GraphOptions{.variables = {{"flags", "x"}}});
   session.set_variable("flags", flags);
   CHECK(first(stateful.run({})) == negated);
   CHECK(bytes[1] == 255);
