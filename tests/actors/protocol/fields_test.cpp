@@ -60,7 +60,7 @@ class Schema {
       value = {{"code", static_cast<int>(ErrorCode::Internal)}, {"text", "a changed message"}};
     } else if (value.is_string()) {
       value = value.get<std::string>() + "x";
-    } else if (value.is_array()) {
+    } else if (type.base_type == flatbuffers::BASE_TYPE_VECTOR) {
       if (!value.empty()) value.erase(value.size() - 1);
     } else if (value.is_boolean()) {
       value = std::array<bool, kWaysToChange>{false, true, !value.get<bool>()}[way];

@@ -344,10 +344,11 @@ std::string texts_are_generated(const MessageEditor& edit, const std::string& fo
     const SamplingOptions sampling{
         .temperature = 2, .top_k = 5, .top_p = 0.9F, .repetition_penalty = 1.5F, .seed = 3, .log_probabilities = 1};
     const std::vector<int32_t> prompt(30, 1);
+    const int32_t first = generator.generate(prompt, {.max_new_tokens = 1}).next().value().id;
     std::vector<Conversation> conversations;
     conversations.push_back(generator.generate(prompt, {.max_new_tokens = 6, .sampling = sampling}));
     conversations.push_back(generator.generate(prompt, {.max_new_tokens = 6, .speculate = true}));
-    conversations.push_back(generator.generate(prompt, {.max_new_tokens = 3, .stop_tokens = {2, 3, 4}}));
+    conversations.push_back(generator.generate(prompt, {.max_new_tokens = 3, .stop_tokens = {first}}));
     conversations.push_back(generator.generate(prompt, {.max_new_tokens = 2, .timeout = 500ms}));
     note_counters();
     for (Conversation& conversation : conversations) {
