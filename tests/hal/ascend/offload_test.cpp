@@ -50,7 +50,7 @@ std::string kernels_on_910b2(const std::string& graph, const std::vector<Value>&
   const auto plan = nlohmann::json::parse(session.add("g", opset_23_model_of(graph), options).explain(inputs));
   std::string names;
   for (const auto& task : plan["slices"][0]["tasks"]) {
-    if (task["engine"] != "local") names += (names.empty() ? "" : " ") + task["kernel"].get<std::string>();
+    if (task["engine"] != "local") names += (names.empty() ? "" : " ") + task["op"].get<std::string>();
   }
   return names;
 }
