@@ -1,3 +1,4 @@
+#include <bit>
 #include <deque>
 
 #include "hal/executor/long_kernel.hpp"
@@ -41,6 +42,7 @@ struct Worker {
   bool in_chunk = false;
   Clock::time_point work_began;
   bool met_long_kernel = false;
+  bool has_announced = false;  // its team, during the current job
 
   /// Whether a lent thread should go back to its caller, or to sleep.
   bool called_back() const;
@@ -232,7 +234,9 @@ class ThreadPool final : public Executor, private Workers {
     }
     Team& team = slots_[self->slot].team;
     team.open(chunks, function, context);
-    announce(team);
+    // Once for each turn is enough. Requests that run side by side would otherwise take the line from each other in
+    // every kernel.
+    if (!std::exchange(self->has_announced, true)) announce(team);
     const int64_t wanted = std::min<int64_t>(chunks, size());
     if (size() - free_slots_.load(std::memory_order_relaxed) < wanted) {
       const std::lock_guard lock(mutex_);
@@ -247,6 +251,7 @@ class ThreadPool final : public Executor, private Workers {
   void serve(Worker& self) {
     Slot& slot = slots_[self.slot];
     for (int in_a_row = 0; !self.called_back();) {
+      self.has_announced = false;
       if (!slot.follow_ups.empty() && (++in_a_row <= kFollowUpsInARow || !has_shared_jobs())) {
         slot.follow_ups.pop()();
         continue;
@@ -272,14 +277,14 @@ class ThreadPool final : public Executor, private Workers {
     offered.store(&self, std::memory_order_release);
     bool found = false;
     Clock::time_point since;
+    unsigned rounds = 0;
     for (Spinner spinner; offered.load(std::memory_order_relaxed) == &self;) {
       found = has_shared_jobs() || team_to_help() != nullptr || self.called_back();
       if (found) break;
       if (!spinner.spin()) continue;
-      if (since == Clock::time_point()) {
-        since = Clock::now();
-        announce_older_team();
-      }
+      if (since == Clock::time_point()) since = Clock::now();
+      // This reads every slot, so it is done less and less often.
+      if (std::has_single_bit(++rounds)) announce_older_team();
       if (closing_ || Clock::now() - since > kSpinBeforeSleep) break;
     }
     const Worker* expected = &self;
@@ -300,7 +305,7 @@ class ThreadPool final : public Executor, private Workers {
       announced_team_.store(&team, std::memory_order_relaxed);
   }
 
-  /// A long kernel's team may still want help when a later one has finished.
+  /// An earlier request's team may still want help when the announced one has finished.
   void announce_older_team() {
     const auto slot = std::ranges::find_if(slots_, [](const Slot& each) { return each.team.wants_help(); });
     if (slot != slots_.end()) announce(slot->team);

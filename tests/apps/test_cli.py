@@ -135,8 +135,10 @@ def test_file_names_need_not_be_utf8(save, tmp_path):
     assert {"cache \N{GRINNING FACE}", "trace.json", "output_0.npy"} <= set(os.listdir(folder))
 
 
-def test_slices_of_a_trace_do_not_overlap_in_whole_nanoseconds(tmp_path):
-    cli("demo", "--trace", tmp_path / "trace.json")
+def test_slices_of_a_trace_do_not_overlap_in_whole_nanoseconds(save, tmp_path):
+    chain = " ".join(f"v{i + 1} = Sin(v{i})" for i in range(40))
+    model = save(f"g (float[77777] v0) => (v40) {{ {chain} }}")
+    cli("run", model, "--device", "sim:910b2", "--no-fuse", "--trace", tmp_path / "trace.json")
     ends = {}
     for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]:
         if event["ph"] == "X":
