@@ -43,7 +43,7 @@ TEST_CASE("a generator on the card agrees with the host, and replays its steps")
     CHECK(std::abs(tokens[i].log_probability - expected[i].log_probability) <
           (options.cache_type == "fp32" ? 1e-4 : 2e-2));
   }
-  // The prompt is one step, and each number of pages takes two more until it is captured. An int8 cache is on the host.
-  const int expected_replays = options.cache_type == "int8" ? 0 : kNewTokens - 5;
+  // The prompt is one step, and the next two run before the capture is ready. An int8 cache is on the host.
+  const int expected_replays = options.cache_type == "int8" ? 0 : kNewTokens - 3;
   CHECK(standin::calls_of("aclmdlRIExecuteAsync") - replays == expected_replays);
 }
