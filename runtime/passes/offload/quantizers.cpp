@@ -82,7 +82,9 @@ Var requantize(Var y, const Sharing& sharing, const OffloadTarget& target) {
       sums = plus_constant(sums, offset, sharing);
     }
     const Var floats = ops::cast(sums, DType::F32);
-    if (has_even_zero_point(y)) return loose_quantize(y, floats, step, found.computed(), target);
+    // The QLinear operators have a scale of 1 here. They state each step of their arithmetic, so it is kept to the bit.
+    const bool may_round_loosely = has_even_zero_point(y) && ops::uniform_value(found[parts.scale]) != 1.0;
+    if (may_round_loosely) return loose_quantize(y, floats, step, found.computed(), target);
     return round_then_quantize(y, floats * (unit / found[parts.scale]), found.computed(), target);
   });
 }
