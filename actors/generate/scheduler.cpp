@@ -77,6 +77,7 @@ Batch Scheduler::plan() {
 }
 
 void Scheduler::advance(const Batch::Member& member, std::span<const int32_t> produced) {
+  JUMAR_ASSERT(produced.empty() != member.samples);
   Sequence& sequence = sequences_[index_of(member.conversation)];
   sequence.is_encoded = true;
   const int64_t accepted = std::max<int64_t>(std::ssize(produced) - 1, 0);
