@@ -11,6 +11,23 @@ fb::FailureFields failure_of(const Error& error) {
   return {.code = static_cast<uint8_t>(error.code()), .text = error.what()};
 }
 
+const flatbuffers::TypeTable& fields_of(fb::Body kind) {
+  const flatbuffers::TypeTable* bodies = fb::BodyTypeTable();
+  return *bodies->type_refs[bodies->type_codes[static_cast<int>(kind)].sequence_ref]();
+}
+
+/// FlatBuffers' verifier accepts a union that has a value but no type, and nothing can read such a value.
+bool has_untyped_union(const fb::Envelope& envelope) {
+  const flatbuffers::TypeTable& fields = fields_of(envelope.body_type());
+  const auto* body = static_cast<const flatbuffers::Table*>(envelope.body());
+  for (size_t i = 0; i < fields.num_elems; ++i) {
+    if (fields.type_codes[i].base_type != flatbuffers::ET_UTYPE) continue;
+    const bool has_type = body->GetField<uint8_t>(flatbuffers::FieldIndexToOffset(i), 0) != 0;
+    if (!has_type && body->CheckField(flatbuffers::FieldIndexToOffset(i + 1))) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 // These are defined here so that the code for every payload type is compiled only once.
@@ -39,7 +56,8 @@ Message Message::parse(std::string_view bytes, Values values) {
   Message message;
   message.large_.assign(bytes.begin(), bytes.end());
   if (message.verify()) message.kind_ = fb::GetEnvelope(message.large_.data())->body_type();
-  if (message.kind_ == fb::Body::NONE || message.kind_ > fb::Body::MAX) {
+  const bool is_known_kind = message.kind_ != fb::Body::NONE && message.kind_ <= fb::Body::MAX;
+  if (!is_known_kind || has_untyped_union(*fb::GetEnvelope(message.large_.data()))) {
     fail(ErrorCode::InvalidArgument, "it sent a malformed message");
   }
   message.payload_ = std::move(values);
@@ -64,10 +82,9 @@ bool Message::verify() const {
 }
 
 std::string Message::describe() const {
-  const flatbuffers::TypeTable* bodies = fb::BodyTypeTable();
-  const flatbuffers::TypeTable* table = bodies->type_refs[bodies->type_codes[static_cast<int>(kind_)].sequence_ref]();
   flatbuffers::ToStringVisitor text(" ");
-  flatbuffers::IterateObject(static_cast<const uint8_t*>(fb::GetEnvelope(bytes().data())->body()), table, &text);
+  const auto* body = static_cast<const uint8_t*>(fb::GetEnvelope(bytes().data())->body());
+  flatbuffers::IterateObject(body, &fields_of(kind_), &text);
   return std::string(fb::EnumNameBody(kind_)) + " " + text.s;
 }
 
