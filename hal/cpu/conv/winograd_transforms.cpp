@@ -190,7 +190,7 @@ HWY_INLINE bool stands_clear(Floats sizes, Floats noise) {
   // Any one sum may be small by chance, and is then as accurate as a direct sum. If all are small, the pixel is far
   // quieter than its tile, and must be accurate on its own scale.
   // The fewer pixels a tile has, the wider the margin can be before ordinary tiles fall short of it by chance.
-  constexpr float kMargin = 16384.0F / (Tall::kOutputs * Wide::kOutputs);
+  constexpr float kMargin = 24576.0F / (Tall::kOutputs * Wide::kOutputs);
   const Floats zero = hn::Zero(kFloats);
   if (!hn::AllTrue(kFloats, hn::Ge(hn::Sub(sizes, noise), zero))) return false;
   return !hn::AllFalse(kFloats, hn::Gt(sizes, times(kMargin, noise))) || hn::AllTrue(kFloats, hn::Eq(noise, zero));

@@ -108,7 +108,9 @@ void for_each_layer(
     const auto is_in_patch = [=](int64_t i) {
       return i % width % 23 < 1 + i % width / 23 && i % pixels / width % 11 < 3;
     };
-    check(test.random(DType::F32, layer.input), test.random(DType::F32, layer.weights), is_in_patch);
+    const Tensor w = test.random(DType::F32, layer.weights);
+    const Tensor x = test.random(DType::F32, layer.input);
+    check(x, w, is_in_patch);
   }
 }
 
