@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 # Compiled into Jumar, so that no shared library reveals them.
-HEADER_ONLY = {"cli11", "flatbuffers", "libboost-headers", "nlohmann_json"}
+HEADER_ONLY = {"cli11", "flatbuffers", "libboost-headers", "libhwy", "nlohmann_json", "onnxruntime-cpp"}
 
 
 def copy_licenses(libraries: Iterable[Path], destination: Path) -> None:
