@@ -67,8 +67,8 @@ TEST_CASE("a loop runs on an NPU if its trips are known and the NPU takes all it
   CHECK(loop["engine"] == "cube");
   CHECK(loop["body"][0]["engine"] == "cube");
   CHECK(loop["body"][1]["engine"] == "vector");
-  CHECK_THROWS_WITH(scan("k = Constant<value_ints = [16]>() [sort] out, i = TopK(row, k)"),
-                    ContainsSubstring("in its body") && ContainsSubstring("sort"));
+  CHECK_THROWS_WITH(scan("[draw] noise = RandomUniformLike(row) out = Add(row, noise)"),
+                    ContainsSubstring("in its body") && ContainsSubstring("draw"));
   CHECK_THROWS_WITH(npu.plan(R"(s = ReduceMax<keepdims = 0>(x) n = Cast<to = 7>(s)
       y = Loop(n, "", x) <body = b (int64 i, bool c, float[16, 16] v) => (bool d, float[16, 16] w) {
         d = Identity(c) w = Sin(v) }>)"),

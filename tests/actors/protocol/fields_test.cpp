@@ -61,6 +61,7 @@ class Schema {
     } else if (value.is_string()) {
       value = value.get<std::string>() + "x";
     } else if (type.base_type == flatbuffers::BASE_TYPE_VECTOR) {
+      if (value.is_null()) value = Json::array();
       if (!value.empty()) value.erase(value.size() - 1);
     } else if (value.is_boolean()) {
       value = std::array<bool, kWaysToChange>{false, true, !value.get<bool>()}[way];

@@ -208,9 +208,11 @@ TEST_CASE("NonZero, Gather and MatMul over 60 sizes take few compilations") {
 
 TEST_CASE("the plan for a size that the device refused does not take over the other sizes") {
   Session session({.devices = {"sim:910b2"}});
-  const GraphHandle graph = session.add("g", model_of("g (float[N, 4] x) => (float[1, 1] y) { y = ReduceSum(x) }"));
+  // The NPU has no product over zero elements.
+  const GraphHandle graph =
+      session.add("g", model_of("g (float[N, 4] x) => (float[4, 4] y) { t = Transpose(x) y = MatMul(t, x) }"));
   for (const int64_t rows : {3, 0, 3, 5})
-    CHECK(first(graph.run({Tensor::of({rows, 4}, Floats(4 * rows, 1))}))[0] == 4 * rows);
+    CHECK(first(graph.run({Tensor::of({rows, 4}, Floats(4 * rows, 1))}))[0] == rows);
   const std::vector<VariantSummary> variants = graph.summary().variants;
   REQUIRE(variants.size() == 2);
   CHECK(variants[0].hits == 3);
