@@ -88,7 +88,8 @@ class SessionHost:
 
     def replace(self, id: str, source: ModelSource, options: bytes | None) -> None:
         self.graph(id).replace(source.load(self.session()), options)
-        self._recipes[id] = _Recipe(source, options or self._recipes[id].options)
+        old = self._recipes[id]
+        self._recipes[id] = _Recipe(source, options or old.options, old.instances)
 
     def remove(self, id: str) -> None:
         _, session, graphs = self._current()

@@ -18,7 +18,7 @@ constexpr int64_t kLastAxisLimit = 65535;
 /// The weights of aclnnWeightQuantBatchMatmulV2 as [k, n]. An int32 holds eight 4-bit levels, the first in its lowest
 /// bits: matmul/convert_weight_to_int4_pack/op_host/op_api/aclnn_convert_weight_to_int4_pack.cpp.
 Tensor levels_of(const View& weight) {
-  const Tensor stored = weight.load();
+  Tensor stored = weight.load();
   if (weight.dtype == I8) return stored;
   return {I4, {weight.shape[0], weight.shape[1] * 8}, stored.storage()};
 }
