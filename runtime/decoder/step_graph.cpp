@@ -311,7 +311,7 @@ class StepBuilder {
     if (!per_token_[node.inputs[1]]) return {ops::gather(data, indices, op.axis + 1)};
 
     // Each token picks from its own row, so the rows are laid end to end.
-    const Size length = data.dim(op.axis + 1);
+    const Size& length = data.dim(op.axis + 1);
     const Var moved = ops::move_axis(data, op.axis + 1, 1);
     Shape joined(moved.shape().begin() + 1, moved.shape().end());
     joined[0] = rows_ * length;

@@ -58,7 +58,7 @@ AclTensor finite_mask(Lowering& to, const AclTensor& mask, const Dims& shape) {
   constexpr double kLargestF16 = 65504;
   constexpr double kLargestBF16 = 3.3895313892515355e38;
   const double largest = mask.dtype == DType::F16 ? kLargestF16 : kLargestBF16;
-  const AclTensor clamped = to.temporary_like(mask);
+  AclTensor clamped = to.temporary_like(mask);
   to.call("Clamp", mask, scalar(mask, -largest), scalar(mask, largest), clamped);
   if (mask.shape == shape) return clamped;
   const AclTensor repeated = to.temporary(mask.dtype, shape);

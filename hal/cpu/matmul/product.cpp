@@ -296,9 +296,11 @@ void multiply(const Product& product) {
 Multiply exported(Arithmetic arithmetic) {
   if (arithmetic == Arithmetic::F32) return multiply<Arithmetic::F32>;
   if (arithmetic == Arithmetic::BF16) {
-    return instruction_set().bf16_dots ? multiply<Arithmetic::BF16, kHasBf16Extension> : multiply<Arithmetic::BF16>;
+    if (instruction_set().bf16_dots) return multiply<Arithmetic::BF16, kHasBf16Extension>;
+    return multiply<Arithmetic::BF16>;
   }
-  return instruction_set().byte_dots ? multiply<Arithmetic::Int8, kHasByteExtension> : multiply<Arithmetic::Int8>;
+  if (instruction_set().byte_dots) return multiply<Arithmetic::Int8, kHasByteExtension>;
+  return multiply<Arithmetic::Int8>;
 }
 
 }  // namespace jumar::hal::cpu::HWY_NAMESPACE

@@ -176,7 +176,8 @@ constexpr RowFunctions kFunctions{exponentiate,     scale,      narrow<kExtensio
 }  // namespace
 
 const RowFunctions* exported() {
-  return instruction_set().bf16_dots ? &kFunctions<kHasBf16Extension> : &kFunctions<false>;
+  if (instruction_set().bf16_dots) return &kFunctions<kHasBf16Extension>;
+  return &kFunctions<false>;
 }
 
 }  // namespace jumar::hal::cpu::HWY_NAMESPACE

@@ -75,7 +75,7 @@ MicrosoftRotary read_microsoft_rotary(Context& node) {
   const auto table = [&](size_t index) {
     const Var cache = with_shape(node.input(index), node.input(2).shape(), "a cache");
     if (pairs == width) return cache;
-    const Size rows = cache.dim(0);
+    const Size& rows = cache.dim(0);
     return reshape(slice(reshape(cache, {rows * width}), 0, 0, rows * pairs), {rows, pairs});
   };
   int64_t heads = node.integer("num_heads", 0);

@@ -101,7 +101,7 @@ std::pair<std::string, std::string> play(Workload workload, const MessageEditor&
   waitpid(child, &status, 0);
   std::filesystem::remove_all(cache);
   std::string text;
-  std::rewind(file);
+  REQUIRE(std::fseek(file, 0, SEEK_SET) == 0);
   for (int letter = 0; (letter = std::fgetc(file)) != EOF;) text += static_cast<char>(letter);
   std::fclose(file);
   REQUIRE(status == 0);

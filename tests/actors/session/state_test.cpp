@@ -83,7 +83,10 @@ TEST_CASE("requests on different states share a batch if the model's rows are in
   }
   simulation.settle();
   simulation.clear_faults();
-  for (size_t i = 0; i < requests.size(); ++i) CHECK(first(requests[i].get())[0] == 100 * (i % 6) + 1 + i / 6);
+  for (size_t i = 0; i < requests.size(); ++i) {
+    const size_t expected = 100 * (i % 6) + 1 + i / 6;
+    CHECK(first(requests[i].get())[0] == static_cast<float>(expected));
+  }
   // A cache that grows in place would have to be copied whole into each batch.
   CHECK((graph.counters().batched > 0) == !grows);
   requests.clear();
