@@ -146,8 +146,8 @@ std::vector<Token> stretch(int conversation, int begin, int end) {
 }  // namespace
 
 TEST_CASE("cached attention follows its definition, and gives the same bits however tokens are batched") {
-  const auto [stored, tolerance] = GENERATE(table<DType, double>(
-      {{DType::F32, 5e-6}, {DType::F16, 5e-3}, {DType::BF16, 4e-2}, {DType::I8, 8e-2}}));
+  const auto [stored, tolerance] =
+      GENERATE(table<DType, double>({{DType::F32, 5e-6}, {DType::F16, 5e-3}, {DType::BF16, 4e-2}, {DType::I8, 8e-2}}));
   const auto [heads, key_heads, key_size, value_size] =
       GENERATE(table<int, int, int, int>({{9, 3, 64, 64}, {2, 2, 10, 84}, {7, 1, 16, 6}}));
   const bool extras = GENERATE(false, true);
