@@ -22,9 +22,12 @@ build_caf_for_tsan() {
   [[ -d $deps/caf-source ]] || download_caf_source
   progress "Building CAF under ThreadSanitizer"
   local build=$deps/caf-tsan/build
-  LDFLAGS="$LDFLAGS -Wl,-rpath,$deps/caf-tsan/lib:$deps/env/lib" cmake -S "$deps/caf-source" -B "$build" -G Ninja -Wno-dev -DCMAKE_POLICY_VERSION_MINIMUM=3.5 \
+  # CAF dereferences a null pointer to an empty tuple, which libstdc++ checks for in unoptimised builds.
+  local flags="-std=c++14 -w -gline-tables-only -fsanitize=thread -D_GLIBCXX_NO_ASSERTIONS"
+  LDFLAGS="$LDFLAGS -Wl,-rpath,$deps/caf-tsan/lib:$deps/env/lib" cmake -S "$deps/caf-source" -B "$build" -G Ninja \
+    -Wno-dev -DCMAKE_POLICY_VERSION_MINIMUM=3.5 \
     -DCMAKE_C_COMPILER=clang-22 -DCMAKE_CXX_COMPILER=clang++-22 -DCMAKE_BUILD_TYPE=None \
-    -DCMAKE_CXX_FLAGS="-std=c++14 -w -gline-tables-only -fsanitize=thread" -DCMAKE_UNITY_BUILD=ON \
+    -DCMAKE_CXX_FLAGS="$flags" -DCMAKE_UNITY_BUILD=ON \
     -DCMAKE_INSTALL_PREFIX="$deps/caf-tsan" -DCMAKE_INSTALL_LIBDIR=lib \
     -DCAF_NO_{AUTO_LIBCPP,EXAMPLES,OPENCL,PYTHON,TOOLS,UNIT_TESTS}=ON
   cmake --build "$build" --parallel "$(build_jobs)" --target install
