@@ -118,6 +118,7 @@ constexpr int64_t kBlockedColumns = 64;
 
 /// (x, U32 [strips, blocks, rows, kBlockedColumns], tail...), a matmul over x's last axis. A block's rows are an F32
 /// scale and an F32 shift, then words of unsigned levels along the depth. A weight is level * scale + shift.
+/// The row of shifts is left out if the middle level stands for zero in every block.
 struct BlockedMatMul {
   int64_t bits = 4;
   int64_t block_size = 32;
