@@ -145,7 +145,9 @@ Graph move_in_16_bits(const Graph& graph, const HalfConstants& constants, const 
     if (positions.empty() || graph.type(node.outputs[0]).dtype != DType::F32) return std::nullopt;
     std::vector<Var> moved;
     for (const size_t position : positions) moved.push_back(inputs[position]);
-    const DType dtype = type_to_move_in(moved, rounded[node.outputs[0]], constants);
+    // A Select is as likely to end an activation as to update a cache, and its other readers must see it unrounded.
+    const DType rounded_to = node.as<Select>() ? DType::Undefined : rounded[node.outputs[0]];
+    const DType dtype = type_to_move_in(moved, rounded_to, constants);
     if (dtype == DType::Undefined) return std::nullopt;
 
     std::vector<Var> operands(inputs.begin(), inputs.end());

@@ -122,3 +122,11 @@ def test_keys_that_are_also_values_are_converted_once_and_not_transposed(keys, s
     plan = cli("explain", path, "--no-fuse").stdout
     assert len(re.findall(r" Cast +float32\[2,[56],8]", plan)) == 1
     assert " View " not in plan
+
+
+def test_an_activation_that_is_also_an_output_is_read_unrounded():
+    x = np.array([-0.7954, -1.332, -0.2578, -0.538], np.float16)
+    graph = "g (float16[4] x) => (float16[4] y, float16[4] e) { e = Elu(x) m = ReduceMean(e) y = Sub(e, m) }"
+    y, _ = session(graph).run(None, {"x": x})
+    exact = np.expm1(x.astype(np.float64))
+    np.testing.assert_array_equal(y, (exact - exact.mean()).astype(np.float16))
