@@ -54,7 +54,11 @@ def unary(g, x):
         return g.node(g.pick("HardSigmoid", "HardSwish", "Softplus", "Elu", "Gelu", "Sign", "Softsign", "Mish"), x)
     names = ["Relu", "Relu", "Sigmoid", "Tanh", "Neg", "Abs", "Erf", "Exp", "Sin", "Cos", "Floor", "Round", "LeakyRelu"]
     require(x.dtype != np.float16 or max(np.nan_to_num(array).max(initial=0) for array in x.arrays) < 9)
-    return g.node(g.pick(*names, "Identity", "IsNaN", "IsInf"), x)
+    name = g.pick(*names, "Identity", "IsNaN", "IsInf")
+    if name == "IsInf" and x.declared != x.dtype:
+        # Jumar's IsInf sees that a value overflows float16, and the float64 reference does not.
+        require(all((np.abs(array[np.isfinite(array)]) < np.finfo(np.float16).max).all() for array in x.arrays))
+    return g.node(name, x)
 
 
 def binary(g, x):
