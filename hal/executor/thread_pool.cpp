@@ -375,7 +375,7 @@ class ThreadPool final : public Executor, private Workers {
 
   void wake(int64_t count) {
     for (; count > 0 && free_slots_ > 0; --count) {
-      // A thread that is neither asleep nor in a slot is about to look for jobs.
+      // A thread that is neither asleep nor in a slot is about to look for jobs and teams.
       if (asleep_.empty() && !add_thread()) return;
       OwnThread& own = *asleep_.back();
       asleep_.pop_back();
@@ -416,6 +416,8 @@ class ThreadPool final : public Executor, private Workers {
       if (self.slot >= 0) release(self.slot);
       asleep_.push_back(&own);
       find_thread_for_job();
+      // A kernel that opened while this thread was on its way here found nobody to wake.
+      if (team_to_help() != nullptr) wake(1);
     }
   }
 

@@ -1,3 +1,5 @@
+#include <sched.h>
+
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <filesystem>
@@ -157,6 +159,36 @@ TEST_CASE("a lent thread comes back while a long kernel runs, and takes none of 
     ended.wait();
     CHECK(chunks_on_lender == 0);
   }
+}
+
+TEST_CASE("a long kernel gets the thread whose slot its caller has just taken") {
+  // On one CPU, that thread is often still on its way to sleep when the kernel asks for help.
+  const auto calls = [](int& unhelped) {
+    cpu_set_t one_cpu{};
+    CPU_SET(sched_getcpu(), &one_cpu);
+    sched_setaffinity(0, sizeof one_cpu, &one_cpu);
+    const auto pool = make_thread_pool(2);
+    for (int round = 0; round < 100 && unhelped == 0; ++round) {
+      std::atomic<int> begun = 0;
+      Latch done;
+      Job job = [&] {
+        if (leave_lent_thread()) return pool->yield({}, job);
+        {
+          const LongKernel scope;
+          const auto deadline = std::chrono::steady_clock::now() + 20s;
+          pool->workers().parallel_for(2, [&](int64_t, int) {
+            for (++begun; begun < 2 && std::chrono::steady_clock::now() < deadline;) std::this_thread::yield();
+          });
+          if (std::chrono::steady_clock::now() >= deadline) ++unhelped;
+        }
+        done.open();
+      };
+      pool->lend([&] { pool->post(job); }, done);
+    }
+  };
+  int unhelped = 0;
+  std::thread(calls, std::ref(unhelped)).join();
+  CHECK(unhelped == 0);
 }
 
 TEST_CASE("timers fire in order of time, unless cancelled") {
