@@ -4,6 +4,7 @@
 #include <openssl/crypto.h>
 #include <strings.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <memory>
@@ -18,6 +19,9 @@ namespace {
 
 constexpr const char* kKeyVariable = "JUMAR_API_KEY";
 constexpr std::string_view kScheme = "Bearer ";
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+bool is_printable_ascii(char character) { return character >= ' ' && character <= '~'; }
 
 std::string resolve(const std::string& host) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
@@ -47,14 +51,25 @@ Address parse_address(const std::string& text) {
 ApiKeys::ApiKeys(const std::string& file) {
   const char* variable = std::getenv(kKeyVariable);
   if (file.empty() && variable == nullptr) return;
-  std::istringstream lines(file.empty() ? variable : read_text_file(file));
+  const std::string source = file.empty() ? kKeyVariable : file;
+  std::string text = file.empty() ? variable : read_text_file(file);
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  std::istringstream lines(text);
+  int number = 0;
   constexpr const char* kBlanks = " \t\r";
   for (std::string line; std::getline(lines, line);) {
+    ++number;
+    line = line.substr(0, line.find(" #"));
     line.erase(line.find_last_not_of(kBlanks) + 1);
     line.erase(0, line.find_first_not_of(kBlanks));
-    if (!line.empty()) keys_.push_back(line);
+    // A comment would otherwise be a key, and one that is easy to guess.
+    if (line.empty() || line.starts_with('#')) continue;
+    if (!std::ranges::all_of(line, is_printable_ascii)) {
+      malformed("{}, line {}: an API key must be printable ASCII, saved as plain text or UTF-8", source, number);
+    }
+    keys_.push_back(line);
   }
-  if (keys_.empty()) malformed("{} holds no API key", file.empty() ? kKeyVariable : file);
+  if (keys_.empty()) malformed("{} holds no API key", source);
 }
 
 void ApiKeys::check(std::string_view authorization) const {

@@ -65,16 +65,26 @@ std::string server_metadata() {
                      fmt::join(kExtensions, R"(",")"));
 }
 
+/// Any page that the user visits can make the browser post to a server on loopback.
+void check_web_page(const Service& service, const Route& route) {
+  if (route.endpoint == Endpoint::Load || route.endpoint == Endpoint::Unload) {
+    refuse(Status::PermissionDenied, "a web page may not load or unload models");
+  }
+  if (service.keys().empty() && !service.settings().no_authentication) {
+    refuse(Status::PermissionDenied, "a web page may call only a server that has API keys or --no-authentication");
+  }
+}
+
 }  // namespace
+
+bool is_probe(const Route& route) { return route.endpoint == Endpoint::Live || route.endpoint == Endpoint::Ready; }
 
 Route admit_http_request(const Service& service, const HttpHead& head) {
   Route route = find_route(head.method, head.target);
   // Probes carry no key, and learn nothing of the models.
-  if (route.endpoint != Endpoint::Live && route.endpoint != Endpoint::Ready) service.keys().check(head.authorization);
-  // Any page that the user visits could otherwise post to a server on loopback.
-  if ((route.endpoint == Endpoint::Load || route.endpoint == Endpoint::Unload) && head.is_from_browser) {
-    refuse(Status::PermissionDenied, "a web page may not load or unload models");
-  }
+  if (is_probe(route)) return route;
+  service.keys().check(head.authorization);
+  if (head.is_from_browser) check_web_page(service, route);
   return route;
 }
 

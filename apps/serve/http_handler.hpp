@@ -12,6 +12,9 @@ using ResponseMaker = std::function<HttpResponse()>;
 /// Any thread may call it, once.
 using Respond = std::function<void(ResponseMaker)>;
 
+/// Whether it is one of the two health checks.
+bool is_probe(const Route& route);
+
 /// Throws for a request that is to be refused without reading its body.
 Route admit_http_request(const Service& service, const HttpHead& head);
 

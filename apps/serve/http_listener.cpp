@@ -28,11 +28,17 @@ using SystemError = boost::system::error_code;
 constexpr size_t kReadBytes = 64 << 10;
 /// Closing a socket that has unread bytes resets it, and the client would lose the response that says why.
 constexpr std::chrono::seconds kLinger{2};
-/// Past the limit on connections, this many more are kept just long enough to tell them so.
+/// Past the limit on connections, this many more are kept just long enough to tell them so. A health check among them
+/// is answered, so that Kubernetes does not restart a server for being busy.
 constexpr int kMaxConnectionsBeingRefused = 256;
+constexpr std::chrono::milliseconds kWaitForProbe{250};
 constexpr int kCoresForEachThread = 4;
 constexpr int kMaxThreads = 8;
 constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
+
+Failure too_many_connections() {
+  return {Status::Unavailable, "the server has too many connections; see --max-connections"};
+}
 
 /// Reads one request at a time, and answers it. It goes on reading while a request runs, to notice a client that
 /// leaves.
@@ -59,6 +65,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void check_time(Clock::time_point now, bool drain_is_due) {
     const Limits& limits = service_.settings().limits;
     const Clock::duration elapsed = now - phase_began_;
+    const bool awaits_request = phase_ == Phase::Idle || phase_ == Phase::Receiving;
+    if (is_past_limit_ && awaits_request && elapsed > kWaitForProbe) return turn_away(too_many_connections());
     switch (phase_) {
       case Phase::Idle:
         if (drain_is_due || elapsed > limits.idle_timeout) close();
@@ -103,11 +111,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void await_request() {
     if (phase_ == Phase::Closed) return;
     enter(Phase::Idle);
-    if (is_past_limit_) {
-      turn_away({Status::Unavailable, "the server has too many connections; see --max-connections"});
-    } else {
-      parse();
-    }
+    parse();
     read();
   }
 
@@ -162,6 +166,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void admit() {
     head_ = parser_->head();
     route_ = admit_http_request(service_, *head_);
+    if (is_past_limit_ && !is_probe(route_)) throw too_many_connections();
     if (!head_->expects_continue || parser_->is_done()) return;
     write({asio::buffer(kContinue)}, [this] {
       parse();
@@ -197,7 +202,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void send(HttpResponse response, bool keep_alive) {
     if (phase_ == Phase::Closed) return;
     enter(Phase::Sending);
-    keep_alive = keep_alive && !service_.is_draining();
+    keep_alive = keep_alive && !is_past_limit_ && !service_.is_draining();
     if (!keep_alive) {
       is_discarding_input_ = true;
       unparsed_.clear();

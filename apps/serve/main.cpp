@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "cli/console.hpp"
 #include "cli/session_flags.hpp"
 #include "cli/settings.hpp"
@@ -10,12 +12,20 @@ namespace {
 constexpr int kWrongUsage = 2;
 constexpr int kDefaultMaxBatch = 32;
 
-void add_seconds(CLI::App& app, const char* name, Seconds& value, const char* help) {
-  constexpr double kMaxSeconds = 1e6;
-  app.add_option_function<double>(
-         name, [&value](double seconds) { value = Seconds(seconds); }, help)
-      ->type_name("SECONDS")
-      ->check(CLI::Range(0.0, kMaxSeconds).description(""));
+void add_seconds(CLI::App& app, const char* name, Seconds& value, const char* help, double least = 0) {
+  static constexpr double kMaxSeconds = 1e6;
+  const auto set = [&value, name, least](double seconds) {
+    const bool is_in_range = seconds >= least && seconds <= kMaxSeconds;
+    if (!is_in_range) throw CLI::ValidationError(name, fmt::format("give from {} to {} seconds", least, kMaxSeconds));
+    value = Seconds(seconds);
+  };
+  app.add_option_function<double>(name, set, help)->type_name("SECONDS");
+}
+
+/// A limit of 0 would drop every client, although whoever gives it means "none".
+void add_timeout(CLI::App& app, const char* name, Seconds& value, const char* help) {
+  constexpr double kLeastSeconds = 0.001;
+  add_seconds(app, name, value, help, kLeastSeconds);
 }
 
 void add_bytes(CLI::App& app, const char* name, uint64_t& value, const char* help) {
@@ -53,7 +63,7 @@ void add_server_flags(CLI::App& app, Settings& settings) {
   CLI::Option* authority =
       add_file(app, "--tls-client-ca", settings.tls.client_authority, "Clients need a certificate from this authority")
           ->needs(certificate);
-  app.add_flag("--no-authentication", settings.no_authentication, "Let anyone call, on an address that is not loopback")
+  app.add_flag("--no-authentication", settings.no_authentication, "Let anyone call: other machines, and web pages")
       ->excludes(keys, authority);
   app.add_flag("--allow-loading", settings.allow_loading, "Let clients load and unload the repository's models");
 
@@ -63,9 +73,9 @@ void add_server_flags(CLI::App& app, Settings& settings) {
   add_bytes(app, "--max-buffered", limits.max_buffered_bytes, "Of all requests and responses at once (1GiB)");
   add_count(app, "--max-connections", limits.max_connections, "For each protocol (1024)");
   add_count(app, "--max-sequences", limits.max_sequences, "Open at once (1024)");
-  add_seconds(app, "--idle-timeout", limits.idle_timeout, "Between a connection's requests (120)");
-  add_seconds(app, "--transfer-timeout", limits.transfer_timeout, "To send one request, or take one response (30)");
-  add_seconds(app, "--sequence-timeout", limits.sequence_timeout, "Between a sequence's requests (60)");
+  add_timeout(app, "--idle-timeout", limits.idle_timeout, "Between a connection's requests (120)");
+  add_timeout(app, "--transfer-timeout", limits.transfer_timeout, "To send one request, or take one response (30)");
+  add_timeout(app, "--sequence-timeout", limits.sequence_timeout, "Between a sequence's requests (60)");
 }
 
 SessionOptions server_session_options(const cli::SessionFlags& flags) {

@@ -87,6 +87,7 @@ void PendingRequest::finish(const Result& result) {
     sequence_->last_used = now;
     --sequence_->unfinished_requests;
   }
+  if (result.error && undo_) undo_();
   InferResponse response;
   try {
     if (result.error) throw Error(*result.error);

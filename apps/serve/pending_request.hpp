@@ -21,6 +21,9 @@ class PendingRequest : public std::enable_shared_from_this<PendingRequest> {
 
   InferRequest& request() { return request_; }
 
+  /// `undo` is called before the reply, if the request is submitted and then fails.
+  void on_failure(std::function<void()> undo) { undo_ = std::move(undo); }
+
   /// Each of these either throws or leads to the reply. submit() returns false if the model's queue was full.
   bool submit(ModelPtr model, SequencePtr sequence = nullptr);
   /// Runs the request on the caller's thread. If that takes long, it returns, and the request goes on without it.
@@ -46,6 +49,7 @@ class PendingRequest : public std::enable_shared_from_this<PendingRequest> {
   SequencePtr sequence_;
   std::vector<size_t> output_positions_;  // among the graph's outputs, for each of the request's
   std::optional<Inputs> example_;
+  std::function<void()> undo_;
 };
 
 }  // namespace jumar::serve

@@ -39,6 +39,7 @@ void Service::submit_in_sequence(const std::shared_ptr<PendingRequest>& pending)
     const SequencePtr sequence = request.sequence.start
                                      ? sequences_.create(repository_.find(request.model, request.version), request)
                                      : sequences_.find(request);
+    pending->on_failure(sequences_.undo_for(request, sequence));
     if (pending->submit(sequence->model, sequence)) sequences_.note_accepted(request, sequence);
   } catch (...) {
     pending->fail();

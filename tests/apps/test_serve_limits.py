@@ -72,6 +72,33 @@ def test_api_keys(save, tmp_path):
     assert "no API key" in cli("serve", tmp_path, "--http", "127.0.0.1:0", env=empty, status=1).stderr
 
 
+def test_a_key_file_as_people_save_it(save, tmp_path):
+    (tmp_path / "keys").write_text("first\r\n# production keys\r\nsecond  # the café's\r\n", "utf-8-sig")
+    with Server(save(DOUBLE), "--api-key-file", tmp_path / "keys") as server:
+        for key, status in [("first", 200), ("second", 200), ("# production keys", 401), ("#", 401)]:
+            assert server.infer("model", headers={"Authorization": f"Bearer {key}"})[0] == status
+    for text, encoding, cause in [("first\n", "utf-16", "line 1: an API key"), ("# none\n", "ascii", "no API key")]:
+        (tmp_path / "keys").write_text(text, encoding)
+        flags = ["--http", "127.0.0.1:0", "--api-key-file", tmp_path / "keys"]
+        assert cause in cli("serve", tmp_path, *flags, status=1).stderr
+
+
+def test_a_web_page_needs_a_key_or_leave(save):
+    headers = {"Origin": "http://localhost", "Authorization": "Bearer secret"}
+    for flags, variables, status in [
+        ([], {}, 403),
+        (["--no-authentication"], {}, 200),
+        ([], {"JUMAR_API_KEY": "secret"}, 200),
+    ]:
+        with Server(save(DOUBLE), *flags, env=os.environ | variables) as server:
+            assert server.infer("model", headers=headers)[0] == status
+
+
+@pytest.mark.parametrize("flag", ["--idle-timeout=0", "--transfer-timeout=0", "--sequence-timeout=0", "--poll=nan"])
+def test_a_time_that_cannot_work_is_refused(tmp_path, flag):
+    assert "seconds" in cli("serve", tmp_path / "absent", "--http", "127.0.0.1:0", flag, status=2).stderr
+
+
 def test_client_certificates(save, tmp_path):
     for name in ["server", "client", "stranger"]:
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{name}.key"]
@@ -147,6 +174,9 @@ def test_connections_are_limited(save):
     with Server(save(DOUBLE), "--max-connections", 2) as server:
         with server.socket(), server.socket():
             assert server.infer("model")[0] == 503
+            assert server.call("/v2/health/live")[0] == 200
+            with server.socket() as silent:
+                assert read_response(silent)[0] == 503
         wait_until(lambda: server.infer("model")[0] == 200)
 
 

@@ -54,6 +54,28 @@ def test_layouts(save, tmp_path, file, path, flags, name):
         assert server.y(name) == [2, 4]
 
 
+def test_other_numbered_folders_do_not_make_a_models_folder_a_repository(save, tmp_path):
+    save(DOUBLE, "scorer/1/model.onnx")
+    (tmp_path / "scorer/__MACOSX/1").mkdir(parents=True)
+    with Server(tmp_path / "scorer") as server:
+        assert server.y("scorer") == [2, 4]
+
+
+def test_it_names_each_misplaced_file_once(save, tmp_path):
+    save(DOUBLE, "m/1/model.onnx")
+    (tmp_path / "m/1/options.yaml").write_text("max_batch: 2")
+    misplaced = [save(DOUBLE, file) for file in ["flat/model.onnx", "m/02/model.onnx", "m/v3/MODEL.ONNX"]]
+    with Server(tmp_path, *QUICK) as server:
+
+        def reported():
+            return sorted(line["file"] for line in server.log() if "file" in line)
+
+        assert reported() == sorted(map(str, misplaced))
+        misplaced.append(tmp_path / "m/Options.yaml.txt")
+        misplaced[-1].write_text("max_batch: 2")
+        wait_until(lambda: reported() == sorted(map(str, misplaced)))
+
+
 def test_it_takes_the_sessions_flags(save, tmp_path):
     with Server(save(DOUBLE), "--device", "sim:910b2", "--trace", tmp_path / "trace.json") as server:
         assert server.y("model", [1, 2] * 5000, [5000, 2]) == [2, 4] * 5000
@@ -190,6 +212,22 @@ def test_a_sequence_stays_on_its_version(save, tmp_path):
         assert server.y("m/versions/1", [5, 5], sequence_id=1) == [6, 7]
         server.y("m", sequence_id=2, sequence_start=True)
         assert server.y("m", [5, 5], sequence_id=2) == [4, 3]
+
+
+def test_a_failed_end_keeps_the_state_and_a_failed_start_opens_nothing(save, tmp_path):
+    save(RUNNING_SUM, "m/1/model.onnx")
+    (tmp_path / "m/options.yaml").write_text(RUNNING_SUM_OPTIONS)
+    with Server(tmp_path) as server:
+
+        def fail(**parameters):
+            assert server.infer("m", json_request([1, 2, 3], [1, 3], sequence_id=1, **parameters))[0] == 400
+
+        server.y("m", sequence_id=1, sequence_start=True)
+        fail(sequence_end=True)
+        assert server.y("m", sequence_id=1) == [2, 4]
+        for is_end in (False, True):
+            fail(sequence_start=True, sequence_end=is_end)
+            assert "not open" in server.infer("m", json_request(sequence_id=1))[1]["error"]
 
 
 def test_loading_over_the_network(save, tmp_path):

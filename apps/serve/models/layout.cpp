@@ -5,8 +5,11 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/predicate.hpp>
 #include <charconv>
 #include <optional>
+#include <ranges>
+#include <set>
 
 #include "files.hpp"
 #include "protocol/json_text.hpp"
@@ -106,6 +109,23 @@ std::optional<fs::path> only_model_in(const fs::path& folder) {
   return models.front();
 }
 
+bool has_model_file(const ModelListing& models) {
+  const auto exists = [](const ModelFiles& files) { return is_file(files.model); };
+  return std::ranges::any_of(std::views::join(std::views::values(models)), exists);
+}
+
+/// Adds the files that look like models or options, from `folder` and from `levels` levels of folders below it.
+void find_likely_files(const fs::path& folder, int levels, std::vector<fs::path>& found) {
+  for (const fs::path& entry : entries_of(folder)) {
+    const std::string name = entry.filename();
+    if (is_folder(entry)) {
+      if (levels > 0) find_likely_files(entry, levels - 1, found);
+    } else if (boost::iends_with(name, ".onnx") || boost::istarts_with(name, "option")) {
+      found.push_back(entry);
+    }
+  }
+}
+
 class IgnoreErrors final : public google::protobuf::io::ErrorCollector {
   void RecordError(int /*line*/, int /*column*/, absl::string_view /*message*/) override {}
 };
@@ -126,16 +146,31 @@ ModelListing list_models(const fs::path& path, const std::string& name) {
     std::vector<ModelFiles> versions = versions_in(model, entry);
     if (!versions.empty()) models[model] = std::move(versions);
   }
-  if (!models.empty()) return models;
+  if (has_model_file(models)) return models;
 
-  // It is no repository, so it may be one model's folder.
+  // It may be one model's folder, whose other subfolders only look like those of a repository.
   const fs::path own_name = (fs::absolute(path) / "").lexically_normal().parent_path().filename();
   const std::string model = as_utf8(name.empty() ? own_name.string() : name);
   if (std::vector<ModelFiles> versions = versions_in(model, path); !versions.empty()) return {{model, versions}};
   if (const std::optional<fs::path> file = only_model_in(path)) {
-    add_companions(models[model].emplace_back(lone_file(model, *file)), path);
+    ModelFiles files = lone_file(model, *file);
+    add_companions(files, path);
+    return {{model, {files}}};
   }
   return models;
+}
+
+std::vector<fs::path> misplaced_files(const fs::path& path, const ModelListing& models) {
+  constexpr int kLevelsOfRepository = 2;
+  std::vector<fs::path> files;
+  if (is_folder(path)) find_likely_files(path, kLevelsOfRepository, files);
+  std::set<fs::path> listed;
+  for (const ModelFiles& version : std::views::join(std::views::values(models))) {
+    listed.insert(version.model);
+    listed.insert(version.options.begin(), version.options.end());
+  }
+  std::erase_if(files, [&](const fs::path& file) { return listed.contains(file); });
+  return files;
 }
 
 std::vector<std::string> triton_config_fields(const fs::path& file) {

@@ -27,6 +27,9 @@ using ModelListing = std::map<std::string, std::vector<ModelFiles>>;
 /// it is empty, replaces the name that the path gives. Throws if `path` cannot be read.
 ModelListing list_models(const std::filesystem::path& path, const std::string& name);
 
+/// The files under `path` that look like models or options, but have no place in `models`, which is its listing.
+std::vector<std::filesystem::path> misplaced_files(const std::filesystem::path& path, const ModelListing& models);
+
 /// The names of the top-level fields in a Triton config.pbtxt.
 std::vector<std::string> triton_config_fields(const std::filesystem::path& file);
 

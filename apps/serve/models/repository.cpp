@@ -14,6 +14,8 @@ namespace {
 
 /// For a load that failed for want of memory or of a node. Others are tried again only when their files change.
 constexpr std::chrono::seconds kRetryDelay{10};
+/// The search for misplaced files reads more folders than a look for changes does.
+constexpr uint64_t kLooksBetweenSearches = 10;
 
 bool are_same_files(const ModelFiles& a, const ModelFiles& b) {
   return a.version == b.version && a.fingerprint == b.fingerprint;
@@ -43,6 +45,7 @@ void Repository::run(std::function<void()> task, Completion done) {
 void Repository::start(Completion done) {
   const auto load_all = [this] {
     listing_ = list_models(settings_.path, settings_.name);
+    report_misplaced_files();
     for (const auto& [name, versions] : listing_) update(name, versions);
     if (listing_.empty()) {
       log(Level::Warning, "there is no model yet; a repository holds NAME/VERSION/model.onnx",
@@ -84,6 +87,17 @@ void Repository::look_for_changes() {
     entries_.erase(name);
     return true;
   });
+  if (++looks_ % kLooksBetweenSearches == 0) report_misplaced_files();
+}
+
+void Repository::report_misplaced_files() {
+  const std::vector<std::filesystem::path> files = misplaced_files(settings_.path, listing_);
+  for (const std::filesystem::path& file : files) {
+    if (misplaced_.contains(file)) continue;
+    log(Level::Warning, "a file is not read; a repository holds NAME/VERSION/model.onnx and NAME/options.yaml",
+        {{"file", file.string()}});
+  }
+  misplaced_ = {files.begin(), files.end()};
 }
 
 const std::vector<ModelFiles>& Repository::versions_on_disk(const std::string& name) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "served_model.hpp"
 #include "settings.hpp"
 #include "task_thread.hpp"
@@ -58,6 +60,7 @@ class Repository {
   // These run on the repository's own thread.
   void run(std::function<void()> task, Completion done);
   void look_for_changes();
+  void report_misplaced_files();
   const std::vector<ModelFiles>& versions_on_disk(const std::string& name);
   void update(const std::string& name, const std::vector<ModelFiles>& versions);
   bool try_to_load(const ModelFiles& files, History& history);
@@ -74,6 +77,8 @@ class Repository {
 
   ModelListing listing_;  // at the last look
   std::string listing_error_;
+  std::set<std::filesystem::path> misplaced_;  // those that have been reported
+  uint64_t looks_ = 0;
   std::map<std::string, History> histories_;
   uint64_t loads_ = 0;
 

@@ -3,7 +3,8 @@
 namespace jumar::serve {
 
 SequencePtr Sequences::create(ModelPtr model, InferRequest& request) {
-  if (std::ssize(open_) >= limits_.max_sequences && !open_.contains(key_of(request))) {
+  open_.erase(key_of(request));
+  if (std::ssize(open_) >= limits_.max_sequences) {
     refuse(Status::ResourceExhausted, "{} sequences are open; end one, or raise --max-sequences", open_.size());
   }
   const State state = session_.create_state(model->take_initial_state(request.inputs, limits_.max_body_bytes));
@@ -19,7 +20,7 @@ SequencePtr Sequences::create(ModelPtr model, InferRequest& request) {
 SequencePtr Sequences::find(const InferRequest& request) const {
   const auto found = open_.find(key_of(request));
   if (found == open_.end()) {
-    malformed("the sequence {} is not open: it had no sequence_start, has ended, or was idle for {} s",
+    malformed("the sequence {} is not open: no sequence_start succeeded, or it has ended, or was idle for {} s",
               request.sequence.id, limits_.sequence_timeout.count());
   }
   const std::string& version = found->second->model->interface().version;
@@ -33,6 +34,20 @@ void Sequences::note_accepted(const InferRequest& request, const SequencePtr& se
   if (request.sequence.start) open_[key_of(request)] = sequence;
   if (request.sequence.end) open_.erase(key_of(request));
   metrics_.open_sequences.Set(open_.size());
+}
+
+std::function<void()> Sequences::undo_for(const InferRequest& request, const SequencePtr& sequence) {
+  if (!request.sequence.start && !request.sequence.end) return nullptr;
+  const auto undo = [this, key = key_of(request), was_start = request.sequence.start, sequence] {
+    const auto found = open_.find(key);
+    if (!was_start) {
+      open_.try_emplace(key, sequence);
+    } else if (found != open_.end() && found->second == sequence) {
+      open_.erase(found);
+    }
+    metrics_.open_sequences.Set(open_.size());
+  };
+  return [this, undo] { post(undo); };
 }
 
 void Sequences::close_idle() {

@@ -26,12 +26,16 @@ class Sequences {
   /// Runs `task` on the table's thread. Only such tasks may call the functions below.
   void post(std::function<void()> task) { thread_.post(std::move(task)); }
 
-  /// Makes a sequence with a new state, which is freed with the last pointer to it. Throws if too many are open.
+  /// Makes a sequence with a new state, which is freed with the last pointer to it. It closes an open sequence of the
+  /// same id. Throws if too many are open.
   SequencePtr create(ModelPtr model, InferRequest& request);
   /// Throws unless the request's sequence is open.
   SequencePtr find(const InferRequest& request) const;
   /// Opens or closes the sequence, as `request` asks. Call it once the request has been accepted.
   void note_accepted(const InferRequest& request, const SequencePtr& sequence);
+  /// What to call, on any thread, if `request` fails. A failed start then opens nothing, and a failed end can be sent
+  /// again. It is empty for other requests.
+  std::function<void()> undo_for(const InferRequest& request, const SequencePtr& sequence);
   void close_idle();
 
  private:
