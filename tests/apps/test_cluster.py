@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import AFFINE, BUILD, ENDLESS, ROOT, cli, cli_json, parse
+from helpers import AFFINE, BUILD, ENDLESS, ROOT, cli, cli_json, execute, parse
 
 import jumar
 
@@ -242,6 +242,32 @@ def test_one_certificate_is_revoked_and_the_rest_carry_on(start, save, credentia
         assert "its certificate was revoked" in refusal.stderr
 
 
+def make_credentials_as_the_first_release_did(folder):
+    """An authority and a member, each with a P-256 key and no extension but its role."""
+    folder.mkdir(0o700)
+    by_authority = ["-CA", "authority.crt", "-CAkey", "authority.key"]
+    for name, is_authority, signer in [("authority", "TRUE", []), ("member", "FALSE", by_authority)]:
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", f"{name}.key"]
+        extensions = [f"basicConstraints=critical,CA:{is_authority}", "subjectKeyIdentifier=none"]
+        extensions.append("authorityKeyIdentifier=none")
+        fields = ["-subj", f"/CN=Jumar {name}", *(word for each in extensions for word in ("-addext", each))]
+        execute(
+            "openssl", "req", "-x509", "-config", os.devnull, *key, *fields, *signer, "-out", f"{name}.crt", cwd=folder
+        )
+
+
+def test_credentials_of_the_first_release_run_issue_and_are_revoked(start, save, credentials, tmp_path):
+    make_credentials_as_the_first_release_did(credentials)
+    old = shutil.copytree(credentials, tmp_path / "old", ignore=shutil.ignore_patterns("authority.key"))
+    cli("credentials", tmp_path / "new")
+    node = start("--credentials", tmp_path / "new")
+    cli("run", save(AFFINE), "--nodes", node.address, "--credentials", old)
+
+    shutil.copy(cli_json("credentials", "--revoke", old)["revocation_list"], tmp_path / "new")
+    assert "was revoked" in cli("run", save(AFFINE), "--nodes", node.address, "--credentials", old, status=1).stderr
+    cli("run", save(AFFINE), "--nodes", node.address, "--credentials", tmp_path / "new")
+
+
 def test_a_wrong_revocation_is_refused(save, credentials, tmp_path):
     cli("credentials", tmp_path / "own")
     cli("credentials", tmp_path / "foreign", "--credentials", tmp_path / "other")
@@ -327,6 +353,18 @@ def test_strangers_and_garbage_are_refused_while_the_node_serves(start, save, cr
     client.communicate(timeout=60)
     assert client.returncode == 0
     assert cli_json("check", case, "--nodes", node.address)["passed"] == 1
+
+
+@pytest.mark.parametrize("answer", [b"a short greeting", b"a greeting that is longer than a header of CAF's"])
+def test_a_node_of_another_protocol_is_named_as_such(credentials, tmp_path, answer):
+    cli("credentials", tmp_path / "node")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(credentials / "member.crt", credentials / "member.key")
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        listener.settimeout(20)
+        pool.submit(lambda: all_that_comes(context.wrap_socket(listener.accept()[0], server_side=True), answer))
+        [device] = cli_json("devices", "--nodes", f"127.0.0.1:{listener.getsockname()[1]}")["devices"]
+    assert "the same version" in device["reason"]
 
 
 def test_an_absent_node_is_named(start, save):

@@ -115,8 +115,8 @@ class End final : public caf::io::broker {
   }
 
   std::string why_not_connected(const caf::error& error) const {
-    if (error == caf::sec::connection_timeout) return kSilenceReason;
-    // A node of an earlier protocol simply hangs up on the first bytes that it cannot read.
+    if (error == caf::sec::connection_timeout) return close_reason_->empty() ? kSilenceReason : *close_reason_;
+    // A node of another protocol may simply hang up on the first bytes that it cannot read.
     const bool tls_failed =
         error == caf::sec::disconnect_during_handshake && !close_reason_->empty() && *close_reason_ != kClosedReason;
     return tls_failed ? *close_reason_ : kStrangerReason;
@@ -156,9 +156,6 @@ class End final : public caf::io::broker {
     report_lost(link_.owner, connection_, reason);
     quit();
   }
-
-  static constexpr const char* kStrangerReason =
-      "it did not answer in this protocol; every machine needs the same version";
 
   LinkState& link_;
   Connection connection_;

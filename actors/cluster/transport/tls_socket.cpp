@@ -119,7 +119,9 @@ class TlsScribe final : public caf::io::scribe {
 
   /// The broker closes a socket that was silent for too long. Unsent bytes are dropped: a frozen peer never takes them.
   void graceful_shutdown() override {
-    cut_off(kSilenceReason);
+    // Each peer of this protocol begins with a whole header. One that stops short of that speaks another.
+    const bool is_stranger = bytes_read_ > 0 && bytes_read_ < caf::io::basp::header_size;
+    cut_off(is_stranger ? kStrangerReason : kSilenceReason);
     detach(&stream_.backend(), false);
   }
 
@@ -139,7 +141,9 @@ class TlsScribe final : public caf::io::scribe {
   struct Policy {
     net::rw_state read_some(size_t& done, int socket, void* data, size_t size) const {
       const net::rw_state state = scribe.attempt([&] { return scribe.session_->read_some(done, socket, data, size); });
-      if (state != net::rw_state::failure) scribe.flush();
+      if (state == net::rw_state::failure) return state;
+      scribe.bytes_read_ += done;
+      scribe.flush();
       return state;
     }
     net::rw_state write_some(size_t& done, int socket, const void* data, size_t size) const {
@@ -169,6 +173,7 @@ class TlsScribe final : public caf::io::scribe {
   caf::openssl::session_ptr session_;
   net::stream_impl<Policy> stream_;
   std::shared_ptr<std::string> close_reason_ = std::make_shared<std::string>();
+  uint64_t bytes_read_ = 0;
   bool in_use_ = false;
 };
 

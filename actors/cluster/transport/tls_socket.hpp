@@ -18,11 +18,14 @@ class TlsScribe;
 /// Why a socket was closed. It is empty while the socket is open.
 using CloseReason = std::shared_ptr<const std::string>;
 
+constexpr const char* kStrangerReason = "it did not answer in this protocol; every machine needs the same version";
+
 /// Makes the sockets that CAF's actor protocol runs on, out of CAF's own streams and TLS sessions.
 ///
 /// Those that caf::openssl::publish and remote_actor make will not do in 0.17.6. They check no revocation list and
 /// accept a message of any size. A connect cannot be interrupted, a silent caller is never dropped and keeps a core
 /// busy, a frozen peer holds up the exit, and one refused caller fails the next read of a healthy connection.
+/// tests/actors/caf_sockets/ shows the first two.
 ///
 /// It must outlive the actor system. Except for dial() and listen(), use it on the multiplexer's thread only.
 class TlsSockets {
