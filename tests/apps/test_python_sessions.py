@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import pickle
 
 import numpy as np
@@ -131,6 +132,17 @@ def test_a_pickled_session_keeps_its_model_and_options(save, tmp_path, monkeypat
     (tmp_path / "model.onnx").unlink()
     with pytest.raises(jumar.Error, match="changed or deleted"):
         pickle.dumps(original)
+
+
+def test_a_pickle_takes_a_copy_of_its_model_but_no_other_model(save):
+    path = save(AFFINE)
+    pickled = pickle.dumps(jumar.InferenceSession(path))
+    os.utime(path, (0, 0))
+    with pickle.loads(pickled) as copy:
+        assert copy.run(["y"], FEED)[0].tolist() == [[2, -2, 2]]
+    save("g (float[1] x) => (float[1] y) { y = Neg(x) }")
+    with pytest.raises(jumar.Error, match="not the model that the session was pickled with"):
+        pickle.loads(pickled)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
