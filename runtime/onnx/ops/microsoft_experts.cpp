@@ -182,7 +182,7 @@ Var quantized_mixture(Context& node) {
 
 void add_microsoft_experts(Registry& registry) {
   registry.add("com.microsoft.MoE", 1, float_mixture,
-               "Only the chosen experts are computed, on the host. Without `use_sparse_mixer`.");
+               "Only the chosen experts are computed. Without `use_sparse_mixer`.");
   registry.add("com.microsoft.QMoE", 1, quantized_mixture,
                "As MoE, with integer weights of 2, 4 or 8 bits that stay that narrow in memory. As on ONNX Runtime's"
                " CPU, the chosen experts' probabilities always add up to 1.");
