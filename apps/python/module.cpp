@@ -1,5 +1,8 @@
 #include "module.hpp"
 
+#include <pthread.h>
+#include <unistd.h>
+
 #include <nanobind/stl/string_view.h>
 
 #define JUMAR_IMPORTS_NUMPY
@@ -7,6 +10,12 @@
 
 namespace jumar::python {
 namespace {
+
+/// Each request checks whether its process has forked, and getpid() is a system call. Python's own fork handlers would
+/// not do, since a server that forks from C may skip them.
+pid_t process_id = 0;
+
+void note_process_id() { process_id = getpid(); }
 
 void translate_error(const std::exception_ptr& thrown, void* /*unused*/) {
   try {
@@ -35,6 +44,9 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);  // daemon threads may hold sessions at exit
   nanobind::register_exception_translator(translate_error);
   module.attr("__version__") = JUMAR_VERSION;
+  note_process_id();
+  if (pthread_atfork(nullptr, nullptr, note_process_id) != 0) throw std::bad_alloc();
+  module.def("process_id", [] { return process_id; });
   define_model(module);
   define_session(module);
   define_onnxruntime(module);

@@ -4,6 +4,8 @@ from typing import Any
 
 __version__: str
 
+def process_id() -> int: ...
+
 class Dimension:
     @property
     def size(self) -> int: ...

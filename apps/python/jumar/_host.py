@@ -106,7 +106,7 @@ class SessionHost:
     def graph(self, id: str) -> _core.Graph:
         # Every request comes through here, so the usual case makes no further call.
         process, _, graphs = self._opened
-        if process != os.getpid():
+        if process != _core.process_id():
             graphs = self._current().graphs
         try:
             return graphs[id]
