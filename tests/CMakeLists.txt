@@ -42,3 +42,4 @@ function(jumar_tests_below folder name)
 endfunction()
 
 jumar_tests_below(${CMAKE_CURRENT_SOURCE_DIR} test)
+target_compile_definitions(test_runtime_passes_tune PRIVATE JUMAR_TESTS_ONEDNN=$<BOOL:${JUMAR_ONEDNN}>)

@@ -2,6 +2,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <numeric>
 
+#include "hal/cpu/simd/instruction_sets.hpp"
 #include "tests/actors/planning/planned.hpp"
 #include "tests/actors/session/fixtures.hpp"
 
@@ -142,7 +143,8 @@ TEST_CASE("a plan with an engine's own kernel is read from the cache") {
 }
 
 TEST_CASE("under bf16, a node that is pinned to fp32 keeps its precision") {
-  Bench bench(GENERATE("sim", "sim:910b2"));
+  const std::string device = GENERATE("sim", "sim:910b2");
+  Bench bench(device);
   const Model model = Model::from_text(R"(<ir_version: 10, opset_import: ["": 21]>
       g (float[64, 64] x) => (pinned, free) <int64[2] shape = {64, 64}> {
         ones = ConstantOfShape<value = float[1] {1}>(shape)
@@ -155,7 +157,9 @@ TEST_CASE("under bf16, a node that is pinned to fp32 keeps its precision") {
   const Tensor x = Tensor::of({64, 64}, std::vector(size_t{64} * 64, kNotBf16));
   const std::vector<Value> results = Session(bench.session).add("g", model).run({x});
   CHECK(results[0].tensor.number_at(0) == 64 * kNotBf16);
-  CHECK(results[1].tensor.number_at(0) == 128);
+  // A host without BF16 instructions stays in F32, which is faster there.
+  const bool rounds = device != "sim" || hal::cpu::instruction_set().bf16_dots;
+  CHECK(results[1].tensor.number_at(0) == (rounds ? 128 : 128 * kNotBf16));
 }
 
 TEST_CASE("the placer caches answers between graphs") {

@@ -236,6 +236,7 @@ TEST_CASE("attention agrees with its expansion") {
 }
 
 TEST_CASE("bare primitives run on oneDNN, and never on a reference implementation") {
+  if (!JUMAR_TESTS_ONEDNN) SKIP("this build has no oneDNN");
   for (const DType dtype : {DType::F32, DType::F16}) {
     Comparison test;
     const Var x = test.input({2, 32, 20, 20}, dtype);

@@ -100,6 +100,7 @@ TEST_CASE("products stop") {
     check_stops(test, ops::matmul(test.input({64, 64}), test.input({64, 2048})), "strided matmul");
   }
   SECTION("in oneDNN") {
+    if (!JUMAR_TESTS_ONEDNN) SKIP("this build has no oneDNN");
     check_stops(test, ops::matmul(zeros(test, {4096, 2048}), zeros(test, {2048, 2048})), "oneDNN", false);
   }
   SECTION("of doubles") {
