@@ -160,7 +160,9 @@ Var attention(Var q, Var k, Var v, Var mask, float scale, bool zero_nan_rows) {
   std::vector<Var> inputs = {conform_batch(q, batch), conform_batch(k, batch), conform_batch(v, batch)};
   if (mask) {
     expect_same_type(q, mask);
-    inputs.push_back(conform(mask, with_matrix(batch, q.dim(-2), k.dim(-2))));
+    mask = conform(mask, with_matrix(batch, q.dim(-2), k.dim(-2)));
+    // Exporters give a mask of zeros to models that have none.
+    if (uniform_value(mask) != 0.0) inputs.push_back(mask);
   }
   return q.builder->add(Attention{scale, zero_nan_rows}, inputs,
                         {{q.dtype(), with_matrix(batch, q.dim(-2), v.dim(-1))}})[0];

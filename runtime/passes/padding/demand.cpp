@@ -51,6 +51,15 @@ std::vector<bool> values_after(const Graph& graph, const std::function<bool(int)
   return after;
 }
 
+/// Marks the values that differ between requests of the same sizes.
+std::vector<bool> values_after_inputs(const Graph& graph) {
+  const auto is_input = [&](ValueId value) { return !graph.producer(value) && !graph.values[value].constant; };
+  std::vector<bool> after =
+      values_after(graph, [&](int index) { return std::ranges::any_of(graph.nodes[index].inputs, is_input); });
+  for (const ValueId input : graph.inputs) after[input] = true;
+  return after;
+}
+
 class Analysis {
  public:
   Analysis(const Graph& graph, Batch batch)
@@ -229,10 +238,12 @@ class Analysis {
   std::map<int, Exit> exits_;
 };
 
-/// The batch of the first attention that has a mask.
+/// The batch of the first attention whose mask comes from the request. Other masks, such as a causal one or a bias for
+/// positions, mark no padding.
 std::optional<Batch> masked_batch(const Graph& graph) {
+  const std::vector<bool> varies = values_after_inputs(graph);
   for (const Node& node : graph.nodes) {
-    if (!node.as<Attention>() || node.inputs.size() <= kMaskInput) continue;
+    if (!node.as<Attention>() || node.inputs.size() <= kMaskInput || !varies[node.inputs[kMaskInput]]) continue;
     const Shape& keys = graph.type(node.inputs[1]).shape;
     if (keys.size() < 3 || keys[0] == 0) continue;
     const Size& length = keys[keys.size() - 2];

@@ -87,15 +87,19 @@ double longest_head(const Projection& projection, int64_t width, const PassConte
   const std::span<float> transposed = scaled.values<float>();
   std::vector<float> offsets(projection.bias.begin(), projection.bias.end());
   offsets.resize(columns);
-  for (int64_t first = 0; first < columns; first += width) {
-    for (int64_t row = 0; row < depth; ++row) {
-      const float shift = projection.shift.empty() ? 0 : projection.shift[row];
-      for (int64_t column = first; column < first + width; ++column) {
-        const float weight = weights[row * columns + column];
-        transposed[column * depth + row] = weight * projection.scale[row];
-        offsets[column] += weight * shift;
+  // A band of rows fills one cache line of each transposed column.
+  constexpr int64_t kBandRows = 16;
+  for (int64_t first = 0; first < depth; first += kBandRows) {
+    const int64_t end = std::min(first + kBandRows, depth);
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = first; row < end; ++row) {
+        transposed[column * depth + row] = weights[row * columns + column] * projection.scale[row];
       }
     }
+  }
+  for (size_t row = 0; row < projection.shift.size(); ++row) {
+    const float shift = projection.shift[row];
+    for (int64_t column = 0; column < columns; ++column) offsets[column] += weights[row * columns + column] * shift;
   }
   // A normalised row is no longer than sqrt(depth), and a head's matrix M stretches it by at most its largest singular
   // value. The fourth power of that is at most the Frobenius norm of (M M')^2.

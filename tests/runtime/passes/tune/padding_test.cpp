@@ -161,6 +161,23 @@ TEST_CASE("tokens that the mask does not quite hide are computed") {
   CHECK(model.skipping_kernels({output}) > 0);
 }
 
+TEST_CASE("a mask that is the same for every request marks no padding") {
+  Encoder model(kRightPadded, true);
+  const Var bias = model.test.weights({kHeads, model.length.value(), model.length.value()});
+  CHECK(model.skipping_kernels({first_token(model.states(bias))}) == 0);
+}
+
+TEST_CASE("an attention drops a mask of zeros") {
+  Comparison test;
+  const Var x = test.input({2, 5, 8});
+  const auto inputs_with = [&](double addend) {
+    const Var mask = broadcast_to(scalar_like(x, addend), {5, 5});
+    return attention(x, x, x, mask, 1).producer()->inputs.size();
+  };
+  CHECK(inputs_with(0) == 3);
+  CHECK(inputs_with(kMinusInfinity) == 4);
+}
+
 TEST_CASE("nothing is skipped where padding can reach an output") {
   Encoder model(kRightPadded);
   std::vector<Var> outputs;
