@@ -2,7 +2,7 @@ jumar_layer(messages)
 target_link_libraries(jumar_messages PUBLIC fmt::fmt flatbuffers::flatbuffers PRIVATE ${XXHASH_LIBRARY})
 target_include_directories(jumar_messages SYSTEM PUBLIC ${BOOST_PFR_INCLUDE_DIR})
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  set_source_files_properties(base/hasher_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
+  set_source_files_properties(base/digest_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 file(GLOB schemas CONFIGURE_DEPENDS schema/*.fbs)

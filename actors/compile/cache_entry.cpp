@@ -2,9 +2,11 @@
 
 #include <unordered_set>
 
+#include "hal/cpu/lent_workers.hpp"
 #include "messages/plan/reflect.hpp"
 #include "messages/plan/tile_program.hpp"
 #include "messages/plan/tuned.hpp"
+#include "messages/values/content.hpp"
 #include "runtime/onnx/load/function.hpp"
 #include "runtime/onnx/load/model_state.hpp"
 #include "runtime/plan/place/operations.hpp"
@@ -124,7 +126,8 @@ struct WriteHooks {
     } else {
       const Tensor tensor = constant->tensor();
       const size_t bytes = tensor.byte_size();
-      stored = {tensor.dtype(), tensor.shape(), aligned(entry.size), bytes, digest_bytes({tensor.data(), bytes})};
+      const Digest digest = content_of(DType::U8, {tensor.data(), bytes}).digest;
+      stored = {tensor.dtype(), tensor.shape(), aligned(entry.size), bytes, digest};
       entry.weights.emplace_back(stored->offset, tensor);
       entry.size = stored->offset + bytes;
     }
@@ -176,9 +179,11 @@ struct ReadHooks {
     const uint64_t available = source.size - weights_offset;
     if (stored.offset > available || stored.bytes > available - stored.offset) fail_damaged();
     const Tensor memory(DType::U8, {static_cast<int64_t>(stored.bytes)});
-    const std::span bytes(memory.data(), stored.bytes);
-    source.read(weights_offset + stored.offset, bytes);
-    if (digest_bytes(bytes) != stored.digest) fail_damaged();
+    const auto read = [&](size_t first, std::span<std::byte> to) {
+      source.read(weights_offset + stored.offset + first, to);
+    };
+    const Content content = read_content(DType::U8, stored.bytes, read, memory.data(), hal::cpu::LentWorkers::spread);
+    if (content.digest != stored.digest) fail_damaged();
     const Tensor tensor(stored.dtype, stored.shape, memory.storage());
     return std::make_shared<Constant>(key, stored.dtype, stored.shape, nullptr, tensor);
   }

@@ -8,7 +8,6 @@
 
 #include "actors/compile/cache_entry.hpp"
 #include "hal/cpu/identity.hpp"
-#include "hal/cpu/lent_workers.hpp"
 #include "messages/values/fail.hpp"
 #include "runtime/onnx/load/data_file.hpp"
 
@@ -34,11 +33,7 @@ File opened(int descriptor, const std::string& path) {
 }
 
 EntrySource source_of(const frontend::DataFile& file) {
-  const auto read = [&file](uint64_t offset, std::span<std::byte> to) {
-    hal::cpu::LentWorkers::spread(to.size(), [&](size_t first, size_t count) {
-      file.read(static_cast<int64_t>(offset + first), to.subspan(first, count));
-    });
-  };
+  const auto read = [&file](uint64_t offset, std::span<std::byte> to) { file.read(static_cast<int64_t>(offset), to); };
   return {static_cast<uint64_t>(file.size()), read};
 }
 

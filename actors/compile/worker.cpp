@@ -26,9 +26,9 @@ struct Compilation {
   std::shared_ptr<CompileContext> shared;
 
   /// The first half: finds the plan in the cache, or else traces the slice.
-  Preparation prepare() const {
+  Preparation prepare(const ActorContext& context) const {
     throw_if_unwanted();
-    PagePool pages;
+    PagePool pages(hal::cpu::LentWorkers::spread);
     const PagePool::Use use(pages);
     const GraphDefinition& definition = *job->definition;
 
@@ -48,6 +48,7 @@ struct Compilation {
           combine(combine(region.key, {fields.for_batches}), digest_of(traced->options, traced->target));
     }
     if (shared->cache && !fields.skip_cache) {
+      const hal::cpu::LentWorkers lent(context.executor().workers());
       SlicePtr cached = shared->cache->find(traced->cache_key, job->inputs, job->region, definition.model(),
                                             shared->constants, traced->target.extensions.engines);
       if (cached) return {.cached = std::move(cached)};
@@ -108,8 +109,10 @@ class CompileWorker final : public Actor {
 
   void start(Message& message) {
     current_ = {message.fields<fb::CompileSlice>(), std::move(message.payload<fb::CompileSlice>()), shared_};
-    run_in_background<fb::SlicePrepared>(
-        *this, self(), {}, [job = current_](JobResult<fb::SlicePrepared>& result) { result.payload = job.prepare(); });
+    auto work = [job = current_, &context = context()](JobResult<fb::SlicePrepared>& result) {
+      result.payload = job.prepare(context);
+    };
+    run_in_background<fb::SlicePrepared>(*this, self(), {}, std::move(work));
   }
 
   void prepared(Message& message) {

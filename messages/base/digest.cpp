@@ -5,17 +5,18 @@
 
 #include <array>
 
-#include "messages/base/hasher.hpp"
+#include "messages/base/digest_avx2.hpp"
 
 namespace jumar {
 
 Digest digest_bytes(std::span<const std::byte> bytes) {
-  constexpr size_t kWorthAHasher = 16 << 10;
-  if (bytes.size() >= kWorthAHasher) {
-    Hasher hasher;
-    hasher.add(bytes);
-    return hasher.digest();
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) {
+    Digest digest;
+    xxh3_with_avx2(bytes.data(), bytes.size(), digest.low, digest.high);
+    return digest;
   }
+#endif
   const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
   return {hash.low64, hash.high64};
 }

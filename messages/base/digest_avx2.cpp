@@ -1,8 +1,10 @@
+#include "messages/base/digest_avx2.hpp"
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "messages/base/hasher.hpp"
-
-void jumar::update_xxh3_with_avx2(void* state, const void* data, size_t size) {
-  XXH3_128bits_update(static_cast<XXH3_state_t*>(state), data, size);
+void jumar::xxh3_with_avx2(const void* data, size_t size, uint64_t& low, uint64_t& high) {
+  const XXH128_hash_t hash = XXH3_128bits(data, size);
+  low = hash.low64;
+  high = hash.high64;
 }

@@ -1,24 +1,12 @@
 #pragma once
 
-#include <memory>
-
-#include "messages/base/digest.hpp"
+#include <cstddef>
+#include <cstdint>
 
 namespace jumar {
 
-/// digest_bytes() of bytes that come in pieces.
-class Hasher {
- public:
-  Hasher();
-
-  void add(std::span<const std::byte> piece);
-  Digest digest() const;
-
- private:
-  std::shared_ptr<void> state_;
-};
-
-/// XXH3_128bits_update, from a source that is compiled for AVX2. The packaged library stops at SSE2, at half the speed.
-void update_xxh3_with_avx2(void* state, const void* data, size_t size);
+/// XXH3_128bits, from a source that is compiled for AVX2. The packaged library stops at SSE2, at half the speed. It has
+/// only plain types, so that no inline function of a shared header is compiled for AVX2.
+void xxh3_with_avx2(const void* data, size_t size, uint64_t& low, uint64_t& high);
 
 }  // namespace jumar

@@ -69,6 +69,10 @@ void unmap_huge_pages(void* data, size_t bytes) { munmap(data, whole_huge_pages(
 void fault_in(std::byte* data, size_t bytes, Spread spread) {
   using Clock = std::chrono::steady_clock;
   static std::atomic<Clock::time_point> small_until{};
+  if (spread && bytes >= 2 * kHugePage) {
+    spread(bytes, [data](size_t first, size_t count) { fault_in(data + first, count); });
+    return;
+  }
   size_t offset = to_next_huge_page(data);
   for (; offset < bytes; offset += kHugePage) {
     const Clock::time_point start = Clock::now();

@@ -1,7 +1,7 @@
 #include "messages/values/constant.hpp"
 
+#include "messages/values/content.hpp"
 #include "messages/values/fail.hpp"
-#include "messages/values/half_scan.hpp"
 
 namespace jumar {
 namespace {
@@ -21,10 +21,9 @@ std::shared_ptr<void> hold(const Tensor& tensor) {
 }  // namespace
 
 ConstantPtr Constant::of(Tensor tensor) {
-  const Digest key = key_of(tensor.dtype(), tensor.shape(), digest_bytes({tensor.data(), tensor.byte_size()}));
-  HalfScan scan(tensor.dtype());
-  scan.add({tensor.data(), tensor.byte_size()});
-  return std::make_shared<Constant>(key, tensor.dtype(), tensor.shape(), nullptr, tensor, nullptr, scan.half_type());
+  const Content content = content_of(tensor.dtype(), {tensor.data(), tensor.byte_size()});
+  const Digest key = key_of(tensor.dtype(), tensor.shape(), content.digest);
+  return std::make_shared<Constant>(key, tensor.dtype(), tensor.shape(), nullptr, tensor, nullptr, content.half_type);
 }
 
 Digest Constant::key_of(DType dtype, const Dims& shape, Digest content) {

@@ -15,6 +15,11 @@ class HalfScan {
 
   /// Scans more elements. `bytes` must end on an element's boundary.
   void add(std::span<const std::byte> bytes);
+  /// Takes in the elements that another scan of the same type has seen.
+  void merge(const HalfScan& other) {
+    fits_bf16_ = fits_bf16_ && other.fits_bf16_;
+    fits_f16_ = fits_f16_ && other.fits_f16_;
+  }
   /// BF16 if all elements fit it, else F16 if they all fit that and are finite, else Undefined.
   DType half_type() const {
     if (fits_bf16_) return DType::BF16;

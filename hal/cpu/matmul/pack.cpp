@@ -61,7 +61,7 @@ void copy_to_panel(const MatrixView& matrix, Word* panel) {
 }
 
 /// Rows of a matrix that are packed across all panels before the next ones, so that each line is read once.
-constexpr int64_t kBandRows = 64;
+constexpr int64_t kBandRows = 16;
 
 void pack_panels(const RowFunctions& functions, Arithmetic arithmetic, const MatrixView& matrix, Word* to,
                  int64_t panel_stride) {

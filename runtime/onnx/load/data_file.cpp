@@ -8,7 +8,6 @@
 #include <array>
 #include <filesystem>
 
-#include "messages/base/hasher.hpp"
 #include "messages/values/fail.hpp"
 
 namespace jumar::frontend {
@@ -17,8 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kLfsPrefix = "version https://git-lfs";
-/// A file is hashed in pieces that are small enough to stay in cache.
-constexpr size_t kPieceBytes = 64 << 10;
 
 [[noreturn]] void fail_to_read(const std::string& path, int error) {
   ErrorCode code = ErrorCode::InvalidArgument;
@@ -67,19 +64,6 @@ void DataFile::read(int64_t offset, std::span<std::byte> bytes) const {
     offset += count;
     bytes = bytes.subspan(count);
   }
-}
-
-Digest DataFile::digest(int64_t offset, size_t bytes,
-                        const std::function<void(std::span<const std::byte>)>& visit) const {
-  const auto buffer = std::make_unique_for_overwrite<std::byte[]>(kPieceBytes);
-  Hasher hasher;
-  for (size_t done = 0; done < bytes; done += kPieceBytes) {
-    const std::span piece(buffer.get(), std::min(kPieceBytes, bytes - done));
-    read(offset + static_cast<int64_t>(done), piece);
-    hasher.add(piece);
-    visit(piece);
-  }
-  return hasher.digest();
 }
 
 void refuse_lfs_pointer(std::span<const std::byte> bytes, const std::string& name) {

@@ -1,11 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <span>
 #include <string>
-
-#include "messages/base/digest.hpp"
 
 namespace jumar::frontend {
 
@@ -27,8 +24,6 @@ class DataFile {
   int descriptor() const { return descriptor_.value; }
   int64_t size() const { return size_; }
   void read(int64_t offset, std::span<std::byte> bytes) const;
-  /// Reads a range in small pieces, which it also shows to `visit`.
-  Digest digest(int64_t offset, size_t bytes, const std::function<void(std::span<const std::byte>)>& visit) const;
 
  private:
   std::string path_;

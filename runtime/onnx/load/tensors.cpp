@@ -8,8 +8,8 @@
 
 #include "hal/cpu/lent_workers.hpp"
 #include "messages/values/bools.hpp"
+#include "messages/values/content.hpp"
 #include "messages/values/fail.hpp"
-#include "messages/values/half_scan.hpp"
 #include "runtime/onnx/dtype_code.hpp"
 #include "runtime/onnx/load/limits.hpp"
 #include "runtime/onnx/load/parse.hpp"
@@ -76,36 +76,46 @@ Tensor from_inline_data(const onnx::TensorProto& proto) {
   }
 }
 
-Tensor from_file(const DataFile& file, int64_t offset, DType dtype, const Dims& shape) {
-  Tensor tensor(dtype, shape);
-  hal::cpu::LentWorkers::spread(tensor.byte_size(), [&](size_t first, size_t count) {
-    file.read(offset + static_cast<int64_t>(first), {tensor.data() + first, count});
-  });
-  return with_clean_bools(std::move(tensor));
+/// Where a weight's bytes lie.
+struct StoredWeight {
+  DType dtype;
+  Dims shape;
+  ReadBytes read;
+
+  size_t size() const { return byte_count(dtype, element_count(shape)); }
+  /// Without a `memory` to fill, the bytes are only looked at.
+  Content read_into(std::byte* memory) const {
+    return read_content(dtype, size(), read, memory, hal::cpu::LentWorkers::spread);
+  }
+};
+
+ConstantPtr constant_of(const StoredWeight& weight, const Content& content, Constant::Recipe reload,
+                        const Tensor& held) {
+  return std::make_shared<Constant>(Constant::key_of(weight.dtype, weight.shape, content.digest), weight.dtype,
+                                    weight.shape, std::move(reload), held, nullptr, content.half_type);
 }
 
-ConstantPtr reloadable(const std::shared_ptr<const DataFile>& file, int64_t offset, DType dtype, const Dims& shape,
-                       Residence residence) {
-  const size_t bytes = byte_count(dtype, element_count(shape));
-  Tensor held;
-  Digest content;
-  HalfScan scan(dtype);
-  if (residence == Residence::File) {
-    content = file->digest(offset, bytes, [&](std::span<const std::byte> piece) { scan.add(piece); });
-  } else {
-    held = from_file(*file, offset, dtype, shape);
-    content = digest_bytes({held.data(), bytes});
-    scan.add({held.data(), bytes});
-  }
-  auto reload = [=] {
-    Tensor again = from_file(*file, offset, dtype, shape);
-    if (digest_bytes({again.data(), bytes}) != content) {
-      fail(ErrorCode::InvalidModel, "'{}' was overwritten after the model was loaded; load it again", file->path());
+/// A constant that stays in memory.
+ConstantPtr resident(const StoredWeight& weight) {
+  Tensor tensor(weight.dtype, weight.shape);
+  const Content content = weight.read_into(tensor.data());
+  // Cleaning changes the bytes, and so their digest.
+  if (weight.dtype == DType::Bool) return Constant::of(with_clean_bools(std::move(tensor)));
+  return constant_of(weight, content, nullptr, tensor);
+}
+
+/// A constant that can be freed, because it can be read again from the file at `path`.
+ConstantPtr reloadable(const StoredWeight& weight, const std::string& path, Residence residence) {
+  const Tensor held = residence == Residence::Memory ? Tensor(weight.dtype, weight.shape) : Tensor();
+  const Content content = weight.read_into(held.data());
+  auto reload = [weight, path, content] {
+    Tensor again(weight.dtype, weight.shape);
+    if (weight.read_into(again.data()).digest != content.digest) {
+      fail(ErrorCode::InvalidModel, "'{}' was overwritten after the model was loaded; load it again", path);
     }
     return again;
   };
-  return std::make_shared<Constant>(Constant::key_of(dtype, shape, content), dtype, shape, std::move(reload), held,
-                                    nullptr, scan.half_type());
+  return constant_of(weight, content, std::move(reload), held);
 }
 
 int64_t parse_count(const onnx::StringStringEntryProto& entry) {
@@ -248,18 +258,20 @@ ConstantPtr TensorReader::read_external(const Range& range, DType dtype, const D
   if (const auto memory = sources_.memory.find(range.location); memory != sources_.memory.end()) {
     refuse_lfs_pointer(memory->second, range.location);
     expect_within(std::ssize(memory->second));
-    return Constant::of(from_raw(dtype, shape, memory->second.subspan(range.offset, bytes)));
+    const auto copy = [from = memory->second.subspan(range.offset)](size_t first, std::span<std::byte> to) {
+      std::memcpy(to.data(), from.data() + first, to.size());
+    };
+    return resident({dtype, shape, copy});
   }
 
   const std::shared_ptr<const DataFile> file = open(range.location);
   expect_within(file->size());
-  const bool is_external = file != sources_.model_file;
-  if (bytes < kReloadBytes || (is_external && !kept_files_.contains(range.location))) {
-    return Constant::of(from_file(*file, range.offset, dtype, shape));
-  }
-  // Bools are cleaned as they are read, so the bytes in the file do not give their digest.
-  if (dtype == DType::Bool) residence = Residence::Memory;
-  return reloadable(file, range.offset, dtype, shape, residence);
+  const auto read = [file, offset = range.offset](size_t first, std::span<std::byte> to) {
+    file->read(offset + static_cast<int64_t>(first), to);
+  };
+  const bool stays_open = file == sources_.model_file || kept_files_.contains(range.location);
+  if (bytes < kReloadBytes || !stays_open || dtype == DType::Bool) return resident({dtype, shape, read});
+  return reloadable({dtype, shape, read}, file->path(), residence);
 }
 
 std::shared_ptr<const DataFile> TensorReader::open(const std::string& location) {
