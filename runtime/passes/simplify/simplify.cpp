@@ -1,6 +1,7 @@
 #include "runtime/passes/simplify/simplify.hpp"
 
 #include "runtime/passes/epilogue/weights.hpp"
+#include "runtime/passes/simplify/gathers.hpp"
 #include "runtime/passes/simplify/rules.hpp"
 #include "runtime/passes/simplify/shared_heads.hpp"
 
@@ -10,6 +11,8 @@ namespace {
 Var first_replacement(Var y, const Sharing& sharing) {
   if (const Var simpler = rules::drop_trivial(y)) return simpler;
   if (const Var simpler = rules::merge_transposes(y)) return simpler;
+  if (const Var simpler = rules::drop_ordered_gather(y)) return simpler;
+  if (const Var simpler = rules::gather_from_shared_table(y)) return simpler;
   if (const Var simpler = rules::find_integer_product(y)) return simpler;
   if (const Var simpler = rules::move_bytes(y)) return simpler;
   if (const Var simpler = rules::fold_pad_into_conv(y)) return simpler;
