@@ -14,7 +14,8 @@ struct CompiledSlice {
   Plan plan;
   Routing routing;
   PlanReport report;
-  bool independent_rows = false;  // runtime/batch/rows.hpp; worked out only for graphs that merge requests
+  bool independent_rows = false;   // runtime/batch/rows.hpp; worked out only for graphs that merge requests
+  std::optional<int> length_mask;  // runtime/batch/lengths.hpp; set where requests of different lengths may be merged
   Boundary boundary;
 };
 

@@ -222,6 +222,7 @@ EncodedEntry encode_entry(Digest key, const CompiledSlice& slice, const Region& 
   writer(slice.routing);
   writer(slice.report);
   writer(slice.independent_rows);
+  writer(slice.length_mask);
   writer(slice.boundary);
   for (const Digest& kept : writer.hooks.kept) writer(kept);
   const Header header{key, writer.bytes.size(), digest_text(writer.bytes), writer.hooks.kept.size()};
@@ -256,6 +257,7 @@ std::shared_ptr<const CompiledSlice> decode_entry(const EntrySource& source, Dig
   reader(slice->routing);
   reader(slice->report);
   reader(slice->independent_rows);
+  reader(slice->length_mask);
   reader(slice->boundary);
   if (reader.rest.size() != kept.size() * sizeof(Digest)) fail_damaged();
   return slice;

@@ -4,6 +4,7 @@
 #include "actors/core/background.hpp"
 #include "hal/cpu/lent_workers.hpp"
 #include "messages/base/pages.hpp"
+#include "runtime/batch/lengths.hpp"
 #include "runtime/batch/rows.hpp"
 
 namespace jumar::actors {
@@ -66,9 +67,11 @@ struct Compilation {
 
     PreparedSlice prepared = *std::exchange(traced.slice, std::nullopt);
     const bool independent_rows = fields.for_batches && has_independent_rows(prepared.traced);
+    const std::optional<int> length_mask = independent_rows ? find_length_mask(prepared.traced) : std::nullopt;
     const auto slice = std::make_shared<CompiledSlice>(
         finish_slice(std::move(prepared), std::move(answers), traced.options, traced.target, shared->constants));
     slice->independent_rows = independent_rows;
+    if (skips_padding(slice->plan)) slice->length_mask = length_mask;
     if (!shared->cache) return slice;
     try {
       const hal::cpu::LentWorkers lent(context.executor().workers());  // storing packs the weights

@@ -1,5 +1,7 @@
 #include "actors/graph/batcher.hpp"
 
+#include <cmath>
+
 #include "actors/graph/copies.hpp"
 #include "hal/device/timeline.hpp"
 
@@ -11,8 +13,48 @@ constexpr size_t kLookAheadFactor = 4;
 /// A member may pass older requests if, by the cost model, merging saves at least this share of its time.
 constexpr double kSavingWorthPassing = 0.1;
 constexpr size_t kMaxRememberedSavings = 256;
+/// Matmuls skip padding, but vector work does not. So a batch is at most this many times as large as its members.
+constexpr int64_t kMaxPaddingFactor = 3;
+/// With this many, reading the weights is a small part of a batch's time. More would only make its members wait.
+constexpr int64_t kEnoughTokens = 128;
 
 int64_t rows_of(const Step& step) { return step.inputs[0].tensor.shape()[0]; }
+int64_t length_of(const Step& step) { return step.inputs[0].tensor.shape()[1]; }
+
+/// The symbol that the inputs have along `axis`.
+int symbol_of(const Step& step, int axis) {
+  return step.variant->compiled->signature.inputs[0].type.shape[axis].as_symbol().value();
+}
+
+bool is_all_ones(const Tensor& mask) {
+  for (int64_t index = 0; index < mask.size(); ++index) {
+    if (mask.number_at(index) != 1) return false;
+  }
+  return true;
+}
+
+/// Chooses the members of a padded batch from `candidates`, which begin with its first. The oldest are taken first.
+std::vector<Step*> fit_to_padded_batch(std::vector<Step*> candidates, size_t limit) {
+  const auto turn = [](const Step* step) {
+    return std::pair(-int64_t{step->request->urgency.priority}, step->request->urgency.since);
+  };
+  std::ranges::stable_sort(std::span(candidates).subspan(1), {}, turn);
+  std::vector<Step*> members;
+  int64_t rows = 0;
+  int64_t length = 0;
+  int64_t tokens = 0;
+  for (Step* step : candidates) {
+    const int64_t own_tokens = rows_of(*step) * length_of(*step);
+    const int64_t padded_tokens = (rows + rows_of(*step)) * std::max(length, length_of(*step));
+    if (padded_tokens > kMaxPaddingFactor * (tokens + own_tokens)) continue;
+    members.push_back(step);
+    rows += rows_of(*step);
+    length = std::max(length, length_of(*step));
+    tokens += own_tokens;
+    if (members.size() == limit || tokens >= kEnoughTokens) break;
+  }
+  return members;
+}
 
 bool is_plain(const Boundary& boundary) {
   return std::ranges::all_of(boundary.inputs, &Placement::is_plain) &&
@@ -41,18 +83,38 @@ Values merged_shapes(const Values& inputs, int64_t rows) {
   return merged;
 }
 
+/// Copies `part` to `next`, with zeros after each row up to `row_bytes`. Returns the end of what it wrote.
+std::byte* copy_rows(const Tensor& part, size_t row_bytes, std::byte* next) {
+  const int64_t rows = part.shape()[0];
+  const size_t own_bytes = part.byte_size() / rows;
+  if (own_bytes == row_bytes) return std::copy_n(part.data(), part.byte_size(), next);
+  for (int64_t row = 0; row < rows; ++row) {
+    next = std::copy_n(part.data() + row * own_bytes, own_bytes, next);
+    next = std::fill_n(next, row_bytes - own_bytes, std::byte{0});
+  }
+  return next;
+}
+
 Values concatenate(const std::vector<Values>& members, const Values& shapes) {
   Values merged;
   for (size_t input = 0; input < shapes.size(); ++input) {
     const Tensor whole(shapes[input].tensor.dtype(), shapes[input].tensor.shape());
     std::byte* next = whole.data();
-    for (const Values& member : members) {
-      const Tensor& part = member[input].tensor;
-      next = std::copy_n(part.data(), part.byte_size(), next);
-    }
+    const size_t row_bytes = whole.byte_size() / whole.shape()[0];
+    for (const Values& member : members) next = copy_rows(member[input].tensor, row_bytes, next);
     merged.emplace_back(whole);
   }
   return merged;
+}
+
+/// The proof that padding changes nothing assumes that no padded token overflows. One that does gives NaNs.
+void check_no_nan(const Values& outputs) {
+  for (const Value& output : outputs) {
+    const Tensor& tensor = output.tensor;
+    for (int64_t index = 0; is_float(tensor.dtype()) && index < tensor.size(); ++index) {
+      if (std::isnan(tensor.number_at(index))) fail(ErrorCode::Internal, "a padded batch gave a NaN");
+    }
+  }
 }
 
 /// Each member gets a copy, so that no caller can reach another's rows.
@@ -100,10 +162,19 @@ bool Batcher::saves_much(const Step& step) {
   return saves_much_[key] = result;
 }
 
-/// Members have the same plan as `first`, and the same sizes except for their number of rows.
+bool Batcher::may_pad(const Step& step) {
+  const std::optional<int> index = step.variant->compiled->length_mask;
+  if (!index) return false;
+  const Tensor& mask = step.inputs[*index].tensor;
+  return mask.size() > 0 && mask.byte_size() <= kMaxBytesCopiedInHandler && saves_much(step) && is_all_ones(mask);
+}
+
+/// Members have the same plan as `first`, and the same sizes except for their number of rows. If all of them may be
+/// padded, their lengths may differ too.
 std::vector<Step*> Batcher::choose_members(Step& first) {
   const size_t limit = graph_.options().max_batch;
-  const int rows_symbol = *first.variant->compiled->signature.inputs[0].type.shape[0].as_symbol();
+  const int rows_symbol = symbol_of(first, 0);
+  const bool pads = may_pad(first);
   std::vector<Step*> members{&first};
   std::vector<int64_t> symbols = first.symbols;
   size_t looked_at = 0;
@@ -111,17 +182,20 @@ std::vector<Step*> Batcher::choose_members(Step& first) {
   const auto fits = [&](const Step& step) {
     if (step.variant != first.variant || !may_merge(step)) return false;
     symbols[rows_symbol] = rows_of(step);
-    return step.symbols == symbols;
+    if (pads) symbols[symbol_of(first, 1)] = length_of(step);
+    return step.symbols == symbols && (!pads || may_pad(step));
   };
   CreditScheduler::credits_of(first).waiting.find([&](Step* step) {
-    if (!fits(*step)) {
-      oldest_left_behind = std::min(oldest_left_behind, step->request->urgency.since);
-    } else if (step != &first) {
+    if (step == &first) return false;
+    if (fits(*step)) {
       members.push_back(step);
+    } else {
+      oldest_left_behind = std::min(oldest_left_behind, step->request->urgency.since);
     }
     ++looked_at;
-    return members.size() == limit || looked_at == kLookAheadFactor * limit;
+    return (members.size() == limit && !pads) || looked_at == kLookAheadFactor * limit;
   });
+  if (pads) return fit_to_padded_batch(std::move(members), limit);
 
   // A member that passes older requests makes each of them wait longer, which must be worth it.
   const auto passes = [&](const Step* step) {
@@ -138,11 +212,13 @@ bool Batcher::try_to_merge(Step& first) {
 
   int64_t rows = 0;
   for (const Step* member : members) rows += rows_of(*member);
+  const auto row_size = [](const Step* step) { return step->inputs[0].tensor.size() / rows_of(*step); };
+  const auto [shortest, longest] = std::ranges::minmax(members, {}, row_size);
   Values shapes;
   std::vector<int64_t> symbols;
   CopyCost cost{};
   try {
-    shapes = merged_shapes(first.inputs, rows);
+    shapes = merged_shapes(longest->inputs, rows);
     cost = cost_of_copying(shapes);
   } catch (const Error&) {
     return false;  // together they are too large
@@ -157,6 +233,7 @@ bool Batcher::try_to_merge(Step& first) {
   batch.results.outputs.resize(first.outputs.size());
   batch.runs_alone = true;
   batch.phase = GraphRequest::Phase::MergingInputs;
+  if (row_size(shortest) != row_size(longest)) padded_batches_.insert(batch.id);
 
   Values no_inputs_yet;
   Step& step = steps_.add_first(batch, no_inputs_yet);
@@ -201,10 +278,12 @@ void Batcher::finish(GraphRequest& batch) {
   if (!batch.error && batch.phase == GraphRequest::Phase::InSteps) {
     batch.phase = GraphRequest::Phase::SplittingOutputs;
     const CopyCost cost = cost_of_copying(batch.results.outputs);
-    start_copy(graph_, batch, 0, cost,
-               [outputs = std::move(batch.results.outputs), members = batch.members](hal::Traffic& /*traffic*/) {
-                 return split(outputs, members);
-               });
+    auto hand_out = [outputs = std::move(batch.results.outputs), members = batch.members,
+                     is_padded = padded_batches_.contains(batch.id)](hal::Traffic& /*traffic*/) {
+      if (is_padded) check_no_nan(outputs);
+      return split(outputs, members);
+    };
+    start_copy(graph_, batch, 0, cost, std::move(hand_out));
     return;
   }
   // Members are left only after an error. Each runs again alone, so that only a bad one fails.
@@ -214,6 +293,7 @@ void Batcher::finish(GraphRequest& batch) {
       steps_.transition(*step, StepState::Unrouted);
     }
   }
+  padded_batches_.erase(batch.id);
   requests_.remove(batch);
 }
 

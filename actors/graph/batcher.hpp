@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "actors/graph/request_table.hpp"
 
 namespace jumar::actors {
@@ -25,6 +27,7 @@ class Batcher {
  private:
   std::vector<Step*> choose_members(Step& first);
   bool saves_much(const Step& step);
+  bool may_pad(const Step& step);
   /// The member's step, or null if the member has been cancelled.
   Step* step_of(const GraphRequest::Member& member);
 
@@ -33,6 +36,7 @@ class Batcher {
   RequestTable& requests_;
   /// By the plan's id, and the power of two of the inputs' bytes.
   std::map<std::pair<uint64_t, int>, bool> saves_much_;
+  std::set<uint64_t> padded_batches_;
 };
 
 }  // namespace jumar::actors

@@ -17,8 +17,6 @@ using tuning::work_of;
 
 /// exp(-x) is zero in F32 from here on.
 constexpr double kUnderflow = 104;
-/// A score of this size has overflowed for all purposes: its rounding error alone decides the softmax.
-constexpr double kBeyondAnyScore = 1e30;
 /// Covers the rounding of the bound itself, and of products in BF16.
 constexpr double kRoundingAllowance = 1.05;
 
