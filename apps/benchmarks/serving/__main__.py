@@ -19,13 +19,19 @@ import numpy as np
 
 from reports import print_heading, print_row
 from serving import models, servers
+from serving.cost import print_costs
 from serving.exchange import Client
 from serving.servers import Server, TritonSettings
 
 CLIENTS = (1, 32)
 REQUESTS = 256
 # The least and the most tokens in a request. Every length between them is as likely.
-TOKENS = {"minilm-queries": (4, 32), "minilm-passages": (8, 128)}
+TOKENS = {
+    "minilm-queries": (4, 32),
+    "minilm-passages": (8, 128),
+    "pooled-queries": (4, 32),
+    "pooled-passages": (8, 128),
+}
 NAMES = ["identity", "mlp", *TOKENS]
 
 
@@ -41,7 +47,12 @@ def workload(name: str, folder: Path) -> tuple[Path, list[models.Arrays]]:
     if name in TOKENS:
         least, most = TOKENS[name]
         lengths = random.integers(least, most + 1, REQUESTS)
-        return models.zoo_file("minilm"), [models.sentence(length, random) for length in lengths]
+        sentences = [models.sentence(length, random) for length in lengths]
+        if name.startswith("minilm"):
+            return models.zoo_file("minilm"), sentences
+        for sentence in sentences:
+            del sentence["token_type_ids"]
+        return models.zoo_file("minilm-pooled"), sentences
     if name == "mlp":
         return models.zoo_file(name), [{"x": random.standard_normal((1, 256), np.float32)} for _ in range(REQUESTS)]
     models.add_version(folder, name, models.IDENTITY)
@@ -111,7 +122,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--alone", action="store_true", help="leave Triton out")
     parser.add_argument("--flag", action="append", default=[], help="one for jumar serve, as --flag=--max-batch=1")
+    parser.add_argument("--cost", action="store_true", help="time the server's own cost, over HTTP and gRPC")
     options = parser.parse_args()
+    if options.cost:
+        with tempfile.TemporaryDirectory() as folder:
+            print_costs(Path(folder), options.clients, options.rounds)
+        return
     figures = ["a second", "p50 ms", "p99 ms"]
     print_heading(
         "Model", "Clients", *(f"{who} {what}" for who in ("Jumar", "Triton") for what in figures), "Triton as", "Ratio"

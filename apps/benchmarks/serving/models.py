@@ -15,6 +15,7 @@ Arrays = dict[str, Any]
 IDENTITY = "g (float[N, 1] x) => (float[N, 1] y) { y = Identity(x) }"
 JOIN = "g (string[N] a, string[N] b) => (string[N] joined) { joined = StringConcat(a, b) }"
 RUNNING_SUM = "g (float[N, 2] x, float[N, 2] s) => (float[N, 2] y, float[N, 2] t) { y = Add(x, s) t = Identity(y) }"
+OUTPUTS = {"minilm": "last_hidden_state", "pooled": "output"}
 DATATYPES = {"float32": "FP32", "int64": "INT64", "object": "BYTES"}
 
 
@@ -71,7 +72,7 @@ def binary_request(model: str, inputs: Arrays) -> bytes:
     tensors = [
         describe(name, array) | {"parameters": {"binary_data_size": array.nbytes}} for name, array in inputs.items()
     ]
-    output = {"name": "last_hidden_state" if model.startswith("minilm") else "y", "parameters": {"binary_data": True}}
+    output = {"name": OUTPUTS.get(model.partition("-")[0], "y"), "parameters": {"binary_data": True}}
     text = json.dumps({"inputs": tensors, "outputs": [output]}).encode()
     data = b"".join(array.tobytes() for array in inputs.values())
     return post(model, text + data, f"Inference-Header-Content-Length: {len(text)}\r\n")

@@ -122,7 +122,7 @@ def triton_config(file: Path, settings: TritonSettings) -> str:
         dims = [dimension.dim_value or -1 for dimension in tensor.shape.dim[1:]]
         return f'{{ name: "{value.name}" data_type: {datatype} dims: {dims} }}'
 
-    graph = onnx.load(file).graph
+    graph = onnx.load(file, load_external_data=False).graph
     parameters = {"file": file, "threads": settings.threads, "spinning": int(settings.spinning)}
     lines = [
         f'backend: "python" max_batch_size: {MAX_BATCH} dynamic_batching {{ }}',
