@@ -8,6 +8,7 @@
 #include <limits>
 #include <map>
 
+#include "hal/ascend/codegen/error_bounds.hpp"
 #include "hal/cpu/kernel.hpp"
 #include "messages/plan/tile_program.hpp"
 
@@ -19,8 +20,9 @@ constexpr double kToleranceOfF16 = 0x1p-9;
 constexpr double kToleranceOfBF16 = 0x1p-6;
 /// The share of elements that may lie so near to a step or a pole that a last bit decides their value.
 constexpr double kMostOutliers = 1e-3;
-/// On each side of an element, those whose magnitude its error may be measured against.
-constexpr int64_t kNeighbours = 32;
+/// A bound can be far too wide, as after a long chain of instructions. So no error may exceed this many times the
+/// largest that a reference has.
+constexpr double kMostTimesReferenceError = 16;
 
 enum class Samples : uint8_t {
   Signed,
@@ -106,19 +108,69 @@ bool casts_float_to_integer(const Kernel& kernel) {
   });
 }
 
-/// A result that comes from cancelling terms has an error that suits those terms, so errors are measured against this
-/// too. It is a geometric mean, which a few huge values do not raise much.
-double typical_magnitude(std::span<const double> values) {
-  constexpr size_t kMostSampled = 4099;
-  double logarithms = 0;
-  double count = 0;
-  for (size_t i = 0; i < values.size(); i += 1 + values.size() / kMostSampled) {
-    if (!std::isnormal(values[i])) continue;
-    logarithms += std::log(std::abs(values[i]));
-    ++count;
-  }
-  return count > 0 ? std::exp(logarithms / count) : 0;
+/// Whether `value` is `reference`, or within `tolerance` of it, relative to its magnitude.
+bool is_close(double value, double reference, double tolerance) {
+  if (value == reference || (std::isnan(value) && std::isnan(reference))) return true;
+  return std::isfinite(reference) && std::abs(value - reference) <= tolerance * std::abs(reference);
 }
+
+/// The largest finite error of the reference that is nearest to `exact`. All are F64.
+double error_of_best(std::span<const Tensor> references, const Tensor& exact) {
+  const std::span<const double> wanted = exact.values<const double>();
+  double least = std::numeric_limits<double>::max();
+  for (const Tensor& reference : references) {
+    const std::span<const double> values = reference.values<const double>();
+    double largest = 0;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const double error = std::abs(values[i] - wanted[i]);
+      if (std::isfinite(error)) largest = std::max(largest, error);
+    }
+    least = std::min(least, largest);
+  }
+  return least;
+}
+
+/// One output of the candidate, beside that of each reference.
+class ComparedOutput {
+ public:
+  ComparedOutput(const Tensor& got, const std::vector<Tensor>& references, double tolerance)
+      : got_(converted(got, DType::F64)), tolerance_(is_float(got.dtype()) ? tolerance : 0) {
+    for (const Tensor& reference : references) references_.push_back(converted(reference, DType::F64));
+    for (int64_t i = 0; i < got_.size(); ++i) {
+      const auto agrees = [&](const Tensor& reference) { return is_close(at(got_, i), at(reference, i), tolerance_); };
+      if (std::ranges::none_of(references_, agrees)) differing_.push_back(i);
+    }
+  }
+
+  const std::vector<int64_t>& differing() const { return differing_; }
+
+  /// A result of terms that cancel has an error that suits those terms. So an element that agrees with no reference is
+  /// still right if rounding explains its distance from float64's result.
+  void excuse_rounding(const BoundedOutput& bounded) {
+    const double most = kMostTimesReferenceError * error_of_best(references_, bounded.exact);
+    std::erase_if(differing_, [&](int64_t i) {
+      const double exact = at(bounded.exact, i);
+      // A card may flush subnormal numbers to zero.
+      const double rounding = std::fmin(at(bounded.bound, i), most) + std::numeric_limits<float>::min();
+      return std::isfinite(exact) && std::abs(at(got_, i) - exact) <= rounding + tolerance_ * std::abs(exact);
+    });
+  }
+
+  std::string describe(size_t output, int64_t element) const {
+    return fmt::format("element {} of output {} is {}, and should be {}", element, output, at(got_, element),
+                       at(references_[0], element));
+  }
+
+ private:
+  static double at(const Tensor& tensor, int64_t index) {
+    return reinterpret_cast<const double*>(tensor.data())[index];
+  }
+
+  Tensor got_;
+  std::vector<Tensor> references_;
+  double tolerance_;
+  std::vector<int64_t> differing_;
+};
 
 /// By output and element, a description of each difference. It stops once there are too many.
 struct Differences {
@@ -129,7 +181,11 @@ struct Differences {
 class Comparison {
  public:
   Comparison(const Kernel& kernel, const Runner& candidate, std::span<const Runner> references, double tolerance)
-      : kernel_(kernel), candidate_(candidate), references_(references), tolerance_(tolerance) {
+      : kernel_(kernel),
+        candidate_(candidate),
+        references_(references),
+        f32_tolerance_(tolerance),
+        tolerance_(tolerance) {
     if (rounds_to(kernel, DType::F16)) tolerance_ = std::max(tolerance_, kToleranceOfF16);
     if (rounds_to(kernel, DType::BF16)) tolerance_ = std::max(tolerance_, kToleranceOfBF16);
   }
@@ -153,55 +209,31 @@ class Comparison {
     std::vector<std::vector<Tensor>> expected;
     for (const Runner& reference : references_) expected.push_back(reference(inputs));
     Differences differences;
+    std::vector<BoundedOutput> bounded;  // computed only if it is needed, since that is slow
     for (size_t output = 0; output < got.size(); ++output) {
       std::vector<Tensor> wanted;
       for (const std::vector<Tensor>& outputs : expected) wanted.push_back(outputs[output]);
-      if (std::ranges::count(wanted, got[output]) == 0) compare(output, got[output], wanted, differences);
-    }
-    return differences;
-  }
-
-  void compare(size_t output, const Tensor& got, std::vector<Tensor> wanted, Differences& differences) const {
-    const double tolerance = is_float(got.dtype()) ? tolerance_ : 0;
-    const Tensor wide = converted(got, DType::F64);
-    const double* values = wide.values<const double>().data();
-    std::vector<const double*> references;
-    for (Tensor& tensor : wanted) {
-      tensor = converted(tensor, DType::F64);
-      references.push_back(tensor.values<const double>().data());
-    }
-    const double scale = typical_magnitude(wanted[0].values<const double>());
-    auto allowed = static_cast<int64_t>(kMostOutliers * static_cast<double>(got.size()));
-    for (int64_t i = 0; i < got.size() && allowed >= 0; ++i) {
-      if (is_close(values[i], references, i, tolerance, scale)) continue;
-      // One row may be far larger than the others, as after a division by a tiny count.
-      const int64_t first = std::max<int64_t>(0, i - kNeighbours);
-      const std::span neighbours(references[0] + first, references[0] + std::min(got.size(), i + kNeighbours));
-      if (is_close(values[i], references, i, tolerance, typical_magnitude(neighbours))) continue;
-      differences.found[{output, i}] =
-          fmt::format("element {} of output {} is {}, and should be {}", i, output, values[i], references[0][i]);
-      --allowed;
-    }
-    differences.too_many |= allowed < 0;
-  }
-
-  /// Whether `value` agrees with element `index` of any reference.
-  static bool is_close(double value, const std::vector<const double*>& references, int64_t index, double tolerance,
-                       double scale) {
-    for (const double* elements : references) {
-      const double reference = elements[index];
-      if (value == reference || (std::isnan(value) && std::isnan(reference))) return true;
-      if (std::isfinite(reference) && std::abs(value - reference) <= tolerance * (std::abs(reference) + scale)) {
-        return true;
+      if (std::ranges::count(wanted, got[output]) > 0) continue;
+      ComparedOutput compared(got[output], wanted, tolerance_);
+      if (is_float(got[output].dtype()) && !compared.differing().empty()) {
+        if (bounded.empty()) bounded = run_with_error_bounds(kernel_, inputs, f32_tolerance_);
+        compared.excuse_rounding(bounded[output]);
+      }
+      const std::span<const int64_t> differing = compared.differing();
+      const auto allowed = static_cast<size_t>(kMostOutliers * static_cast<double>(got[output].size()));
+      if (differing.size() > allowed) differences.too_many = true;
+      for (const int64_t element : differing.first(std::min(differing.size(), allowed + 1))) {
+        differences.found[{output, element}] = compared.describe(output, element);
       }
     }
-    return false;
+    return differences;
   }
 
   const Kernel& kernel_;
   const Runner& candidate_;
   std::span<const Runner> references_;
-  double tolerance_;
+  double f32_tolerance_;
+  double tolerance_;  // for the narrowest float that the kernel rounds to
   SampleMaker samples_;
 };
 
