@@ -5,9 +5,10 @@
 #include "runtime/passes/offload/rules.hpp"
 
 // An NPU's quantising operator multiplies by the scale's reciprocal, and adds the zero point before it rounds. So it
-// may round a tie the other way than ONNX does. It gets the unrounded value only where that is itself the rounded
-// result of rescaling integers, and the zero point is even. Elsewhere the value is divided and rounded first. A
-// Quantize that cannot be prepared so is expanded here, so that the device never gets one as the model had it.
+// may round a value near a tie the other way than ONNX does, and later layers amplify that step. The value is therefore
+// divided and rounded first. The operator gets it unrounded only if the user has asked for a 16-bit precision, the
+// value comes from rescaling integers, and the zero point is even. A Quantize that cannot be prepared so is expanded
+// here, so that the device never gets one as the model had it.
 
 namespace jumar::offloading {
 namespace {
@@ -20,7 +21,8 @@ bool all_floats(Var constant, bool (*test)(float)) {
 }
 
 /// Adding an even number first does not change which way an exact tie rounds.
-bool has_even_zero_point(Var quantized) {
+bool may_round_loosely(Var quantized, const OffloadTarget& target) {
+  if (!target.precision) return false;
   const Var zero_point = zero_point_of(quantized);
   if (!zero_point) return true;
   const std::optional<double> value = ops::uniform_value(zero_point);
@@ -83,8 +85,9 @@ Var requantize(Var y, const Sharing& sharing, const OffloadTarget& target) {
     }
     const Var floats = ops::cast(sums, DType::F32);
     // The QLinear operators have a scale of 1 here. They state each step of their arithmetic, so it is kept to the bit.
-    const bool may_round_loosely = has_even_zero_point(y) && ops::uniform_value(found[parts.scale]) != 1.0;
-    if (may_round_loosely) return loose_quantize(y, floats, step, found.computed(), target);
+    if (may_round_loosely(y, target) && ops::uniform_value(found[parts.scale]) != 1.0) {
+      return loose_quantize(y, floats, step, found.computed(), target);
+    }
     return round_then_quantize(y, floats * (unit / found[parts.scale]), found.computed(), target);
   });
 }
@@ -104,7 +107,7 @@ Var prepare_quantize(Var y, const Sharing& sharing, const OffloadTarget& target)
   const Var scale = y.operand(1);
   if (target.fuse) {
     if (const Var bytes = requantize(y, sharing, target)) return bytes;
-    if (match(sum_of_bytes, x) && has_even_zero_point(y)) return loose_quantize(y, x, scale, {}, target);
+    if (match(sum_of_bytes, x) && may_round_loosely(y, target)) return loose_quantize(y, x, scale, {}, target);
   }
   return round_then_quantize(y, ops::uniform_value(scale) == 1.0 ? x : x / scale, {}, target);
 }
