@@ -82,6 +82,43 @@ void expect_no_cycle(const Graph& graph, const Predecessors& predecessors, const
        rules.describe(graph.nodes[stuck - ordered.begin()].origins));
 }
 
+/// For each node, whether all that it reads comes from constants and single numbers by way of the vector engine, as the
+/// scales of a dynamically quantised product do.
+std::vector<bool> find_work_on_scalars(const PartitionedGraph& partitioned, int vector_engine) {
+  const Graph& graph = partitioned.graph;
+  std::vector<bool> found(graph.nodes.size());
+  const auto is_from_scalars = [&](ValueId id) {
+    const GraphValue& value = graph.values[id];
+    const bool is_scalar = !value.type.boxed() && value.type.elements() == 1;
+    return value.constant || is_scalar || (value.producer >= 0 && found[value.producer]);
+  };
+  for (size_t node = 0; node < graph.nodes.size(); ++node) {
+    const bool is_vector_work = partitioned.partitions[partitioned.partition_of[node]].engine == vector_engine;
+    found[node] = is_vector_work && std::ranges::all_of(graph.nodes[node].inputs, is_from_scalars);
+  }
+  return found;
+}
+
+/// Clustering puts a node with its producers. Work on scalars cannot fuse with those, which are reductions, and would
+/// be a task of its own between two events. So it moves to its readers, if they are all in one partition. That
+/// partition comes later, so the move closes no cycle.
+void move_scalar_work_to_readers(PartitionedGraph& result, std::span<const int> keys, int vector_engine) {
+  const Graph& graph = result.graph;
+  const std::vector<bool> movable = find_work_on_scalars(result, vector_engine);
+  const std::vector<std::vector<int>> consumers = consumers_of(graph);
+  for (int node = static_cast<int>(graph.nodes.size()) - 1; node >= 0; --node) {
+    if (!movable[node] || graph.nodes[node].outputs.size() != 1) continue;
+    const std::vector<int>& readers = consumers[graph.nodes[node].outputs[0]];
+    const auto is_beside_first = [&](int reader) {
+      return reader != kGraphOutput && keys[reader] == keys[node] &&
+             result.partition_of[reader] == result.partition_of[readers[0]];
+    };
+    if (!readers.empty() && std::ranges::all_of(readers, is_beside_first)) {
+      result.partition_of[node] = result.partition_of[readers[0]];
+    }
+  }
+}
+
 /// Gives each edge between two partitions an end in the first and a placeholder in the second.
 void pair_boundaries(PartitionedGraph& result, std::span<const std::pair<int, int>> control_edges) {
   std::set<std::tuple<int, int, ValueId>> cut;
@@ -130,7 +167,11 @@ PartitionedGraph partition(PlacedGraph placed, const Planning& planning) {
     result.partitions[result.partition_of[node]] = keys.partitions[keys.of_node[node]];
   }
   const auto is_shown = [&](const PartitionInfo& info) { return planning.engines[info.engine].optimise != nullptr; };
-  if (std::ranges::any_of(keys.partitions, is_shown)) pair_boundaries(result, control_edges);
+  if (std::ranges::any_of(keys.partitions, is_shown)) {
+    pair_boundaries(result, control_edges);
+  } else if (planning.engines.has_device() && planning.options.fuse && control_edges.empty()) {
+    move_scalar_work_to_readers(result, keys.of_node, planning.engines.with_role(hal::EngineRole::Vector));
+  }
   return result;
 }
 

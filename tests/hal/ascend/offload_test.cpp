@@ -97,8 +97,37 @@ TEST_CASE("a QDQ layer is a product with its bias, a cast and a quantiser") {
       zero_point);
   const std::vector<Value> inputs = {random_bytes(DType::I8, {1, 4, 6, 6})};
   expect_call("aclnnQuantize", graph, inputs);
-  CHECK(kernels_on_910b2(graph, inputs) ==
-        (zero_point == 100 ? "View MatMul+Bias Cast Quantize View" : "View MatMul+Bias Cast Mul Round Quantize View"));
+  CHECK(kernels_on_910b2(graph, inputs) == "View MatMul+Bias Cast Mul Round Quantize View");
+}
+
+TEST_CASE("a QDQ layer rounds values beside a tie as the host does") {
+  // The sums are whole numbers and a step is six of them, so many lie within float32's rounding of a tie.
+  const std::string graph = fmt::format(
+      R"(g (int8[512, 8] x) => (int8[512, 8] y) <int8[8, 8] w = {}, float sx = {{0.1}}, float sw = {{0.7}},
+          float sy = {{0.42}}, int8 zy = {{0}}> {{
+        a = DequantizeLinear(x, sx)
+        b = DequantizeLinear(w, sw)
+        c = MatMul(a, b)
+        y = QuantizeLinear(c, sy, zy) }})",
+      list_of(Tensor::of<int8_t>({8, 8}, std::vector<int8_t>(64, 1))));
+  expect_call("aclnnQuantMatmulV4", graph, {random_bytes(DType::I8, {512, 8})});
+}
+
+TEST_CASE("the scales of a dynamically quantised product are computed in the kernel that applies them") {
+  const std::string graph = fmt::format(
+      R"(g (float[4, 32] x) => (float[4, 16] y) <int8[32, 16] w = {}, float[16] sw = {}> {{
+        q, scale, zero = DynamicQuantizeLinear(x)
+        sums = MatMulInteger(q, w, zero)
+        floats = Cast<to = 1>(sums)
+        scales = Mul(scale, sw)
+        y = Mul(floats, scales) }})",
+      list_of(random_bytes(DType::I8, {32, 16})), list_of(random_bytes(DType::U8, {16})));
+  const std::vector<Value> inputs = {wavy({4, 32})};
+  Session session({.devices = {"sim:910b2"}});
+  const GraphHandle handle = session.add("g", opset_23_model_of(graph));
+  const auto tasks = nlohmann::json::parse(handle.explain(inputs))["slices"][0]["tasks"];
+  CHECK(std::ranges::count_if(tasks, [](const auto& task) { return task["engine"] == "vector"; }) == 2);
+  expect_same(handle.run(inputs), Session().add("g", opset_23_model_of(graph)).run(inputs));
 }
 
 TEST_CASE("QuantizeLinear rounds ties to even before it adds an odd zero point") {
