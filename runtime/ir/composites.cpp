@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "messages/plan/op_traits.hpp"
+#include "messages/plan/tiled_weights.hpp"
 #include "messages/values/fail.hpp"
 #include "runtime/ir/operands.hpp"
 
@@ -24,6 +25,17 @@ Var unpacked(Var levels, Var scales, Var offsets) {
   Var weights = reshape(cast(levels, DType::F32), in_blocks);
   if (offsets) weights = weights + per_block(offsets);
   return reshape(weights * per_block(scales), levels.shape());
+}
+
+/// Tiled weights (messages/plan/tiled_weights.hpp) in their `plain` shape.
+Var untiled(Var tiles, const Shape& plain) {
+  const Size taps = product(std::span(plain).subspan(2));
+  const Size first_tiles = tiles.dim(-3);
+  const Size second_tiles = tiles.dim(0);
+  const Var by_tap = reshape(tiles, {second_tiles, taps, first_tiles, kWeightTileEdge, kWeightTileEdge});
+  const Var padded = reshape(transpose(by_tap, {2, 3, 0, 4, 1}),
+                             {first_tiles * kWeightTileEdge, second_tiles * kWeightTileEdge, taps});
+  return reshape(slice(slice(padded, 0, 0, plain[0]), 1, 0, plain[1]), plain);
 }
 
 /// `x` resized along `axis` by linear interpolation. Both sizes are constants.
@@ -94,7 +106,11 @@ struct Expansion {
 
   std::vector<Var> operator()(const Layer& layer) const {
     const Op product = std::visit([](const auto& work) { return Op(work); }, layer.product);
-    Var result = inputs[0].builder->add(product, {inputs[0], inputs[1]}, output);
+    Var weights = inputs[1];
+    if (are_tiled(layer, weights.type())) {
+      weights = untiled(weights, untiled_shape(layer, inputs[0].type(), weights.type(), output));
+    }
+    Var result = inputs[0].builder->add(product, {inputs[0], weights}, output);
     for (const Var addend : inputs.subspan(2)) result = result + addend;
     if (layer.activation) result = unary(*layer.activation, result);
     return {result};

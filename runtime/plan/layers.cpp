@@ -6,6 +6,7 @@
 #include "messages/values/fail.hpp"
 #include "runtime/passes/epilogue/epilogue.hpp"
 #include "runtime/plan/place/support.hpp"
+#include "runtime/plan/weight_layout.hpp"
 
 namespace jumar {
 namespace {
@@ -152,8 +153,9 @@ class LayerFormer {
 }  // namespace
 
 PlacedGraph form_layers(PlacedGraph placed, const Planning& planning) {
-  if (planning.engines.has_device() && planning.options.fuse) LayerFormer(placed, planning).form();
-  return placed;
+  if (!planning.engines.has_device() || !planning.options.fuse) return placed;
+  LayerFormer(placed, planning).form();
+  return lay_out_weights(std::move(placed), planning);
 }
 
 }  // namespace jumar

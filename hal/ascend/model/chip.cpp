@@ -5,8 +5,10 @@
 #include <nlohmann/json.hpp>
 
 #include "hal/ascend/model/cost.hpp"
+#include "hal/ascend/model/layouts.hpp"
 #include "hal/ascend/model/support.hpp"
 #include "hal/device/kernel_generator.hpp"
+#include "hal/device/weight_tiling.hpp"
 #include "messages/values/fail.hpp"
 
 namespace jumar::hal {
@@ -75,7 +77,7 @@ Chip read_chip(std::string_view name, const nlohmann::json& data) {
   return chip;
 }
 
-class ChipModel final : public DeviceModel, public KernelGenerator {
+class ChipModel final : public DeviceModel, public KernelGenerator, public WeightTiling {
  public:
   explicit ChipModel(Chip chip) : chip_(std::move(chip)) {}
 
@@ -93,6 +95,8 @@ class ChipModel final : public DeviceModel, public KernelGenerator {
                                       chip_.software, chip_.no_compiler}
                            .dump());
   }
+
+  bool wants_tiled_weights(const Kernel& layer) const override { return ascend::wants_tiled_weights(chip_, layer); }
 
   std::string unavailable() const override { return why_no_generated_kernels(chip_); }
   GeneratedKernel generate(const Kernel& fused) const override {

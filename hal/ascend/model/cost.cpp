@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "hal/ascend/codegen/refusal.hpp"
+#include "hal/ascend/model/layouts.hpp"
 #include "hal/ascend/model/support.hpp"
 #include "hal/ascend/operators/acl_program.hpp"
 #include "messages/plan/tile_program.hpp"
@@ -77,7 +78,7 @@ Traffic traffic_of(const AclCall& call) {
     traffic.largest = std::max(traffic.largest, bytes_of(tensor));
     const double stored = tensor.is_given() ? count_of(tensor.storage) * bits_of(tensor.dtype) / 8 : 0;
     traffic.stored += stored;
-    if (stored > bytes_of(tensor)) traffic.in_parts += bytes_of(tensor);
+    if (stored > bytes_of(tensor) && !tensor.is_tiled()) traffic.in_parts += bytes_of(tensor);
   };
   std::vector<const AclTensor*> tensors = call.tensors();
   // These touch only as much of their first tensor as their last one holds.
@@ -189,25 +190,6 @@ Cost attention_cost(const ChipTiming& timing, AclCall call) {
   cost.vector = cost.matrix;
   cost.us = us;
   return cost;
-}
-
-/// The tensors that a call converts to or from the cube's own layout, each with a vector kernel of its own.
-std::vector<const AclTensor*> converted_tensors(const Chip& chip, const AclCall& call) {
-  if (!chip.timing.converts_layouts) return {};
-  std::vector<const AclTensor*> tensors = call.tensors();
-  if (call.name != "aclnnMatmul" && call.name != "aclnnAddmm") {
-    // Convolutions and pools convert each image and each filter, on every chip.
-    std::erase_if(tensors, [](const AclTensor* tensor) { return tensor->format == Format::ND; });
-    return tensors;
-  }
-  // A product reads plain matrices, except on a 310P if a side is not a multiple of the cube's edge.
-  std::erase_if(tensors, [](const AclTensor* tensor) { return tensor->shape.size() < 2; });
-  const auto is_aligned = [](const AclTensor* tensor) {
-    const auto edge = static_cast<int64_t>(kCubeEdge);
-    return tensor->shape.back() % edge == 0 && tensor->shape.end()[-2] % edge == 0;
-  };
-  if (!chip.is_310() || std::ranges::all_of(tensors, is_aligned)) return {};
-  return tensors;
 }
 
 /// One pass that reads the tensor and writes a copy.

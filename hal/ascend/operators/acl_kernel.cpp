@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "hal/ascend/codegen/loaded_kernel.hpp"
+#include "hal/ascend/operators/lowering.hpp"
 #include "hal/device/layout.hpp"
 #include "messages/values/fail.hpp"
 
@@ -27,6 +28,7 @@ class Descriptors {
   void* make(const AclArgument& argument, std::span<void* const> operands) {
     if (const auto* tensor = std::get_if<AclTensor>(&argument)) {
       if (!tensor->is_given()) return nullptr;
+      if (tensor->is_tiled()) return make_tiled(*tensor, operands);
       JUMAR_ASSERT(reinterpret_cast<uintptr_t>(address_of(*tensor, operands)) % 32 == 0);
       return own(cann_.aclCreateTensor(tensor->shape.data(), tensor->shape.size(), acl_type(tensor->dtype),
                                        tensor->strides.data(), tensor->offset, static_cast<int>(tensor->format),
@@ -55,6 +57,35 @@ class Descriptors {
 
  private:
   using Destroy = Cann::Checked<const void*>;
+
+  /// aclCreateTensor cannot describe a view in one format over storage in another. CANN's own conversions of weights
+  /// change a plain descriptor in that way, in their first phase (ops-math's conversion/trans_data/op_api). The bytes
+  /// are tiled already, so the second phase never runs.
+  void* make_tiled(const AclTensor& weights, std::span<void* const> operands) {
+    const bool is_filter = weights.format == Format::FractalZ;
+    const AclTensor plain = dense(weights.operand, weights.dtype, weights.shape, is_filter ? Format::NCHW : Format::ND);
+    void* handle = make(plain, operands);
+    const std::string name = is_filter ? "aclnnTransConvolutionWeight" : "aclnnTransMatmulWeight";
+    void* first_phase = cann_.find_operator(name)[0];
+    uint64_t workspace = 0;
+    void* executor = nullptr;
+    if (is_filter) {
+      constexpr bool kTransposed = false;
+      constexpr int64_t kGroups = 1;
+      const auto convert = reinterpret_cast<int (*)(void*, bool, int64_t, void*, uint64_t*, void**)>(first_phase);
+      cann_.check_first_phase(convert(make(plain, operands), kTransposed, kGroups, handle, &workspace, &executor),
+                              name);
+    } else {
+      const auto convert = reinterpret_cast<int (*)(void*, uint64_t*, void**)>(first_phase);
+      cann_.check_first_phase(convert(handle, &workspace, &executor), name);
+    }
+    // CANN 8.1 can destroy only a repeatable executor. One that it cannot destroy would leak at every call.
+    cann_.aclSetAclOpExecutorRepeatable.succeeds(executor);
+    if (!cann_.aclDestroyAclOpExecutor.succeeds(executor)) {
+      fail(ErrorCode::Unsupported, "this CANN cannot destroy the executor of {}", name);
+    }
+    return handle;
+  }
 
   void* own(void* handle, const Destroy& destroy) {
     if (handle == nullptr) fail(ErrorCode::ResourceExhausted, "CANN could not make a descriptor");

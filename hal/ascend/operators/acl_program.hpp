@@ -12,7 +12,7 @@
 namespace jumar::hal::ascend {
 
 /// CANN's aclFormat.
-enum class Format : int { NCHW = 0, ND = 2, NCDHW = 30, NCL = 47 };
+enum class Format : int { NCHW = 0, ND = 2, FractalZ = 4, FractalNZ = 29, NCDHW = 30, NCL = 47 };
 
 /// A view of an operand. Operands are numbered: the kernel's inputs, then its outputs, then the program's temporaries.
 struct AclTensor {
@@ -26,6 +26,8 @@ struct AclTensor {
   int64_t storage_start = 0;  // in bytes from the operand's address
 
   bool is_given() const { return operand >= 0; }
+  /// Tiled weights (messages/plan/tiled_weights.hpp) have the shape and strides of plain ones, and their own `storage`.
+  bool is_tiled() const { return format == Format::FractalZ || format == Format::FractalNZ; }
 };
 
 struct AclScalar {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "hal/ascend/operators/lowering.hpp"
+#include "messages/plan/tiled_weights.hpp"
 
 // CANN's products take a bias, but no residual or activation. So a large layer runs in bands of rows or images, and
 // each band's sums are still in the L2 cache when the calls after the product read them.
@@ -16,14 +17,30 @@ constexpr int64_t kRowStep = 16;
 
 bool is_matmul(const Layer& layer) { return std::holds_alternative<MatMul>(layer.product); }
 
+AclTensor weights_of(Lowering& to, const Layer& layer) {
+  const Kernel& kernel = to.kernel();
+  const Type& type = kernel.inputs[kWeights];
+  if (!are_tiled(layer, type)) return to.in(kWeights);
+  to.require(is_float(type.dtype) && bits_of(type.dtype) == 16, "it with tiled weights of this type");
+  // CheckConv2dWithWeightFZ, in ops-nn's conv/convolution_forward/op_host/op_api/aclnn_convolution.cpp
+  to.require(is_matmul(layer) || to.is_310(), "it with a tiled filter on this chip");
+  const Dims plain = evaluate(untiled_shape(layer, kernel.inputs[kData], type, kernel.outputs[0]));
+  AclTensor weights = dense(kWeights, type.dtype, plain, is_matmul(layer) ? Format::FractalNZ : Format::FractalZ);
+  weights.storage = evaluate(type.shape);
+  return weights;
+}
+
 void lower_product(Lowering& to, const Layer& layer) {
+  const AclTensor weights = weights_of(to, layer);
   const AclTensor bias = layer.bias ? dense(kBias, to.out().dtype, {element_count(to.in(kBias).shape)}) : AclTensor();
-  if (!is_matmul(layer)) return lower(to, std::get<Conv>(layer.product), bias);
-  if (!layer.bias) return lower(to, MatMul());
+  if (!is_matmul(layer)) return lower_convolution(to, std::get<Conv>(layer.product), weights, bias);
   if (!is_float(to.out().dtype)) return lower_integer_matmul(to, bias);
-  to.require(to.in(kWeights).shape[0] > 0, "it over no elements");
+  to.require(weights.shape[0] > 0, "it over no elements");
+  const AclTensor data = as_matrix(to.in(kData));
+  const AclTensor result = as_matrix(to.out());
+  if (!layer.bias) return to.call("Matmul", data, weights, result, kKeepType);
   const AclScalar one{DType::F32, 1};
-  to.call("Addmm", bias, as_matrix(to.in(kData)), to.in(kWeights), one, one, as_matrix(to.out()), kKeepType);
+  to.call("Addmm", bias, data, weights, one, one, result, kKeepType);
 }
 
 /// `type` with `rows` in place of a matrix's leading axes, or of an image's batch.

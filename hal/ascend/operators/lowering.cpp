@@ -122,6 +122,7 @@ void Lowering::include(const AclProgram& part, std::vector<Place> operands, std:
     const Place place = operands[tensor.operand];
     const int64_t width = bits_of(tensor.dtype) / 8;
     require(place.offset % width == 0, "it on elements that are not aligned");
+    require(place.offset == 0 || !tensor.is_tiled(), "it on a part of tiled weights");
     tensor.operand = place.operand;
     tensor.offset += place.offset / width;
     const int64_t stored = bytes_of(place.operand) / width;

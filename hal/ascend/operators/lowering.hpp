@@ -150,7 +150,8 @@ void lower(Lowering& to, const Attention& attention);
 void lower(Lowering& to, const PagedAttention& attention);
 
 // windows.cpp. `bias` has one element per channel.
-void lower(Lowering& to, const Conv& conv, const AclTensor& bias = {});
+void lower_convolution(Lowering& to, const Conv& conv, const AclTensor& weights, const AclTensor& bias);
+void lower(Lowering& to, const Conv& conv);
 void lower(Lowering& to, const Pool& pool);
 
 // layer.cpp

@@ -1,7 +1,8 @@
 #include "hal/ascend/operators/samples.hpp"
 #include "messages/plan/cache_page.hpp"
+#include "messages/plan/tiled_weights.hpp"
 
-// Samples of the calls in quantized.cpp, fused.cpp, experts.cpp and paged_attention.cpp.
+// Samples of the calls in quantized.cpp, fused.cpp, experts.cpp and paged_attention.cpp, and of tiled weights.
 
 namespace jumar::hal::ascend {
 namespace {
@@ -14,6 +15,30 @@ void add_integer_products(std::vector<Sample>& samples) {
   const Type sums{I32, {5, 24}};
   samples.push_back({{MatMul(), {left, right}, {sums}}});
   samples.push_back({{Layer{MatMul(), true}, {left, right, {I32, {1, 24}}}, {sums}}});
+}
+
+/// `plain` with its weights in tiles, whose padding must be zeros.
+Sample with_tiled_weights(Sample plain) {
+  constexpr size_t kWeights = 1;
+  const Tensor tiled = tile_weights(inputs_of(plain)[kWeights].tensor);
+  plain.kernel.inputs[kWeights].shape = shape_of(tiled.shape());
+  plain.fixed_inputs[kWeights] = tiled;
+  return plain;
+}
+
+/// The weights span several tiles along each axis, so that a wrong order of tiles shows. CANN has other kernels for
+/// matrices that fill their last tiles.
+void add_tiled(std::vector<Sample>& samples, DType real) {
+  for (const auto& [rows, depth, columns] : {std::array<int64_t, 3>{5, 20, 40}, {5, 32, 48}, {16, 32, 48}}) {
+    const Type data{real, {rows, depth}};
+    const Type weights{real, {depth, columns}};
+    const Type result{real, {rows, columns}};
+    samples.push_back(with_tiled_weights({{Layer{MatMul()}, {data, weights}, {result}}}));
+    samples.push_back(with_tiled_weights({{Layer{MatMul(), true}, {data, weights, {real, {1, columns}}}, {result}}}));
+  }
+  const Layer conv{Conv{{{1, 1}, {1, 1}, {0, 0}}}};
+  const Kernel kernel{conv, {{real, {1, 20, 4, 4}}, {real, {40, 20, 2, 3}}}, {{real, {1, 40, 3, 2}}}};
+  samples.push_back(with_tiled_weights({.kernel = kernel, .low = -1, .high = 1}));
 }
 
 void add_quantized(std::vector<Sample>& samples, DType real) {
@@ -103,6 +128,7 @@ Sample paged_attention(DType real, int32_t window) {
 
 void add_offload_samples(std::vector<Sample>& samples) {
   add_integer_products(samples);
+  for (const DType real : {F16, BF16}) add_tiled(samples, real);
   for (const DType real : {F32, F16, BF16}) {
     add_quantized(samples, real);
     add_fused(samples, real);

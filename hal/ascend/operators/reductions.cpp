@@ -49,6 +49,21 @@ void multiply_along(Lowering& to, AclTensor x, const Dims& axes, const AclTensor
   }
 }
 
+/// For many long rows of floats, a 910B sums along the last axis on the cube instead (CheckCubeSupport, in ops-math's
+/// math/cumsum/op_api/aclnn_cumsum.cpp). That kernel is not open, and no sample is large enough to check it. As a
+/// product it would also spread one infinity over its row. A further axis of size 1 keeps the usual kernel.
+void call_running_sum(Lowering& to, const AclTensor& x, int64_t axis, const AclTensor& y) {
+  constexpr int64_t kFewestRowsOnCube = 12800;
+  constexpr int64_t kShortestRowOnCube = 512;
+  const Dims matrix = as_matrix(x).shape;
+  const bool is_last_axis = axis + 1 == std::ssize(x.shape);
+  if (is_last_axis && matrix[0] >= kFewestRowsOnCube && matrix[1] >= kShortestRowOnCube) {
+    const Dims columns = {matrix[0], matrix[1], 1};
+    return to.call("Cumsum", reshaped(x, columns), int64_t{1}, acl_type(y.dtype), reshaped(y, columns));
+  }
+  to.call("Cumsum", x, axis, acl_type(y.dtype), y);
+}
+
 }  // namespace
 
 void lower(Lowering& to, const Reduce& reduce) {
@@ -84,7 +99,7 @@ void lower(Lowering& to, const Cumulative& running) {
   }
   const AclTensor y = running.reverse ? to.temporary_like(x) : to.out();
   if (is_sum) {
-    to.call("Cumsum", x, axis, acl_type(y.dtype), y);
+    call_running_sum(to, x, axis, y);
   } else {
     to.call("Cumprod", x, integer(axis), acl_type(y.dtype), y);
   }

@@ -227,6 +227,7 @@ std::string call_kind(const AclCall& call) {
     parts.push_back(fmt::format("{}-D", call.tensors()[0]->shape.size() - 2));
     if (std::get<bool>(call.arguments[kTransposed])) parts.emplace_back("transposed");
   }
+  if (std::ranges::any_of(call.tensors(), &AclTensor::is_tiled)) parts.emplace_back("tiled");
   if (call.key_counts() != nullptr) parts.emplace_back("paged");
   return fmt::format("{}({})", call.name, fmt::join(parts, ", "));
 }

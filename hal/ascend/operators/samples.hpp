@@ -21,7 +21,7 @@ struct Sample {
 
 /// Between them, they make every kind of call that lower_to_aclnn() can make.
 std::vector<Sample> all_samples();
-/// Adds the part of all_samples() that covers the quantised and fused operators.
+/// Adds the part of all_samples() that covers the quantised and fused operators, and tiled weights.
 void add_offload_samples(std::vector<Sample>& samples);
 /// The same in every run.
 std::vector<Value> inputs_of(const Sample& sample);

@@ -150,9 +150,8 @@ AclTensor count_in_windows(Lowering& to, const Pool& pool, std::vector<Axis> axe
 
 }  // namespace
 
-void lower(Lowering& to, const Conv& conv, const AclTensor& bias) {
+void lower_convolution(Lowering& to, const Conv& conv, const AclTensor& weights, const AclTensor& bias) {
   AclTensor x = to.in(0);
-  const AclTensor weights = to.in(1);
   if (!to.require(is_float(x.dtype), "it on integers") ||
       !to.require(x.shape.size() >= 3 && x.shape.size() <= 5, "it past three spatial axes") ||
       !to.require(element_count(x.shape) > 0 || element_count(to.out().shape) == 0, "it over no elements")) {
@@ -181,9 +180,12 @@ void lower(Lowering& to, const Conv& conv, const AclTensor& bias) {
     x = padded;
     padding.assign(axes.size(), 0);
   }
-  to.call("Convolution", as_image(x), as_image(weights), bias, each(axes, &Axis::stride), padding,
-          each(axes, &Axis::dilation), conv.transposed, output_padding, conv.groups, as_image(to.out()), kKeepType);
+  const AclTensor filter = weights.is_tiled() ? weights : as_image(weights);
+  to.call("Convolution", as_image(x), filter, bias, each(axes, &Axis::stride), padding, each(axes, &Axis::dilation),
+          conv.transposed, output_padding, conv.groups, as_image(to.out()), kKeepType);
 }
+
+void lower(Lowering& to, const Conv& conv) { lower_convolution(to, conv, to.in(1), {}); }
 
 void lower(Lowering& to, const Pool& pool) {
   const AclTensor x = to.in(0);

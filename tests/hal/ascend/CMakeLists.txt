@@ -1,7 +1,7 @@
 # Stand-ins for CANN, in the library layouts of 8.1 and 9.x, under <build>/cann/<version>/lib64. Never installed.
 add_library(standin_machine SHARED standin/machine.cpp standin/operators.cpp standin/kernel_tables.cpp)
 target_link_libraries(standin_machine PRIVATE jumar_hal)
-add_library(standin_math OBJECT standin/math_api.cpp)
+add_library(standin_math OBJECT standin/math_api.cpp standin/layout_api.cpp)
 add_library(standin_nn OBJECT standin/nn_api.cpp standin/quantized_api.cpp)
 add_library(standin_cv OBJECT standin/cv_api.cpp)
 add_library(standin_transformer OBJECT standin/transformer_api.cpp standin/experts_api.cpp)

@@ -95,6 +95,14 @@ TEST_CASE("an average pool is not captured") {
   CHECK(standin::calls_of("aclmdlRICaptureBegin") == before);
 }
 
+TEST_CASE("a running sum of many long rows keeps the kernel that was checked") {
+  const FreshCard card;
+  const auto executor = hal::make_thread_pool(1);
+  const Type rows{DType::F32, {100, 128, 512}};
+  const Kernel kernel{Cumulative{ReduceOp::Sum, 2}, {rows}, {rows}};
+  CHECK(hal::open_device({.name = "ascend"}, *executor)->refusal("vector", kernel).empty());
+}
+
 TEST_CASE("a thread that had no CANN context has none after using a session") {
   const FreshCard card;
   int status = 0;

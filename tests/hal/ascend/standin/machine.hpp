@@ -43,7 +43,8 @@ const char* take_error_text();
 void inject(const std::string& name, int code, int skip = 0, int times = 1);
 /// Takes away the kernel of an operator such as "Add", or with "*" the whole kernel package.
 void remove_kernel(const std::string& name);
-/// Makes an operator give wrong values. So does STANDIN_SPOILED, which names one.
+/// Makes an operator give wrong values. So does STANDIN_SPOILED, which names one. The name "tiles"
+/// stands for any operator that is given tiled weights.
 void spoil(const std::string& name);
 /// Undoes both, and drops what was injected.
 void repair();

@@ -35,6 +35,15 @@ void put(const Rule& rule, const Tensor& a, int64_t i, const Tensor& b, int64_t 
   jumar::store_number(out.dtype(), out.data(), k, rule.real(a.number_at(i), b.number_at(j)));
 }
 
+/// The result is in F64.
+Tensor apply_to_floats(const Rule& rule, const Tensor& a, const Tensor& b) {
+  Tensor result = converted(a, F64);
+  const Tensor others = converted(b, F64);
+  const std::span values = result.values<double>();
+  std::ranges::transform(values, others.values<double>(), values.begin(), rule.real);
+  return result;
+}
+
 void check_rule(const Rule& rule, const View& self, const View& out) {
   expect(is_float(self.dtype) ? rule.real != nullptr : rule.integer != nullptr, kInvalid,
          "a type that it does not take");
@@ -52,6 +61,7 @@ int elementwise(Phase phase, const std::vector<Handle>& tensors, const std::func
     return [rule](const Tensors& t) {
       const Tensor a = t[0].load(t.back().shape);
       const Tensor b = t.size() > 2 ? t[1].load(t.back().shape) : a;
+      if (is_float(a.dtype())) return t.back().store(converted(apply_to_floats(rule, a, b), t.back().dtype));
       const Tensor out(t.back().dtype, t.back().shape);
       for (int64_t i = 0; i < out.size(); ++i) put(rule, a, i, b, i, out, i);
       t.back().store(out);
@@ -367,7 +377,15 @@ STANDIN_OPERATOR(ArgMin, Handle self, int64_t dim, bool /*keep*/, Handle out) {
 }
 
 STANDIN_OPERATOR(Cumsum, Handle self, int64_t dim, int dtype, Handle out) {
-  return running(PHASE, self, [dim] { return dim; }, dtype, out, sum());
+  const auto axis = [self, dim] {
+    // CheckCubeSupport, in math/cumsum/op_api/aclnn_cumsum.cpp
+    const View& x = *get<View>(self);
+    const Around around(x.shape, axis_of(x, dim));
+    const bool is_long = axis_of(x, dim) == x.rank() - 1 && around.outer >= 12800 && around.size >= 512;
+    if (is_long && is_float(x.dtype) && !is_310p()) violation("a running sum on the cube, which the stand-in lacks");
+    return dim;
+  };
+  return running(PHASE, self, axis, dtype, out, sum());
 }
 
 STANDIN_OPERATOR(Cumprod, Handle self, Handle dim, int dtype, Handle out) {

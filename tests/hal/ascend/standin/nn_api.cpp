@@ -40,6 +40,13 @@ void expect_cube(const Tensors& given, int8_t math_type) {
   for (const View& view : given) expect(view.dtype == given[0].dtype, kInvalid, "types that differ");
 }
 
+/// CheckWeightNzShapeValid, in matmul/mat_mul_v3/op_host/op_api/aclnn_matmul.cpp.
+void expect_tiles_of_matrix(const View& left, const View& right) {
+  if (right.tiles == View::Tiles::None) return;
+  expect(right.tiles == View::Tiles::FractalNZ && left.rank() == 2, kInvalid, "tiled weights, but not two matrices");
+  expect(right.shape[0] != 1 && right.shape[1] != 1, kInvalid, "Not supported mat2 n = 1 or k = 1");
+}
+
 /// Normalises the rows of `x`, which stands for t[0].
 void normalise(Reals x, const Tensors& t, double epsilon, bool center) {
   const Reals weight = reals_of(t[1]);
@@ -243,6 +250,7 @@ STANDIN_OPERATOR(AvgPool2d, Handle self, Handle kernel, Handle strides, Handle p
 STANDIN_OPERATOR(Matmul, Handle self, Handle other, Handle out, int8_t math_type) {
   return first_phase(PHASE, {self, other, out}, [&](const Tensors& given) -> Compute {
     expect_cube(given, math_type);
+    expect_tiles_of_matrix(given[0], given[1]);
     const Dims& a = given[0].shape;
     const Dims& b = given[1].shape;
     expect(std::min(a.size(), b.size()) >= 2 && std::max(a.size(), b.size()) <= 6 && a.back() == b.end()[-2], kInvalid,
@@ -265,6 +273,7 @@ STANDIN_OPERATOR(Addmm, Handle self, Handle left, Handle right, Handle beta, Han
                  int8_t math_type) {
   return first_phase(PHASE, {self, left, right, out}, [&](const Tensors& given) -> Compute {
     expect_cube(given, math_type);
+    expect_tiles_of_matrix(given[1], given[2]);
     const Dims& a = given[1].shape;
     const Dims& b = given[2].shape;
     expect(a.size() == 2 && b.size() == 2 && a[1] == b[0] && given[3].shape == Dims{a[0], b[1]}, kInvalid,
@@ -288,6 +297,9 @@ STANDIN_OPERATOR(Convolution, Handle input, Handle weight, Handle bias, Handle s
   if (bias != nullptr) tensors.insert(tensors.begin() + 2, bias);
   return first_phase(PHASE, tensors, [&](const Tensors& given) -> Compute {
     expect_cube(given, math_type);
+    // CheckConv2dWithWeightFZ, in conv/convolution_forward/op_host/op_api/aclnn_convolution.cpp
+    const bool takes_tiles = is_310p() && given[1].tiles == View::Tiles::FractalZ && groups == 1 && !transposed;
+    expect(given[1].tiles == View::Tiles::None || takes_tiles, kInvalid, "a filter in FRACTAL_Z");
     const Dims& x = given[0].shape;
     const Dims& w = given[1].shape;
     const int format = x.size() == 3 ? 47 : x.size() == 4 ? 0 : 30;

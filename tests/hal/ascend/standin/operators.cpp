@@ -42,6 +42,25 @@ std::byte* storage_of(const View& view) {
   return reach(view.data, (view.stored * width_of(view.dtype) + 31) / 32 * 32 + 32);
 }
 
+/// The plain elements of weights whose storage is in tiles. The shapes are those of GetWeightNzShape, in ops-nn's
+/// matmul/mat_mul_v3/op_host/op_api/aclnn_matmul.cpp, and of Graph Engine's format_transfer_fracz_nchw.cc.
+jumar::Tensor load_tiles(const View& view) {
+  const Dims& shape = view.shape;
+  const int64_t tiles_along_first_axis = (shape[0] + kTileEdge - 1) / kTileEdge;
+  const int64_t taps = view.tiles == View::Tiles::FractalZ ? shape[2] * shape[3] : 1;
+  const size_t width = width_of(view.dtype);
+  const std::byte* storage = storage_of(view);
+  jumar::Tensor dense(view.dtype, shape);
+  for (int64_t i = 0; i < dense.size(); ++i) {
+    const int64_t first = i / taps / shape[1];
+    const int64_t second = i / taps % shape[1];
+    const int64_t tile = (second / kTileEdge * taps + i % taps) * tiles_along_first_axis + first / kTileEdge;
+    const int64_t stored_at = (tile * kTileEdge + first % kTileEdge) * kTileEdge + second % kTileEdge;
+    std::memcpy(dense.data() + i * width, storage + stored_at * width, width);
+  }
+  return dense;
+}
+
 /// "Add" for "aclnnAddGetWorkspaceSize".
 std::string operator_of(std::string_view first_phase) {
   first_phase.remove_prefix(std::string_view("aclnn").size());
@@ -60,6 +79,7 @@ void spoil_last_element(const View& view) {
 }  // namespace
 
 jumar::Tensor View::load(const Dims& as) const {
+  if (tiles != Tiles::None) return load_tiles(*this);
   jumar::Tensor dense(dtype, as);
   const std::byte* storage = storage_of(*this);
   for_each_run(*this, as,
@@ -97,6 +117,7 @@ int first_phase(Phase phase, std::vector<const void*> tensors, const std::functi
     expect(missing == 0, missing, "no kernel was found");
     // CANN copies a strided tensor into the workspace first, and cannot repeat such an executor.
     for (const View& view : executor->tensors) {
+      if (view.tiles != View::Tiles::None) continue;
       const int64_t count = jumar::element_count(view.shape);
       if (count != view.stored) executor->may_repeat = false;
       if (count != view.stored || view.format != 2) executor->workspace += count * width_of(view.dtype);
@@ -117,7 +138,9 @@ int second_phase(const char* name, void* workspace, uint64_t bytes, void* execut
     if (executor->thread != std::this_thread::get_id()) violation("an executor moved between threads");
     if (bytes != executor->workspace || (bytes > 0 && workspace == nullptr)) violation("a workspace of the wrong size");
     expect(!lacks_kernel(executor->name), 561000, "no kernel was found");
-    const bool spoiled = is_spoiled(executor->name);
+    const auto is_tiled = [](const View& view) { return view.tiles != View::Tiles::None; };
+    const bool spoiled =
+        is_spoiled(executor->name) || (is_spoiled("tiles") && std::ranges::any_of(executor->tensors, is_tiled));
     Task task{[tensors = executor->tensors, compute = executor->compute, workspace, bytes, spoiled] {
       strike("task");
       if (bytes > 0) std::memset(reach(workspace, bytes), 0xff, bytes);
@@ -167,6 +190,9 @@ int64_t axis_of(const View& view, int64_t dim) {
 }
 
 jumar::Tensor converted(const jumar::Tensor& x, DType dtype) {
+  // The host's vector kernel gives the same values, many times faster.
+  const bool is_between_floats = is_float(x.dtype()) && is_float(dtype) && x.dtype() != dtype;
+  if (is_between_floats && x.size() > 0) return simulate(jumar::Cast(), {x}, dtype, x.shape());
   jumar::Tensor y(dtype, x.shape());
   for (int64_t i = 0; i < x.size(); ++i) {
     if (dtype == DType::Bool) {

@@ -10,14 +10,18 @@ using jumar::Dims;
 using jumar::DType;
 
 constexpr int kInvalid = 161002;
+constexpr int64_t kTileEdge = 16;
 
 struct View : Object {
+  enum class Tiles : uint8_t { None, FractalNZ, FractalZ };
+
   DType dtype = DType::Undefined;
   Dims shape;
   Dims strides;
   int64_t offset = 0;
   int64_t stored = 0;  // elements
   int format = 0;
+  Tiles tiles = Tiles::None;  // the format of the storage, where it is not that of the view
   void* data = nullptr;
 
   int64_t rank() const { return std::ssize(shape); }
