@@ -125,13 +125,14 @@ struct DepthwiseConv {
 /// Weights of a few bits lie in strips of this many columns.
 constexpr int64_t kBlockedColumns = 64;
 
-/// (x, U32 [strips, blocks, rows, kBlockedColumns], tail...), a matmul over x's last axis. A block's rows are an F32
-/// scale and an F32 shift, then words of unsigned levels along the depth. A weight is level * scale + shift.
+/// (x, U32 [strips, blocks, words], tail...), a matmul over x's last axis. A block is rows of kBlockedColumns numbers:
+/// scales, F32 shifts, and then words of unsigned levels along the depth. A weight is level * scale + shift.
 /// The row of shifts is left out if the middle level stands for zero in every block.
 struct BlockedMatMul {
   int64_t bits = 4;
   int64_t block_size = 32;
-  bool rounds_input = false;  // each block of it, to signed bytes with a scale
+  bool rounds_input = false;      // each block of it, to signed bytes with a scale
+  DType scale_type = DType::F32;  // or F16 or BF16
   Tail tail;
 };
 

@@ -64,23 +64,28 @@ Tensor BlockedWeights::operator()() const {
   return matrix;
 }
 
+int64_t BlockedWeights::header_words() const {
+  return kBlockedColumns * bits_of(strip_scales) / 8 / kWordBytes + (zero_points ? kBlockedColumns : 0);
+}
+
 Dims BlockedWeights::strips_shape() const {
-  const int64_t rows = header_rows() + block_size * bits_of(packed) / 8 / kWordBytes;
-  return {(columns - 1) / kBlockedColumns + 1, blocks(), rows, kBlockedColumns};
+  const int64_t level_words = kBlockedColumns * block_size * bits_of(packed) / 8 / kWordBytes;
+  return {(columns - 1) / kBlockedColumns + 1, blocks(), header_words() + level_words};
 }
 
 Tensor BlockedWeights::in_strips() const {
   const Dims shape = strips_shape();
   Tensor strips = Tensor::zeros(DType::U32, shape);
   uint32_t* out = strips.values<uint32_t>().data();
-  const int64_t rows = shape[2];
+  const int64_t header = header_words();
+  const int64_t words = shape[2];
   for_each_block(*this, [&](int64_t column, int64_t block, const std::byte* levels, double scale, double zero) {
-    uint32_t* to =
-        out + (column / kBlockedColumns * shape[1] + block) * rows * kBlockedColumns + column % kBlockedColumns;
-    to[0] = std::bit_cast<uint32_t>(static_cast<float>(scale));
-    if (zero_points) to[kBlockedColumns] = std::bit_cast<uint32_t>(static_cast<float>(-zero * scale));
-    for (int64_t row = header_rows(); row < rows; ++row, levels += kWordBytes) {
-      std::memcpy(to + row * kBlockedColumns, levels, kWordBytes);
+    uint32_t* to = out + (column / kBlockedColumns * shape[1] + block) * words;
+    const int64_t lane = column % kBlockedColumns;
+    store_number(strip_scales, to, lane, scale);
+    if (zero_points) to[header - kBlockedColumns + lane] = std::bit_cast<uint32_t>(static_cast<float>(-zero * scale));
+    for (int64_t word = header + lane; word < words; word += kBlockedColumns, levels += kWordBytes) {
+      std::memcpy(to + word, levels, kWordBytes);
     }
   });
   return strips;

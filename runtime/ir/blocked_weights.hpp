@@ -16,6 +16,7 @@ struct BlockedWeights {
   ConstantPtr zero_points;             // null for the middle of the range; packed as the numbers are, or floats
   bool may_round_input = false;        // whether the model lets the other operand be rounded to 8 bits
   DType narrowest_float = DType::F32;  // the type that the model lets the product be computed in
+  DType strip_scales = DType::F32;     // the type of the scales in strips, which must hold them exactly
 
   int64_t blocks() const { return (depth - 1) / block_size + 1; }
   /// Each column's packed zero points start at a byte.
@@ -31,8 +32,8 @@ struct BlockedWeights {
   /// The weights in the layout that BlockedMatMul takes.
   Tensor in_strips() const;
   Dims strips_shape() const;
-  /// The rows of a block before its numbers: its scale, and its shift unless the zero point is the middle level.
-  int64_t header_rows() const { return zero_points ? 2 : 1; }
+  /// The words of a block before its numbers: its scales, and its shifts unless the zero point is the middle level.
+  int64_t header_words() const;
 
   /// The operands of a PackedMatMul. The levels are [depth, columns], and the two tables are F32[blocks, columns].
   /// `depth` must be whole blocks, and `columns` even.

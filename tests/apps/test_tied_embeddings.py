@@ -39,8 +39,8 @@ def test_they_are_in_memory_once(dtype, has_zero_points):
     with pytest.raises(jumar.Error):
         session.run(None, {"ids": np.array([ROWS])})
     session.trim()
-    # For the product, each block has a float32 scale, and with zero points a shift.
-    packed_bytes = ROWS * blocks * (BLOCK // 2 + (8 if has_zero_points else 4))
+    # For the product, each block has a scale, and with zero points a float32 shift.
+    packed_bytes = weights["levels"].nbytes + weights["scales"].nbytes + (4 * ROWS * blocks if has_zero_points else 0)
     if dtype == np.float16:
-        packed_bytes += weights["scales"].nbytes  # the embeddings keep their own, narrower scales
+        packed_bytes += weights["scales"].nbytes  # the embeddings keep their own scales
     assert session.devices()[0]["used_bytes"] < 1.08 * packed_bytes

@@ -19,20 +19,22 @@ namespace {
 constexpr int64_t kSliceColumns = HWY_ARCH_ARM_A64 ? kPanelColumns : kBlockedColumns;
 constexpr int kVectors = kSliceColumns / kWidth;
 
-/// Calls `use(k, vector, weights)` for each step k of `blocks` blocks of a slice.
+/// Calls `use(k, vector, weights)` for each step k of `blocks` blocks, in the slice that starts at `column`.
 template <int kBitCount, class Use>
-HWY_INLINE void for_each_weight(const Word* from, int64_t blocks, const BlockedSize& size, const Use& use) {
+HWY_INLINE void for_each_weight(const Word* block, int64_t column, int64_t blocks, const BlockedSize& size,
+                                const Use& use) {
   constexpr int kPerWord = 32 / kBitCount;
   const auto mask = hn::Set(kBits, (1U << kBitCount) - 1);
-  for (int64_t k = 0; blocks > 0; --blocks) {
+  const int64_t lane = column % kBlockedColumns;
+  for (int64_t k = 0; blocks > 0; --blocks, block += size.block_words) {
+    const Word* from = block + size.header_words + lane;
     Floats scales[kVectors];
+    load_scales(block, size.scale_type, lane, scales);
     Floats shifts[kVectors];
     JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      scales[v] = load_streamed(from + v * kWidth);
-      shifts[v] = size.has_shifts ? load_streamed(from + kBlockedColumns + v * kWidth)
+      shifts[v] = size.has_shifts ? load_streamed(from - kBlockedColumns + v * kWidth)
                                   : hn::Mul(scales[v], hn::Set(kFloats, -(1 << (kBitCount - 1))));
     }
-    from += (size.has_shifts ? 2 : 1) * kBlockedColumns;
     for (const int64_t end = k + size.block_size; k < end; from += kBlockedColumns, k += kPerWord) {
       hn::Vec<hn::RebindToUnsigned<FloatTag>> words[kVectors];
       JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) words[v] = hn::BitCast(kBits, load_streamed(from + v * kWidth));
@@ -85,11 +87,13 @@ class BlockedProduct final : public CpuKernel {
     const auto* x = static_cast<const float*>(call.inputs[0]);
     Floats sums[kVectors];
     JUMAR_UNROLLED for (Floats& sum : sums) sum = hn::Zero(kFloats);
-    for_each_weight<kBitCount>(size_.weights(call, columns.begin, 0), size_.depth / size_.block_size, size_,
-                               [&](int64_t k, int v, Floats w)
-                                   HWY_ATTR { sums[v] = hn::MulAdd(hn::Set(kFloats, x[k]), w, sums[v]); });
-    finish_row(sums, TailOperands::of(tail_, call.inputs).at(columns.begin, columns.begin),
-               static_cast<float*>(call.outputs[0]) + columns.begin, columns.size());
+    for_each_weight<kBitCount>(
+        size_.block(call, columns.begin, 0), columns.begin, size_.depth / size_.block_size, size_,
+        [&](int64_t k, int v, Floats w) HWY_ATTR { sums[v] = hn::MulAdd(hn::Set(kFloats, x[k]), w, sums[v]); });
+    const TailOperands tail = TailOperands::of(tail_, call.inputs).at(columns.begin, columns.begin);
+    float* out = static_cast<float*>(call.outputs[0]) + columns.begin;
+    store_sums(sums, tail, out, columns.size());
+    if (tail.activation) activate(*tail.activation, out, columns.size());
   }
 
   /// One pass, over the depth from `first`.
@@ -99,7 +103,7 @@ class BlockedProduct final : public CpuKernel {
     float* out = static_cast<float*>(call.outputs[0]) + offset;
     const TailOperands whole_tail = TailOperands::of(tail_, call.inputs).at(offset, columns.begin);
     const int64_t depth = std::min(pass_depth_, size_.depth - first);
-    for_each_weight<kBitCount>(size_.weights(call, columns.begin, first), depth / size_.block_size, size_,
+    for_each_weight<kBitCount>(size_.block(call, columns.begin, first), columns.begin, depth / size_.block_size, size_,
                                [=](int64_t k, int v, Floats w)
                                    HWY_ATTR { hn::Store(w, kFloats, floats + k * kSliceColumns + v * kWidth); });
     // Each pass continues the sums of the one before, so they round as one_row's do, whatever the number of rows.

@@ -9,7 +9,6 @@
 #include <hwy/foreach_target.h>
 
 #include "hal/cpu/matmul/blocked-inl.hpp"
-#include "hal/cpu/matmul/register_tile-inl.hpp"
 #include "hal/cpu/simd/dot_products-inl.hpp"
 #if HWY_ARCH_ARM_A64
 #include "hal/cpu/matmul/neon_steps.hpp"
@@ -23,6 +22,9 @@ namespace {
 
 constexpr int kVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 constexpr int kRowsAtOnce = 4;
+/// Most 4-bit models have blocks of this size, so it has tiles of its own.
+constexpr int64_t kUsualBlockSize = 32;
+constexpr int64_t kAnyBlockSize = 0;
 constexpr hn::Repartition<uint8_t, FloatTag> kUnsignedBytes;
 constexpr hn::Repartition<int8_t, FloatTag> kSignedBytes;
 using Integers = hn::Vec<hn::RebindToSigned<FloatTag>>;
@@ -33,24 +35,58 @@ struct BlockFacts {
   int32_t start;  // of the block's integer sums; it takes the weights' zero point off
 };
 
-BlockFacts round_block(const float* x, int64_t count, int32_t zero_point, int8_t* to) {
-  // As bits, NaN is the largest magnitude, so it reaches the scale.
-  auto most = hn::Zero(kIntegers);
-  for (int64_t i = 0; i < count; i += kWidth) {
-    most = hn::Max(most, hn::BitCast(kIntegers, hn::Abs(hn::LoadU(kFloats, x + i))));
+/// Lane i of the result is all lanes of `vectors[i]` combined. This takes a third of the work of reducing each alone.
+template <class Combine>
+HWY_INLINE Integers reduce_each(Integers (&vectors)[kWidth], const Combine& combine) {
+  JUMAR_UNROLLED for (int64_t count = kWidth / 2; count > 0; count /= 2) {
+    JUMAR_UNROLLED for (int64_t i = 0; i < count; ++i) {
+      const Integers low = vectors[2 * i];
+      const Integers high = vectors[2 * i + 1];
+      vectors[i] = combine(hn::ConcatEven(kIntegers, high, low), hn::ConcatOdd(kIntegers, high, low));
+    }
   }
-  const auto largest = std::bit_cast<float>(hn::ReduceMax(kIntegers, most));
-  constexpr float kLeastInvertible = 4e-37F;
-  const Floats inverse = hn::Set(kFloats, largest > kLeastInvertible ? 127 / largest : 0);
+  return vectors[0];
+}
+
+/// Rounds up to kWidth blocks, whose facts then fill the lanes of vectors.
+HWY_INLINE void round_blocks(const float* x, int64_t blocks, int64_t block_size, int32_t zero_point, int8_t* to,
+                             BlockFacts* facts) {
+  Integers of_block[kWidth];
+  for (int64_t block = 0; block < kWidth; ++block) {
+    // As bits, NaN is the largest magnitude, so it reaches the scale.
+    Integers most = hn::Zero(kIntegers);
+    HWY_UNROLL(2) for (int64_t i = 0; block < blocks && i < block_size; i += kWidth) {
+      most = hn::Max(most, hn::BitCast(kIntegers, hn::Abs(hn::LoadU(kFloats, x + block * block_size + i))));
+    }
+    of_block[block] = most;
+  }
+  const Floats largest =
+      hn::BitCast(kFloats, reduce_each(of_block, [](Integers a, Integers b) HWY_ATTR { return hn::Max(a, b); }));
+  const Floats top_level = hn::Set(kFloats, 127);
+  const Floats least_invertible = hn::Set(kFloats, 4e-37F);
+  std::array<float, kWidth> inverses{};
+  hn::StoreU(hn::IfThenElseZero(hn::Gt(largest, least_invertible), hn::Div(top_level, largest)), kFloats,
+             inverses.data());
+
   const hn::Rebind<int8_t, FloatTag> bytes;
-  auto sum = hn::Zero(kIntegers);
-  for (int64_t i = 0; i < count; i += kWidth) {
-    const auto levels = hn::NearestInt(hn::Mul(hn::LoadU(kFloats, x + i), inverse));
-    sum = hn::Add(sum, levels);
-    hn::StoreU(hn::DemoteTo(bytes, levels), bytes, to + i);
+  for (int64_t block = 0; block < kWidth; ++block) {
+    Integers sum = hn::Zero(kIntegers);
+    HWY_UNROLL(2) for (int64_t i = 0; block < blocks && i < block_size; i += kWidth) {
+      const int64_t place = block * block_size + i;
+      const Integers levels = hn::NearestInt(hn::Mul(hn::LoadU(kFloats, x + place), hn::Set(kFloats, inverses[block])));
+      sum = hn::Add(sum, levels);
+      hn::StoreU(hn::DemoteTo(bytes, levels), bytes, to + place);
+    }
+    of_block[block] = sum;
   }
-  const int32_t total = hn::ReduceSum(kIntegers, sum);
-  return {largest / 127, static_cast<float>(total), -zero_point * total};
+  std::array<float, kWidth> scales{};
+  std::array<int32_t, kWidth> sums{};
+  hn::StoreU(hn::Div(largest, top_level), kFloats, scales.data());
+  hn::StoreU(reduce_each(of_block, [](Integers a, Integers b) HWY_ATTR { return hn::Add(a, b); }), kIntegers,
+             sums.data());
+  for (int64_t block = 0; block < blocks; ++block) {
+    facts[block] = {scales[block], static_cast<float>(sums[block]), -zero_point * sums[block]};
+  }
 }
 
 /// One shift and mask of a word of weights gives four that lie `phases` steps apart. This puts their inputs together.
@@ -77,30 +113,28 @@ HWY_INLINE Integers add_products(Integers weights, Integers inputs, Integers sum
 
 /// Rows of the rounded input by kVectors of a strip of the weights.
 struct Tile {
+  const BlockedSize& size;
+  int64_t blocks;  // in a row
   const int8_t* levels;
   const BlockFacts* facts;
-  const Word* weights;
-  int64_t blocks;
-  int64_t block_size;
-  bool has_shifts;
+  const Word* strip;
+  int64_t lane;  // of the first column, in the strip
+  int64_t columns;
   TailOperands tail;
   float* out;
-  int64_t out_stride;
-  int64_t columns;
 };
 
 /// Scales one block's integer sums, and adds them to the totals.
 template <bool kHasShifts, int kRows>
-HWY_INLINE void add_block(const Integers (&sums)[kRows][kVectors], const Word* scales, const BlockFacts* facts,
-                          int64_t facts_stride, Floats (&totals)[kRows][kVectors]) {
+HWY_INLINE void add_block(const Integers (&sums)[kRows][kVectors], const Floats (&scales)[kVectors], const Word* shifts,
+                          const BlockFacts* facts, int64_t facts_stride, Floats (&totals)[kRows][kVectors]) {
   JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
-    const Floats scale = load_streamed(scales + v * kWidth);
-    const Floats shift = kHasShifts ? load_streamed(scales + kBlockedColumns + v * kWidth) : hn::Zero(kFloats);
+    const Floats shift = kHasShifts ? load_streamed(shifts + v * kWidth) : hn::Zero(kFloats);
     JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
       const BlockFacts& row = facts[r * facts_stride];
       const Floats levels = hn::ConvertTo(kFloats, sums[r][v]);
-      const Floats sum =
-          kHasShifts ? hn::MulAdd(levels, scale, hn::Mul(shift, hn::Set(kFloats, row.sum))) : hn::Mul(levels, scale);
+      const Floats sum = kHasShifts ? hn::MulAdd(levels, scales[v], hn::Mul(shift, hn::Set(kFloats, row.sum)))
+                                    : hn::Mul(levels, scales[v]);
       totals[r][v] = hn::MulAdd(sum, hn::Set(kFloats, row.scale), totals[r][v]);
     }
   }
@@ -160,47 +194,76 @@ HWY_INLINE int add_steps(const Word* from, const int8_t* levels, int64_t depth, 
 }
 #endif
 
+/// Adds the products of one block to `sums`. The loop is unrolled if its length is known when it is compiled.
 template <int kBitCount, bool kExtension, int kRows>
+HWY_INLINE void sum_block(const Word* from, const int8_t* levels, int64_t block_size, int64_t depth,
+                          Integers (&sums)[kRows][kVectors]) {
+  // A loop that is known to run lets the compiler keep the sums in registers.
+  int64_t step = 0;
+  HWY_UNROLL(4) do {
+    const int steps = add_steps<kBitCount, kExtension>(from, levels + step, depth, sums);
+    step += steps;
+    from += steps * kBitCount / 32 * kBlockedColumns;
+  }
+  while (step < block_size);
+}
+
+template <int kBitCount, bool kExtension, int64_t kBlockSize, int kRows>
 void multiply_tile(const Tile& tile) {
+  const BlockedSize size = tile.size;
+  const int64_t block_size = kBlockSize == kAnyBlockSize ? size.block_size : kBlockSize;
   const int64_t blocks = tile.blocks;
-  const int64_t depth = blocks * tile.block_size;
-  const int8_t* levels = tile.levels;
-  const Word* from = tile.weights;
-  const int64_t header_words = (tile.has_shifts ? 2 : 1) * kBlockedColumns;
   Floats totals[kRows][kVectors];
   JUMAR_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) totals[i / kVectors][i % kVectors] = hn::Zero(kFloats);
-  for (int64_t block = 0; block < blocks; ++block) {
-    const Word* const scales = std::exchange(from, from + header_words);
+  const Word* header = tile.strip;
+  for (int64_t block = 0; block < blocks; ++block, header += size.block_words) {
     Integers sums[kRows][kVectors];
     JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
       JUMAR_UNROLLED for (Integers& sum : sums[r]) sum = hn::Set(kIntegers, tile.facts[r * blocks + block].start);
     }
-    // A loop that is known to run lets the compiler keep the sums in registers.
-    const int8_t* const end = levels + tile.block_size;
-    do {
-      const int steps = add_steps<kBitCount, kExtension>(from, levels, depth, sums);
-      levels += steps;
-      from += steps * kBitCount / 32 * kBlockedColumns;
-    } while (levels < end);
+    const Word* words = header + size.header_words + tile.lane;
+    sum_block<kBitCount, kExtension>(words, tile.levels + block * block_size, block_size, size.depth, sums);
 
-    if (tile.has_shifts) {
-      add_block<true>(sums, scales, tile.facts + block, blocks, totals);
+    Floats scales[kVectors];
+    load_scales(header, size.scale_type, tile.lane, scales);
+    if (size.has_shifts) {
+      add_block<true>(sums, scales, words - kBlockedColumns, tile.facts + block, blocks, totals);
     } else {
-      add_block<false>(sums, scales, tile.facts + block, blocks, totals);
+      add_block<false>(sums, scales, nullptr, tile.facts + block, blocks, totals);
     }
   }
-  for (int r = 0; r < kRows; ++r) {
-    finish_row(totals[r], tile.tail.at(r * tile.out_stride, 0), tile.out + r * tile.out_stride, tile.columns);
+  JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
+    store_sums(totals[r], tile.tail.at(r * size.columns, 0), tile.out + r * size.columns, tile.columns);
   }
 }
 
 using TileFunctions = std::array<void (*)(const Tile&), kRowsAtOnce>;
 
 template <bool kExtension, int... kRows>
-TileFunctions tiles_for(int64_t bits, std::integer_sequence<int, kRows...>) {
-  if (bits == 2) return {multiply_tile<2, kExtension, kRows + 1>...};
-  if (bits == 4) return {multiply_tile<4, kExtension, kRows + 1>...};
-  return {multiply_tile<8, kExtension, kRows + 1>...};
+TileFunctions tiles_for(const BlockedMatMul& work, std::integer_sequence<int, kRows...>) {
+  if (work.bits == 2) return {multiply_tile<2, kExtension, kAnyBlockSize, kRows + 1>...};
+  if (work.bits == 8) return {multiply_tile<8, kExtension, kAnyBlockSize, kRows + 1>...};
+  if (work.block_size == kUsualBlockSize) return {multiply_tile<4, kExtension, kUsualBlockSize, kRows + 1>...};
+  return {multiply_tile<4, kExtension, kAnyBlockSize, kRows + 1>...};
+}
+
+/// How a product is cut into chunks for the threads.
+struct Grid {
+  int64_t row_parts;
+  int64_t column_parts;
+};
+
+Grid grid_for(const BlockedSize& size, int threads) {
+  // With so many rows, a strip is enough work for a chunk, and a thread that falls behind holds nobody up for long.
+  constexpr int64_t kRowsForSingleStrips = 32;
+  // Threads that have rows of their own pass no inputs or results to each other. But each must read all weights, which
+  // pays only where the rows are many and the strips are few.
+  constexpr int64_t kLeastOwnRows = 64;
+  constexpr int64_t kManyStripsEach = 16;
+  if (size.chunks == 1 || size.rows < kRowsForSingleStrips) return {size.row_parts(), size.chunks};
+  const int64_t strips = divide_up(size.columns, kBlockedColumns);
+  if (strips >= kManyStripsEach * threads) return {size.row_parts(), strips};
+  return {std::max(size.row_parts(), std::min<int64_t>(threads, size.rows / kLeastOwnRows)), strips};
 }
 
 class RoundedProduct final : public CpuKernel {
@@ -210,12 +273,12 @@ class RoundedProduct final : public CpuKernel {
         size_(work, kernel, threads),
         blocks_(size_.depth / work.block_size),
         rounding_chunks_(std::min(size_.rows, chunks_for(32.0 * size_.rows * size_.depth, threads))),
+        grid_(grid_for(size_, threads)),
         scratch_(threads),
         levels_(scratch_.shared(size_.rows * size_.depth)),
         facts_(scratch_.shared(size_.rows * blocks_ * sizeof(BlockFacts))) {
     constexpr auto kRows = std::make_integer_sequence<int, kRowsAtOnce>();
-    tiles_ = instruction_set().byte_dots ? tiles_for<kHasByteExtension>(work.bits, kRows)
-                                         : tiles_for<false>(work.bits, kRows);
+    tiles_ = instruction_set().byte_dots ? tiles_for<kHasByteExtension>(work, kRows) : tiles_for<false>(work, kRows);
     // Weights of fewer than 8 bits are signed bytes already.
     if (instruction_set().byte_dots && work.bits == 8) weight_bias_ = kByteBias<kHasByteExtension>;
   }
@@ -226,9 +289,9 @@ class RoundedProduct final : public CpuKernel {
   void run(const Call& call) const override {
     call.workers.parallel_for(
         rounding_chunks_, [&](int64_t chunk, int) { round_rows(call, share(size_.rows, rounding_chunks_, chunk)); });
-    call.workers.parallel_for(size_.chunks, [&](int64_t chunk, int) {
-      for (int64_t part = 0; part < size_.row_parts(); ++part)
-        multiply(call, size_.rows_of(part), size_.columns_of(chunk));
+    call.workers.parallel_for(grid_.row_parts * grid_.column_parts, [&](int64_t chunk, int) {
+      multiply(call, share(size_.rows, grid_.row_parts, chunk / grid_.column_parts, kRowsAtOnce),
+               share(size_.columns, grid_.column_parts, chunk % grid_.column_parts, kBlockedColumns));
     });
   }
 
@@ -237,11 +300,16 @@ class RoundedProduct final : public CpuKernel {
     auto* levels = scratch_.at<int8_t>(call, levels_);
     auto* facts = scratch_.at<BlockFacts>(call, facts_);
     const int32_t zero_point = (size_.has_shifts ? 0 : 1 << (work_.bits - 1)) - weight_bias_;
-    for (int64_t block = rows.begin * blocks_; block < rows.end * blocks_; ++block) {
+    const int64_t end = rows.end * blocks_;
+    for (int64_t block = rows.begin * blocks_; block < end; block += kWidth) {
       call.poll();
       const int64_t first = block * work_.block_size;
-      facts[block] =
-          round_block(static_cast<const float*>(call.inputs[0]) + first, work_.block_size, zero_point, levels + first);
+      const float* x = static_cast<const float*>(call.inputs[0]) + first;
+      if (work_.block_size == kUsualBlockSize && block + kWidth <= end) {
+        round_blocks(x, kWidth, kUsualBlockSize, zero_point, levels + first, facts + block);  // with its loops unrolled
+      } else {
+        round_blocks(x, std::min(kWidth, end - block), work_.block_size, zero_point, levels + first, facts + block);
+      }
     }
     sort_by_phase(levels + rows.begin * size_.depth, rows.size() * size_.depth, static_cast<int>(8 / work_.bits));
   }
@@ -249,17 +317,27 @@ class RoundedProduct final : public CpuKernel {
   void multiply(const Call& call, Range rows, Range columns) const {
     const RowTiles row_tiles(rows.size(), kRowsAtOnce);
     const TailOperands tail = TailOperands::of(work_.tail, call.inputs);
+    auto* out = static_cast<float*>(call.outputs[0]);
     for (int64_t column = columns.begin; column < columns.end; column += kVectors * kWidth) {
       call.poll();
+      const int64_t width = std::min(kVectors * kWidth, columns.end - column);
+      const Word* strip = size_.block(call, column, 0);
       for (int64_t index = 0; index < row_tiles.count; ++index) {
         const int64_t row = rows.begin + row_tiles[index].begin;
         const int64_t offset = row * size_.columns + column;
-        tiles_[row_tiles[index].size() - 1](
-            {scratch_.at<int8_t>(call, levels_) + row * size_.depth,
-             scratch_.at<BlockFacts>(call, facts_) + row * blocks_, size_.weights(call, column, 0), blocks_,
-             work_.block_size, size_.has_shifts, tail.at(offset, column), static_cast<float*>(call.outputs[0]) + offset,
-             size_.columns, std::min(kVectors * kWidth, columns.end - column)});
+        tiles_[row_tiles[index].size() - 1]({.size = size_,
+                                             .blocks = blocks_,
+                                             .levels = scratch_.at<int8_t>(call, levels_) + row * size_.depth,
+                                             .facts = scratch_.at<BlockFacts>(call, facts_) + row * blocks_,
+                                             .strip = strip,
+                                             .lane = column % kBlockedColumns,
+                                             .columns = width,
+                                             .tail = tail.at(offset, column),
+                                             .out = out + offset});
       }
+      if (tail.activation == nullptr) continue;
+      float* sums = out + rows.begin * size_.columns + column;
+      activate(*tail.activation, sums, size_.columns, sums, size_.columns, rows.size(), width);
     }
   }
 
@@ -267,6 +345,7 @@ class RoundedProduct final : public CpuKernel {
   BlockedSize size_;
   int64_t blocks_;  // in a row
   int64_t rounding_chunks_;
+  Grid grid_;
   TileFunctions tiles_{};
   int32_t weight_bias_ = 0;  // what the multiplications take off each weight
   ScratchLayout scratch_;

@@ -24,6 +24,12 @@ Var rows_named(Var indices, const Shape& table) {
   return ops::unsqueeze(ops::binary(BinaryOp::WrapIndex, ops::cast(indices, DType::I64), rows), {-1});
 }
 
+/// The numbers of a 16-bit `type` in the low half of each word, or in the high half where `lane` is odd.
+Var half_in(Var words, Var lane, DType type) {
+  const Var shift = ops::cast(ops::binary(BinaryOp::Mod, lane, 2) * 16, DType::U32);
+  return ops::bitcast(ops::cast(ops::binary(BinaryOp::ShiftRight, words, shift), DType::U16), type);
+}
+
 Var gather_packed(Var packed, DType stored, const Shape& table, Var indices) {
   Builder& builder = *packed.builder;
   const PanelRows layout = panel_rows(Arithmetic::F32, 1, table[1].value(), stored);
@@ -34,22 +40,19 @@ Var gather_packed(Var packed, DType stored, const Shape& table, Var indices) {
     return ops::gather(ops::reshape(packed, {packed.type().elements()}), first + word);
   };
   if (stored == DType::F32) return ops::bitcast(in_panel(lane + steps * kPanelColumns), DType::F32);
-  const Var words = in_panel((lane + steps * kPanelColumns) / 2);
-  const Var shift = ops::cast(ops::binary(BinaryOp::Mod, lane, 2) * 16, DType::U32);
-  return ops::cast(ops::bitcast(ops::cast(ops::binary(BinaryOp::ShiftRight, words, shift), DType::U16), stored),
-                   DType::F32);
+  return ops::cast(half_in(in_panel((lane + steps * kPanelColumns) / 2), lane, stored), DType::F32);
 }
 
-/// U32 [..., blocks * count]: for each block of each of the `columns`, `count` words from the block's row `first`.
-Var gather_words(Var strips, Var columns, int64_t first, int64_t count) {
+/// U32 [..., blocks * count]: from each block in the strip of each of the `columns`, `count` words that are a row
+/// apart, from the word `first`.
+Var gather_words(Var strips, Var columns, Var first, int64_t count) {
   const int64_t blocks = strips.dim(1).value();
-  const int64_t rows = strips.dim(2).value();
+  const int64_t block_words = strips.dim(2).value();
   std::vector<int64_t> offsets;
   for (int64_t block = 0; block < blocks; ++block) {
-    for (int64_t row = first; row < first + count; ++row) offsets.push_back((block * rows + row) * kBlockedColumns);
+    for (int64_t row = 0; row < count; ++row) offsets.push_back(block * block_words + row * kBlockedColumns);
   }
-  const Var lane = ops::binary(BinaryOp::Mod, columns, kBlockedColumns);
-  const Var starts = (columns - lane) * static_cast<double>(blocks * rows) + lane;
+  const Var starts = columns / kBlockedColumns * static_cast<double>(blocks * block_words) + first;
   const Var words = starts + strips.builder->constant(Tensor::of({std::ssize(offsets)}, offsets));
   return ops::gather(ops::reshape(strips, {strips.type().elements()}), words);
 }
@@ -58,12 +61,17 @@ Var gather_words(Var strips, Var columns, int64_t first, int64_t count) {
 Var gather_blocked(Var strips, Var table, Var indices, const Type& result) {
   const BlockedWeights& weights = strips.constant()->recipe_as<BlockedStrips>()->weights;
   const Var columns = rows_named(indices, table.shape());
+  const Var lane = ops::binary(BinaryOp::Mod, columns, kBlockedColumns);
   if (table.constant()->key() == weights.scales->key()) {
-    return ops::cast(ops::bitcast(gather_words(strips, columns, 0, 1), DType::F32), result.dtype);
+    const Var scales = weights.strip_scales == DType::F32
+                           ? ops::bitcast(gather_words(strips, columns, lane, 1), DType::F32)
+                           : half_in(gather_words(strips, columns, lane / 2, 1), lane, weights.strip_scales);
+    return ops::cast(scales, result.dtype);
   }
-  const int64_t header = weights.header_rows();
-  return strips.builder->add(Reshape{}, {gather_words(strips, columns, header, strips.dim(2).value() - header)},
-                             result);
+  const int64_t header = weights.header_words();
+  const int64_t rows = (strips.dim(2).value() - header) / kBlockedColumns;
+  const Var words = gather_words(strips, columns, lane + static_cast<double>(header), rows);
+  return strips.builder->add(Reshape{}, {words}, result);
 }
 
 Graph gather_from_strips(const Graph& graph, const PassContext& context) {

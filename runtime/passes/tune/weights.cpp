@@ -82,11 +82,15 @@ Var lower_depthwise(const PackedConv& work, Var x, Var w, std::span<const Var> z
 Var lower_blocked(Var x, Var b, const Shape& result) {
   const auto* source = b.constant() ? b.constant()->recipe_as<BlockedWeights>() : nullptr;
   if (!source || b.dim(-1) != source->columns || source->depth % source->block_size != 0) return {};
-  const Digest key = combine(b.constant()->key(), digest_text("strips"));
+  // Scales are a fifth of 4-bit weights, and those of a model that was trained in 16 bits often need no more than that.
+  BlockedWeights weights = *source;
+  if (const DType half = weights.scales->half_type(); half != DType::Undefined) weights.strip_scales = half;
+  const Digest key =
+      combine(combine(b.constant()->key(), digest_text("strips")), digest_text(name_of(weights.strip_scales)));
   const Var strips =
-      x.builder->constant(Constant::derived(key, DType::U32, source->strips_shape(), BlockedStrips{*source}));
-  return add_tuned({BlockedMatMul{bits_of(source->packed), source->block_size, source->may_round_input}}, {x, strips},
-                   {DType::F32, result});
+      x.builder->constant(Constant::derived(key, DType::U32, weights.strips_shape(), BlockedStrips{weights}));
+  const BlockedMatMul work{bits_of(weights.packed), weights.block_size, weights.may_round_input, weights.strip_scales};
+  return add_tuned({work}, {x, strips}, {DType::F32, result});
 }
 
 }  // namespace
