@@ -21,6 +21,8 @@ constexpr int64_t kSplitBytesPerThread = 1 << 20;
 constexpr double kQueriesPerRead = 8;
 constexpr double kWorkPerStore = 32;
 
+constexpr int64_t kFloatsPerLine = 16;
+
 enum Input : uint8_t { kCache, kPlaces, kTable, kFirstFloats };
 
 struct Place {
@@ -184,6 +186,8 @@ class CachedAttentionKernel final : public CpuKernel {
     for (int64_t index = block.queries.begin; index < block.queries.end; ++index) {
       Query& query = queries[index - block.queries.begin];
       query = {floats(call, kFirstFloats) + row_of(index, head) * key_size_, keys_of(call, index)};
+      // Another core may have written it, and a tile reads it one float at a time.
+      for (int64_t i = 0; i < key_size_; i += kFloatsPerLine) __builtin_prefetch(query.values + i);
       if (attention_.has_bias) {
         const float* row = floats(call, call.inputs.size() - 1) + query_head_of(index, head) * bias_length_;
         query.bias = row + bias_length_ - query.keys.size();

@@ -161,6 +161,30 @@ HWY_INLINE Floats weights_for(const float* scores, Floats peak) {
   return power_of_two(hn::MulSub(hn::Load(kFloats, scores), hn::Set(kFloats, kLog2E), peak));
 }
 
+/// The places in the segment of the whole vectors that cover `keys`. Vectors at fixed places keep the order of each sum
+/// the same.
+Range whole_vectors(const SegmentWork& work, Range keys) {
+  if (keys.size() == 0) return {};
+  return {(keys.begin - work.first_key) / kWidth * kWidth, round_up(keys.end - work.first_key, kWidth)};
+}
+
+/// Among a query's scores in `vectors`, makes those of the keys that it does not see minus infinity.
+HWY_INLINE void hide_unseen(const SegmentWork& work, int64_t index, Range vectors) {
+  float* scores = work.scores + index * kScoreStride;
+  const Range keys = work.queries[index].keys;
+  const int64_t begin = std::clamp(keys.begin - work.first_key, vectors.begin, vectors.end);
+  const int64_t end = std::clamp(keys.end - work.first_key, vectors.begin, vectors.end);
+  const Floats hidden = hn::Set(kFloats, -INFINITY);
+  for (int64_t i = vectors.begin; i < begin; i += kWidth) {
+    const auto is_before = hn::FirstN(kFloats, std::min(begin - i, kWidth));
+    hn::Store(hn::IfThenElse(is_before, hidden, hn::Load(kFloats, scores + i)), kFloats, scores + i);
+  }
+  for (int64_t i = end / kWidth * kWidth; i < vectors.end; i += kWidth) {
+    const auto is_within = hn::FirstN(kFloats, std::max<int64_t>(end - i, 0));
+    hn::Store(hn::IfThenElse(is_within, hn::Load(kFloats, scores + i), hidden), kFloats, scores + i);
+  }
+}
+
 /// Turns a query's scores into weights. Those in `summed` that the query does not see become 0.
 template <class Stored>
 void weigh(const SegmentWork& work, int64_t index, Range summed) {
@@ -176,9 +200,7 @@ void weigh(const SegmentWork& work, int64_t index, Range summed) {
     return;
   }
 
-  // Whole vectors at fixed positions keep the order of each sum the same.
-  const int64_t begin = in_segment(seen.begin) / kWidth * kWidth;
-  const int64_t end = round_up(in_segment(seen.end), kWidth);
+  const auto [begin, end] = whole_vectors(work, seen);
   if (work.attention->soft_cap > 0) {
     const Floats cap = hn::Set(kFloats, work.attention->soft_cap);
     for (int64_t i = begin; i < end; i += kWidth) {
@@ -190,12 +212,7 @@ void weigh(const SegmentWork& work, int64_t index, Range summed) {
     const Floats bias = load_some(query.bias + (key - query.keys.begin), seen.end - key);
     store_some(hn::Add(load_some(place, seen.end - key), bias), place, seen.end - key);
   }
-  const Floats hidden = hn::Set(kFloats, -INFINITY);
-  const auto before = hn::FirstN(kFloats, in_segment(seen.begin) - begin);
-  hn::Store(hn::IfThenElse(before, hidden, hn::Load(kFloats, scores + begin)), kFloats, scores + begin);
-  float* last = scores + end - kWidth;
-  const auto within = hn::FirstN(kFloats, in_segment(seen.end) - (end - kWidth));
-  hn::Store(hn::IfThenElse(within, hn::Load(kFloats, last), hidden), kFloats, last);
+  hide_unseen(work, index, {begin, end});
 
   Floats most = hn::Set(kFloats, PartialSum::kNoPeak);
   for (int64_t i = begin; i < end; i += kWidth) most = hn::Max(most, hn::Load(kFloats, scores + i));
@@ -218,23 +235,22 @@ void weigh(const SegmentWork& work, int64_t index, Range summed) {
   for (int64_t i = end; i < in_segment(summed.end); ++i) scores[i] = 0;
 }
 
-/// Whether a whole tile of queries sees the whole segment, and its scores need no more than a softmax.
+/// Whether `count` queries are a whole tile, whose scores need no more than a softmax.
 template <class Stored>
-bool is_plain_tile(const SegmentWork& work, int64_t first_query, int64_t count) {
-  if (kIsQuantized<Stored> || count < kTileQueries || work.attention->soft_cap > 0 || work.attention->has_bias) {
-    return false;
-  }
-  return work.queries[first_query].keys.end >= work.first_key + kSegmentKeys &&
-         work.queries[first_query + count - 1].keys.begin <= work.first_key;
+bool is_plain_tile(const SegmentWork& work, int64_t count) {
+  return !kIsQuantized<Stored> && count == kTileQueries && !(work.attention->soft_cap > 0) && !work.attention->has_bias;
 }
 
 /// Gives the bits that weigh() would. It takes the queries side by side, so that none waits for its own sums.
-void weigh_plain_tile(const SegmentWork& work, int64_t first_query) {
+void weigh_plain_tile(const SegmentWork& work, int64_t first_query, Range summed) {
   float* scores = work.scores + first_query * kScoreStride;
   const auto partial = [&](int r) { return PartialSum{work.partial_sums + (first_query + r) * work.partial_stride}; };
+  const Range vectors = whole_vectors(work, summed);
+  for (int r = 0; r < kTileQueries; ++r) hide_unseen(work, first_query + r, vectors);
+
   Floats peaks[kTileQueries];
   JUMAR_UNROLLED for (Floats& most : peaks) most = hn::Set(kFloats, PartialSum::kNoPeak);
-  for (int64_t i = 0; i < kSegmentKeys; i += kWidth) {
+  for (int64_t i = vectors.begin; i < vectors.end; i += kWidth) {
     JUMAR_UNROLLED for (int r = 0; r < kTileQueries; ++r) {
       peaks[r] = hn::Max(peaks[r], hn::Load(kFloats, scores + r * kScoreStride + i));
     }
@@ -245,7 +261,7 @@ void weigh_plain_tile(const SegmentWork& work, int64_t first_query) {
     peaks[r] = hn::Set(kFloats, partial(r).peak());
     totals[r] = hn::Zero(kFloats);
   }
-  for (int64_t i = 0; i < kSegmentKeys; i += kWidth) {
+  for (int64_t i = vectors.begin; i < vectors.end; i += kWidth) {
     JUMAR_UNROLLED for (int r = 0; r < kTileQueries; ++r) {
       const Floats weights = weights_for(scores + r * kScoreStride + i, peaks[r]);
       totals[r] = hn::Add(totals[r], weights);
@@ -343,8 +359,8 @@ void sum_segment(const SegmentWork& work) {
   for (int64_t first = 0; first < queries; first += kTileQueries) {
     const int64_t count = std::min<int64_t>(kTileQueries, queries - first);
     const Range seen = keys_of(work, first, count);
-    if (is_plain_tile<Stored>(work, first, count)) {
-      weigh_plain_tile(work, first);
+    if (is_plain_tile<Stored>(work, count)) {
+      weigh_plain_tile(work, first, seen);
     } else {
       for (int64_t index = first; index < first + count; ++index) weigh<Stored>(work, index, seen);
     }
