@@ -40,23 +40,37 @@ void Launcher::advance(Step& step) {
   }
   if (step.request->goal == fb::Goal::Load) return plans_.end_without_running(step);
 
-  if (std::vector<InputMove> moves = moves_for(step, *graph_.definition); !moves.empty()) {
-    auto copy = [moves = std::move(moves), count = step.inputs.size(),
-                 target = step.binding->resident().device](hal::Traffic& traffic) {
-      Values copies(count);
-      for (const InputMove& move : moves) copies[move.input] = move.carry_out(*target, traffic);
-      return copies;
-    };
-    const uint64_t ticket = steps_.await(step, StepState::MovingInputs);
-    start_copy(graph_, *step.request, ticket, CopyCost::Large, std::move(copy));  // allocating on a card may block
-    return;
-  }
+  if (start_copies(step)) return;
 
   const int streams = std::max(1, step.variant->compiled->plan.streams);
   if (LeasePtr lease = device.take_lease(streams)) return launch(step, std::move(lease));
   const uint64_t ticket = steps_.await(step, StepState::Leasing);
   device.tell(Message::of<fb::Lease>(
       {.epoch = device.epoch, .ticket = ticket, .streams = streams, .priority = step.request->urgency.priority}));
+}
+
+bool Launcher::start_copies(Step& step) {
+  std::vector<InputMove> moves = moves_for(step, *graph_.definition);
+  std::vector<std::pair<int, Rewrite>> rewrites;
+  if (moves.empty()) rewrites = rewrites_for(step, *graph_.definition);
+  if (moves.empty() && rewrites.empty()) return false;
+
+  for (const auto& [output, rewrite] : rewrites) graph_.counters.moved_bytes += rewrite.bytes_to_copy();
+  const size_t inputs = step.inputs.size();
+  const size_t slots = inputs + (rewrites.empty() ? 0 : step.variant->compiled->plan.outputs.size());
+  auto copy = [moves = std::move(moves), rewrites = std::move(rewrites), inputs, slots,
+               target = step.binding->resident().device](hal::Traffic& traffic) mutable {
+    Values copies(slots);
+    for (const InputMove& move : moves) copies[move.input] = move.carry_out(*target, traffic);
+    // The originals are let go before the step goes on, so that their memory is free for the next request.
+    for (const auto& [output, rewrite] : std::exchange(rewrites, {})) {
+      copies[inputs + output] = rewrite.carry_out(*target, traffic);
+    }
+    return copies;
+  };
+  const uint64_t ticket = steps_.await(step, StepState::MovingInputs);
+  start_copy(graph_, *step.request, ticket, CopyCost::Large, std::move(copy));  // allocating on a card may block
+  return true;
 }
 
 void Launcher::bound(Message& message) {
@@ -83,7 +97,8 @@ void Launcher::inputs_moved(uint64_t ticket, const std::optional<Error>& error, 
   Step* step = steps_.find(StepState::MovingInputs, ticket);
   if (step == nullptr) return;
   if (error) return recovery_.step_failed(*step, *error, graph_.devices[step->device].epoch);
-  for (size_t input = 0; input < copies.size(); ++input) {
+  step->rewritten.assign(copies.begin() + std::ssize(step->inputs), copies.end());
+  for (size_t input = 0; input < step->inputs.size(); ++input) {
     if (is_absent(copies[input])) continue;
     graph_.counters.moved_bytes += copies[input].tensor.byte_size();
     if (step->is_first) step->request->results.moved_inputs.emplace_back(input, copies[input]);

@@ -22,6 +22,8 @@ class Launcher {
   void stream_done(const fb::StreamDone& done);
 
  private:
+  /// Starts the copies that the step still needs, if there are any: first of inputs, and then for outputs.
+  bool start_copies(Step& step);
   void launch(Step& step, LeasePtr lease);
   void launch_refused(Step& step, const Error& error);
   void count_launch(Step& step);

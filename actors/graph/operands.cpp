@@ -14,6 +14,10 @@ const Tensor* callers_buffer(const Step& step, int output) {
   return buffer.dtype() == DType::Undefined ? nullptr : &buffer;
 }
 
+bool is_rewritten(const Step& step, size_t output) {
+  return output < step.rewritten.size() && !is_absent(step.rewritten[output]);
+}
+
 hal::Device& device_of(const Step& step) { return *step.binding->resident().device; }
 
 /// Whether a plan that was made for `placement` can use `tensor` as it lies.
@@ -43,6 +47,38 @@ std::optional<size_t> input_of(const Variable& variable, const Step& step) {
   if (variable.input < 0) return std::nullopt;
   const size_t position = step.request->operands.root->position_of(variable.input);
   return step.is_first ? position : index_in(step.first_inputs, position);
+}
+
+/// An output that the plan makes from a variable's bytes, without writing the first `kept` of them.
+struct Update {
+  int output = 0;
+  int input = 0;
+  size_t kept = 0;
+  size_t bytes = 0;  // of the output
+
+  /// Whether it only appends, and so can extend the variable in place.
+  bool appends_to(const Tensor& variable) const { return kept == variable.byte_size(); }
+};
+
+template <class Visit>
+void for_each_update(const Step& step, const GraphDefinition& definition, const Visit& visit) {
+  if (definition.variables().empty()) return;
+  const CompiledSlice& compiled = *step.variant->compiled;
+  for (const PlanBuffer& buffer : compiled.plan.buffers) {
+    const int input = buffer.home == PlanBuffer::Home::Output ? compiled.boundary.output(buffer.index).grows_from : -1;
+    if (input < 0) continue;
+    const auto kept = static_cast<size_t>(buffer.kept.evaluate(step.symbols));
+    const auto bytes = static_cast<size_t>(buffer.bytes.evaluate(step.symbols));
+    visit(Update{buffer.index, input, kept, bytes}, step.inputs[input].tensor);
+  }
+}
+
+/// The bytes to allocate for the variable's next value.
+size_t room_for(const Update& update, const Step& step, const GraphDefinition& definition) {
+  const auto& results = step.variant->compiled->routing.results;
+  const auto result = std::ranges::find(results, std::ssize(step.inputs) + update.output, &Routing::Result::slot);
+  return room_for(step.inputs[update.input].tensor, step.binding->output_shape(update.output), update.bytes,
+                  *definition.variable_written_by(step.outputs[result->output]));
 }
 
 [[noreturn]] void fail_lost(const Step& step, size_t input, const GraphDefinition& definition) {
@@ -109,16 +145,7 @@ bool serves(const Variant& variant, const Boundary& boundary) {
 }
 
 Tensor InputMove::carry_out(hal::Device& device, hal::Traffic& traffic) const {
-  const auto allocate = [&](size_t capacity) {
-    return hal::allocate_tensor(device, tensor.dtype(), tensor.shape(), placement.leading_axis, capacity);
-  };
-  Tensor copy;
-  try {
-    copy = allocate(wanted);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::ResourceExhausted || wanted == needed) throw;
-    copy = allocate(needed);
-  }
+  Tensor copy = allocate_with_room(device, tensor.dtype(), tensor.shape(), placement.leading_axis, needed, room);
   hal::copy_tensor(tensor, copy, &traffic);
   return copy;
 }
@@ -135,22 +162,29 @@ std::vector<InputMove> moves_for(const Step& step, const GraphDefinition& defini
   for (size_t input = 0; input < step.inputs.size(); ++input) {
     if (!lies_at(step.inputs[input].tensor, compiled.boundary.input(input), step)) add(input);
   }
-  for (const Routing::Result& result : compiled.routing.results) {
-    const int output = result.slot - static_cast<int>(step.inputs.size());
-    const int input = compiled.boundary.output(output).grows_from;
-    if (input < 0) continue;
-    const Tensor& tensor = step.inputs[input].tensor;
-    const Dims& shape = step.binding->output_shape(output);
-    const size_t needed = byte_count(tensor.dtype(), element_count(shape));
-    const hal::Holding* holding = hal::holding_of(tensor);
-    if (holding != nullptr && holding->capacity >= needed && lies_at(tensor, compiled.boundary.input(input), step)) {
-      continue;
-    }
-    InputMove& move = add(input);
-    move.needed = needed;
-    move.wanted = room_for(tensor, shape, needed, *definition.variable_written_by(step.outputs[result.output]));
-  }
+  for_each_update(step, definition, [&](const Update& update, const Tensor& variable) {
+    if (!update.appends_to(variable)) return;
+    const hal::Holding* holding = hal::holding_of(variable);
+    const bool has_room = holding != nullptr && holding->capacity >= update.bytes;
+    if (has_room && lies_at(variable, compiled.boundary.input(update.input), step)) return;
+    InputMove& move = add(update.input);
+    move.needed = update.bytes;
+    move.room = room_for(update, step, definition);
+  });
   return moves;
+}
+
+std::vector<std::pair<int, Rewrite>> rewrites_for(const Step& step, const GraphDefinition& definition) {
+  std::vector<std::pair<int, Rewrite>> rewrites;
+  if (!step.rewritten.empty()) return rewrites;
+  for_each_update(step, definition, [&](const Update& update, const Tensor& variable) {
+    if (update.appends_to(variable)) return;
+    const bool grows = update.bytes > variable.byte_size();
+    const Dims& shape = grows ? step.binding->output_shape(update.output) : variable.shape();
+    const size_t room = grows ? room_for(update, step, definition) : 0;
+    rewrites.emplace_back(update.output, Rewrite(variable, shape, {update.kept, update.bytes}, room));
+  });
+  return rewrites;
 }
 
 void find_buffers(Step& step, const GraphDefinition& definition) {
@@ -168,7 +202,8 @@ void find_buffers(Step& step, const GraphDefinition& definition) {
         target = *buffer;
       }
     } else if (placement.grows_from >= 0) {
-      target = hal::hold(type.dtype, shape, *hal::holding_of(step.inputs[placement.grows_from].tensor));
+      const Value& start = is_rewritten(step, output) ? step.rewritten[output] : step.inputs[placement.grows_from];
+      target = hal::hold(type.dtype, shape, *hal::holding_of(start.tensor));
     } else if (definition.variable_written_by(step.outputs[result.output]) != nullptr && placement.side == Side::Host) {
       target = hal::allocate_tensor(device_of(step), type.dtype, shape, placement.leading_axis);
     }
@@ -182,6 +217,7 @@ bool wrote_to_caller(const Step& step, const Routing::Result& result) {
 Value& value_in(Step& step, size_t slot) {
   if (slot < step.inputs.size()) return step.inputs[slot];
   const size_t output = slot - step.inputs.size();
+  if (is_rewritten(step, output)) return step.rewritten[output];
   if (!is_absent(step.into[output])) return step.into[output];
   Value& value = step.launch->outputs()[output];
   // A launch does not know in which order of axes its plan writes, so that is added here.

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "actors/graph/rewrite.hpp"
 #include "actors/graph/slice_table.hpp"
-#include "hal/device/device_tensor.hpp"
 
 // Where the inputs and outputs of a step lie: what it asks of a plan, and what the plan that it got asks in turn.
 
@@ -22,7 +22,7 @@ struct InputMove {
   Tensor tensor;
   Placement placement;
   size_t needed = 0;  // bytes
-  size_t wanted = 0;  // with room to grow
+  size_t room = 0;    // with those to grow into
 
   /// Returns the copy. It may block.
   Tensor carry_out(hal::Device& device, hal::Traffic& traffic) const;
@@ -30,6 +30,8 @@ struct InputMove {
 
 /// The moves that a step needs once it has a binding. Throws for an input that was lost with its device.
 std::vector<InputMove> moves_for(const Step& step, const GraphDefinition& definition);
+/// For a step that needs no move: the plan's outputs that start as copies of variables, and how to make those.
+std::vector<std::pair<int, Rewrite>> rewrites_for(const Step& step, const GraphDefinition& definition);
 
 /// Sets step.into to the tensors that the plan writes to: the caller's buffers where they fit, and variables.
 void find_buffers(Step& step, const GraphDefinition& definition);

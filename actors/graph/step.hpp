@@ -110,6 +110,8 @@ struct Step {
   std::shared_ptr<Variant> variant;
   std::vector<int64_t> symbols;
   std::shared_ptr<const hal::Binding> binding;
+  /// By the plan's outputs, or empty: the copies of variables of which the plan writes only some rows.
+  Values rewritten;
 
   // Of its launch.
   std::shared_ptr<hal::Launch> launch;  // kept when the step is reused

@@ -89,6 +89,7 @@ void StepTable::forget_decisions(Step& step) {
   step.device = -1;
   step.variant.reset();
   step.binding.reset();
+  step.rewritten.clear();
 }
 
 void StepTable::leave_request(Step& step) {

@@ -23,7 +23,7 @@ struct Location {
 
 class TaskMaker {
  public:
-  TaskMaker(const PartitionedGraph& input, const Engines& engines, const NodeRules& rules, Boundary& boundary)
+  TaskMaker(const PartitionedGraph& input, const Engines& engines, const NodeRules& rules, const Boundary& boundary)
       : input_(input),
         graph_(input.graph),
         engines_(engines),
@@ -142,24 +142,22 @@ class TaskMaker {
       } else {
         copied.emplace_back(output, to);
       }
-      if (placement.grows_from >= 0 && !(direct && append_in_place(output, placement.grows_from, to.buffer))) {
-        boundary_.outputs[index].grows_from = -1;
-      }
+      if (placement.grows_from >= 0 && direct) keep_first_part(output, placement.grows_from, to.buffer);
     }
     return copied;
   }
 
-  /// Whether `output`, in `buffer`, is still a concatenation that starts with the graph's input number `input`.
-  bool append_in_place(ValueId output, int input, int buffer) {
+  /// If `output` is still a concatenation that starts with the first bytes of the graph's input number `input`, leaves
+  /// those unwritten. Its `buffer` has them from the start.
+  void keep_first_part(ValueId output, int input, int buffer) {
     const int producer = graph_.values[values_[output].base].producer;
     const Node& node = graph_.nodes[producer];
     auto offsets = concat_offsets(graph_, node, engines_.has_device());
-    if (!offsets || !values_[node.inputs[0]].whole || values_[node.inputs[0]].base != graph_.inputs[input]) {
-      return false;
-    }
+    if (!offsets) return;
+    const ValueState& first = values_[node.inputs[0]];
+    if (first.base != graph_.inputs[input] || first.offset != 0) return;
     nodes_[producer] = {Kind::WrittenInParts, std::move(*offsets), {}, true};
     plan().buffers[buffer].kept = graph_.type(node.inputs[0]).bytes();
-    return true;
   }
 
   /// Lets producers write straight into concatenations. It goes backwards, so that a concatenation has its own place
@@ -300,7 +298,7 @@ class TaskMaker {
   const Graph& graph_;
   const Engines& engines_;
   const NodeRules& rules_;
-  Boundary& boundary_;
+  const Boundary& boundary_;
   std::vector<ValueState> values_;
   std::vector<NodeState> nodes_;
   std::unordered_map<Digest, int, DigestHash> kernels_;
@@ -317,7 +315,7 @@ void Task::wait_for(int task) {
 }
 
 TaskGraph make_tasks(const PartitionedGraph& graph, const Engines& engines, const NodeRules& rules,
-                     Boundary& boundary) {
+                     const Boundary& boundary) {
   return TaskMaker(graph, engines, rules, boundary).make();
 }
 

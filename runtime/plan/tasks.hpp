@@ -38,8 +38,9 @@ struct TaskGraph {
 
 /// Gives every value a place, and adds a copy wherever one is needed on the other side. Views become aliases, and
 /// producers write straight into outputs and concatenations, where the bytes are contiguous at every size. `boundary`
-/// says where the graph's inputs and outputs lie; an output that cannot grow in place loses its `grows_from`.
-TaskGraph make_tasks(const PartitionedGraph& graph, const Engines& engines, const NodeRules& rules, Boundary& boundary);
+/// says where the graph's inputs and outputs lie. An output with `grows_from` starts with that input's bytes.
+TaskGraph make_tasks(const PartitionedGraph& graph, const Engines& engines, const NodeRules& rules,
+                     const Boundary& boundary);
 
 /// For each task, those that wait for it, ascending.
 Adjacency successors_of(std::span<const Task> tasks);

@@ -38,6 +38,8 @@ struct AttentionStep {
   Size total;
   /// I64 [batch] or [1]: the position of each entry's first query. Null stands for the length of the past.
   Var starts;
+  /// For Buffer: the least of `starts`, if it is known. Only the rows from there to `total` are then computed anew.
+  std::optional<Size> first_start;
   /// I64 [batch]: how many positions each entry has after the step. Null if all keys are in use.
   Var lengths;
 

@@ -55,7 +55,45 @@ Var write_to_buffer(const AttentionStep& step, Var past, Var fresh) {
   return reshape(scatter_rows(as_matrix(buffer), targets, as_matrix(fresh)), shape);
 }
 
+/// The rows of a buffer from `first` to the step's total.
+Var changed_rows(const AttentionStep& step, const Size& first, Var past, Var fresh) {
+  Builder& builder = *fresh.builder;
+  if (builder.symbols().equal(first + fresh.dim(2), step.total)) return fresh;
+  const Var old_rows = slice(past, 2, first, min(past.dim(2), step.total) - first);
+  if (fresh.dim(2) == 1) {
+    // Unlike a scatter, this fuses into one pass over the rows.
+    const Var held = positions(builder, step.total - first, 2, 4) + size_scalar(builder, first);
+    const Var from_start = select(equal(held, per_entry(step.starts)), fresh, scalar_like(fresh, 0));
+    return select(less(held, per_entry(step.starts)), resized(old_rows, 2, step.total - first), from_start);
+  }
+  AttentionStep from_first = step;
+  from_first.total = step.total - first;
+  from_first.starts = step.starts - size_scalar(builder, first);
+  from_first.lengths = step.lengths - size_scalar(builder, first);
+  return write_to_buffer(from_first, old_rows, fresh);
+}
+
+/// Spells the present as slices of the past around the rows that change, so that a plan need not write the others.
+UpdatedCache update_part_of_buffer(const AttentionStep& step) {
+  Symbols& symbols = step.queries.builder->symbols();
+  KeysAndValues used;
+  KeysAndValues present;
+  for (const auto part : {&KeysAndValues::keys, &KeysAndValues::values}) {
+    const Var fresh = step.fresh.*part;
+    const Size capacity = with_rank(step.past.*part, 4, "the past").dim(2);
+    const Var past = with_shape(step.past.*part, {fresh.dim(0), fresh.dim(1), capacity, fresh.dim(3)}, "the past");
+    const Size first = min(*step.first_start, min(capacity, step.total));
+    used.*part = concat({slice(past, 2, 0, first), changed_rows(step, first, past, fresh)}, 2);
+    present.*part = used.*part;
+    if (symbols.less(step.total, capacity)) {
+      present.*part = concat({used.*part, slice(past, 2, step.total, capacity - step.total)}, 2);
+    }
+  }
+  return in_order(step, present, used);
+}
+
 UpdatedCache update_buffer(const AttentionStep& step) {
+  if (step.first_start) return update_part_of_buffer(step);
   const KeysAndValues present = {write_to_buffer(step, step.past.keys, step.fresh.keys),
                                  write_to_buffer(step, step.past.values, step.fresh.values)};
   return in_order(step, present, {slice(present.keys, 2, 0, step.total), slice(present.values, 2, 0, step.total)});

@@ -148,9 +148,6 @@ class CacheFormat {
     return cast(slice(levels, 3, 0, bytes, 2) + slice(levels, 3, 1, bytes, 2) * kLevels, DType::U8);
   }
 
-  /// `x` as it would come back from the cache.
-  Var rounded(Var x) const { return load(store(x)); }
-
  private:
   static constexpr double kLevels = 16;
   static constexpr double kZeroPoint = 8;
@@ -160,10 +157,14 @@ class CacheFormat {
   Var scale_;  // null if the cache holds floats
 };
 
+/// Whether each entry of the batch adds a row to the past for each of its queries.
+bool adds_all_queries(Context& node, const AttentionStep& step) {
+  return step.past.keys && !node.optional_input(kQueryCounts) && step.fresh.keys.dim(2) == step.queries.dim(2);
+}
+
 /// Whether every new row goes right behind the past. Only with `may_guard` does it look further than the sizes prove.
 bool only_appends(Context& node, const AttentionStep& step, bool may_guard) {
-  if (!step.past.keys || node.optional_input(kQueryCounts) || step.fresh.keys.dim(2) != step.queries.dim(2))
-    return false;
+  if (!adds_all_queries(node, step)) return false;
   const Size length = step.past.keys.dim(2) + step.queries.dim(2);
   const auto is_length = [&](const Size& size) {
     return may_guard ? node.symbols().equal(size, length) : size == length;
@@ -173,17 +174,19 @@ bool only_appends(Context& node, const AttentionStep& step, bool may_guard) {
   return std::ranges::all_of(node.sizes(last_positions), [&](const Size& last) { return is_length(last + 1); });
 }
 
+/// The position of the first new row in the shortest entry of the batch.
+Size first_start(Context& node, const AttentionStep& step) {
+  Size shortest = step.total;
+  for (const Size& last : node.sizes(node.input(kLastPositions))) shortest = min(shortest, last + 1);
+  return max(shortest - step.queries.dim(2), 0);
+}
+
 std::vector<Var> group_query_attention(Context& node) {
   const Var lengths = cast(node.input(kLastPositions), DType::I64) + 1.0;
   AttentionStep step = read_step(node, lengths, node.optional_input(kQueryCounts), node.size(node.input(kTotalLength)));
   step.queries = normalize_heads(node, step.queries, kQueryNormWeight, "q_norm_epsilon");
   step.fresh.keys = normalize_heads(node, step.fresh.keys, kKeyNormWeight, "k_norm_epsilon");
   rotate_queries_and_keys(node, kCosines, rotary_positions(node, step), step);
-
-  const CacheFormat key_format(node, "k_quant_type", kKeyScale, step.fresh.keys);
-  const CacheFormat value_format(node, "v_quant_type", kValueScale, step.fresh.values);
-  step.past = {key_format.load(step.past.keys), value_format.load(step.past.values)};
-  step.fresh = {key_format.rounded(step.fresh.keys), value_format.rounded(step.fresh.values)};
 
   step.causal = node.flag("causal", true);
   if (const int64_t window = node.integer("local_window_size", -1); window >= 0) step.window = window;
@@ -195,6 +198,8 @@ std::vector<Var> group_query_attention(Context& node) {
     step.total = step.past.keys.dim(2) + step.queries.dim(2);
     step.starts = {};
     step.lengths = {};
+  } else if (keeps_cache && adds_all_queries(node, step)) {
+    step.first_start = first_start(node, step);
   }
   if (const Var bias = with_rank(node.optional_input(kBias), 4, "the attention bias")) {
     step.bias = resized(bias, 3, step.total);
@@ -211,12 +216,20 @@ std::vector<Var> group_query_attention(Context& node) {
     step.wanted_scores = qk_output == 1 ? ScoreStage::Masked : ScoreStage::Weights;
   }
 
+  // The cache is updated in its own type, and attention reads floats.
+  const CacheFormat key_format(node, "k_quant_type", kKeyScale, step.fresh.keys);
+  const CacheFormat value_format(node, "v_quant_type", kValueScale, step.fresh.values);
+  const KeysAndValues past = {key_format.load(step.past.keys), value_format.load(step.past.values)};
+  step.fresh = {key_format.store(step.fresh.keys), value_format.store(step.fresh.values)};
+  const KeysAndValues present = update_cache(step).present;
+  step.past = past;
+  step.fresh = {key_format.load(step.fresh.keys), value_format.load(step.fresh.values)};
+
   const Attended result = attend(step);
   Var scores = result.scores;
   // A hidden key's score is reported as 0.
   if (scores) scores = select(binary(BinaryOp::Equal, scores, -INFINITY), scalar_like(scores, 0), scores);
-  return {merge_heads(result.output), key_format.store(result.present.keys), value_format.store(result.present.values),
-          scores};
+  return {merge_heads(result.output), present.keys, present.values, scores};
 }
 
 /// Bool [layouts, blocks, blocks], from layouts in compressed sparse rows: `row_starts` is [layouts, blocks + 1], and

@@ -10,6 +10,13 @@ namespace {
 
 constexpr int kSearchLimit = 512;  // the edges that one search may follow, which keeps the whole pass linear
 
+/// The value whose first bytes, or all of whose bytes, are `part`.
+ValueId whole_that_starts_with(const Graph& graph, const std::vector<ValueId>& owners, ValueId part) {
+  const Node* slice = graph.producer(owners[part]);
+  const bool is_start = slice != nullptr && alias_offset(graph, *slice, false) == Size(0);
+  return owners[is_start ? slice->inputs[0] : part];
+}
+
 }  // namespace
 
 GroupGraph::GroupGraph(const Graph& graph, const Policy& policy)
@@ -48,7 +55,7 @@ GroupGraph::GroupGraph(const Graph& graph, const Policy& policy)
     const Node* node = graph.producer(owners_[output]);
     // A Concat from an input to an output is left unfused. If both are one variable, it can then append in place.
     if (!node || !concat_offsets(graph, *node, false)) continue;
-    const GraphValue& first = graph.values[owners_[node->inputs[0]]];
+    const GraphValue& first = graph.values[whole_that_starts_with(graph, owners_, node->inputs[0])];
     if (first.producer < 0 && !first.constant) groups_[writer_[owners_[output]]].nests.clear();
   }
 }

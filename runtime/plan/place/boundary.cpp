@@ -27,11 +27,12 @@ void reveal_inputs(TracedSlice& slice, const Boundary& asked, const Symbols& sym
   }
 }
 
-/// A Concat spells its parts' sizes alike, by a Reshape where only a guard makes them equal. If such a Reshape is all
-/// that reads `input`, the input takes its spelling, and the Concat reads the input itself.
+/// A Concat spells its parts' sizes alike, by a Reshape where only a guard makes them equal. If `output` starts with
+/// such a Reshape, and that is all that reads `input`, the input takes its spelling and its place.
 void skip_respelling(Graph& graph, ValueId input, ValueId output, Symbols& symbols) {
-  const Node* concat = graph.producer(output);
-  const Node* reshape = concat != nullptr && concat->as<Concat>() ? graph.producer(concat->inputs[0]) : nullptr;
+  const Node* reshape = graph.producer(output);
+  if (reshape == nullptr || !reshape->as<Concat>()) return;
+  while (reshape != nullptr && is_any<Concat, View>(reshape->op)) reshape = graph.producer(reshape->inputs[0]);
   if (reshape == nullptr || !reshape->as<Reshape>() || reshape->inputs[0] != input) return;
   const Type respelled = graph.type(reshape->outputs[0]);
   Type& type = graph.values[input].type;
@@ -44,17 +45,57 @@ void skip_respelling(Graph& graph, ValueId input, ValueId output, Symbols& symbo
     return;
   }
   type = respelled;
-  graph.nodes[graph.values[output].producer].inputs[0] = input;
+  for (Node& node : graph.nodes) std::ranges::replace(node.inputs, reshape->outputs[0], input);
 }
 
-/// The Concat that makes `output` by appending to `input`, if each row can then be written on its own; or null.
-const Node* find_append(const Graph& graph, ValueId input, ValueId output, bool has_device) {
-  const Node* node = graph.producer(output);
-  if (node == nullptr || !node->as<Concat>() || node->inputs[0] != input) return nullptr;
-  Type row = graph.type(output);
-  row.shape[node->as<Concat>()->axis] = 1;
-  const bool aligned = !has_device || row.bytes().divided_exactly(hal::kAlignment);
-  return bits_of(row.dtype) % 8 == 0 && aligned ? node : nullptr;
+/// The first row of `part` in `whole`, if `part` is a slice of it along `axis` alone.
+std::optional<Size> first_row_in(const Graph& graph, ValueId whole, ValueId part, int axis) {
+  const Node* node = graph.producer(part);
+  if (node == nullptr || !node->as<View>() || node->inputs[0] != whole) return std::nullopt;
+  const View& view = *node->as<View>();
+  const Shape& shape = graph.type(part).shape;
+  if (shape.size() != view.start.size()) return std::nullopt;
+  for (int other = 0; other < std::ssize(shape); ++other) {
+    if (view.source[other] != other || view.step[other] != 1) return std::nullopt;
+    if (other != axis && shape[other] != graph.type(whole).shape[other]) return std::nullopt;
+  }
+  return view.start[axis];
+}
+
+/// An output that is an input with new rows, which follow the input's own or take the place of some.
+struct RowUpdate {
+  int axis = 0;
+  /// A Concat of the input's first rows and the new ones. Any rows of the output behind those are the input's.
+  ValueId through_new_rows = -1;
+};
+
+/// Finds Concat(input or its first rows, new rows), alone or in a further Concat with the rows of the input that
+/// follow.
+std::optional<RowUpdate> find_row_update(const Graph& graph, ValueId input, ValueId output, Symbols& symbols) {
+  const Node* last = graph.producer(output);
+  if (last == nullptr || !last->as<Concat>()) return std::nullopt;
+  const int axis = last->as<Concat>()->axis;
+  if (last->inputs[0] == input) return RowUpdate{axis, output};
+
+  const auto rows_of = [&](ValueId value) { return graph.type(value).shape[axis]; };
+  const auto starts_as_input = [&](const Node* node) {
+    return node != nullptr && node->as<Concat>() && node->as<Concat>()->axis == axis &&
+           first_row_in(graph, input, node->inputs[0], axis) == Size(0);
+  };
+  if (starts_as_input(last) && symbols.less_or_equal(rows_of(input), rows_of(output))) return RowUpdate{axis, output};
+  const ValueId front = last->inputs[0];
+  if (last->inputs.size() != 2 || !starts_as_input(graph.producer(front))) return std::nullopt;
+  const std::optional<Size> rest = first_row_in(graph, input, last->inputs[1], axis);
+  if (rest && symbols.equal(*rest, rows_of(front)) && symbols.equal(rows_of(output), rows_of(input))) {
+    return RowUpdate{axis, front};
+  }
+  return std::nullopt;
+}
+
+/// Whether each row along `axis` can be written on its own.
+bool has_separate_rows(Type type, int axis, bool has_device) {
+  type.shape[axis] = 1;
+  return bits_of(type.dtype) % 8 == 0 && (!has_device || type.bytes().divided_exactly(hal::kAlignment));
 }
 
 /// Whether a value that only later slices read should wait for them on the device. One that may decide a shape stays
@@ -172,6 +213,7 @@ Boundary fit_to_boundary(TracedSlice& slice, const Boundary& asked, bool has_dev
     // The region's own results get their placements below.
     if (waits_on_device(graph, graph.outputs[index], context.symbols)) boundary.outputs[index].side = Side::Device;
   }
+  const std::vector<ValueId> whole_outputs = graph.outputs;
   for (const Routing::Result& result : slice.routing.results) {
     const size_t index = result.slot - graph.inputs.size();
     const ValueId value = graph.outputs[index];
@@ -180,17 +222,20 @@ Boundary fit_to_boundary(TracedSlice& slice, const Boundary& asked, bool has_dev
     output = {side_for(asked.output(result.output), value)};
     if (source < 0) continue;
     skip_respelling(graph, graph.inputs[source], value, context.symbols);
-    const Node* append = find_append(graph, graph.inputs[source], value, has_device);
-    if (append == nullptr) continue;
-    const int axis = append->as<Concat>()->axis;
+    const std::optional<RowUpdate> update = find_row_update(graph, graph.inputs[source], value, context.symbols);
+    if (!update || !has_separate_rows(graph.type(value), update->axis, has_device)) continue;
+    const int axis = update->axis;
     output.leading_axis = product(std::span(graph.type(value).shape).first(axis)) == 1 ? 0 : axis;
     // An input that is stored otherwise is reordered by this plan, and grows in place from the next request on.
     if (!asked.input(source).movable && asked.input(source).leading_axis != output.leading_axis) continue;
     boundary.inputs[source] = {output.side, output.leading_axis, true};
     output.grows_from = source;
+    // The output's buffer starts with the input's bytes, so the rows behind the new ones are there already.
+    graph.outputs[index] = update->through_new_rows;
   }
   const auto is_reordered = [](const Placement& placement) { return placement.leading_axis != 0; };
-  if (std::ranges::any_of(boundary.inputs, is_reordered) || std::ranges::any_of(boundary.outputs, is_reordered)) {
+  if (std::ranges::any_of(boundary.inputs, is_reordered) || std::ranges::any_of(boundary.outputs, is_reordered) ||
+      graph.outputs != whole_outputs) {
     Reorderer(graph).reorder(boundary);
     graph = compose_views(graph, context);
   }

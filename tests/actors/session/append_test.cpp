@@ -74,6 +74,40 @@ TEST_CASE("a variable gives what passing its value by hand gives, however it is 
   CHECK(in_place > cases / 4);
 }
 
+TEST_CASE("states whose variable gets new rows anywhere give what passing it by hand gives") {
+  const Model model =
+      model_of(R"(g (float[2, S, 16] x, int64[1] at, float[2, P, 16] past) => (float[] y, float[] present)
+      <int64[1] axis = {1}, int64[1] zero = {0}, int64[1] far = {999}> {
+        before = Slice(past, zero, at, axis)
+        front = Concat<axis = 1>(before, x)
+        end = Shape<start = 1, end = 2>(front)
+        after = Slice(past, end, far, axis)
+        present = Concat<axis = 1>(front, after)
+        y = Neg(front)
+      })");
+  for (int seed = 0; seed < case_count(20, 6); ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random(seed);
+    Session session({.devices = {seed % 2 == 0 ? "sim" : "sim:910b2"}, .strict = true});
+    const GraphHandle by_hand = session.add("by hand", model);
+    const GraphHandle kept = session.add("kept", model, GraphOptions{.variables = {{"v", "past", "present"}}});
+    std::vector<std::pair<State, Tensor>> states = {
+        {session.create_state({{"v", wavy({2, 9, 16}, seed)}}), wavy({2, 9, 16}, seed)}};
+    for (int step = 0; step < 40; ++step) {
+      const size_t chosen = random() % states.size();
+      if (random() % 16 == 0) states.emplace_back(session.copy_state(states[chosen].first), states[chosen].second);
+      auto& [state, past] = states[chosen];
+      const Tensor x = wavy({2, static_cast<int64_t>(1 + random() % 3), 16}, step);
+      const auto row = static_cast<int64_t>(random() % (past.shape()[1] + 1));
+      const Tensor at = Tensor::of({1}, std::vector{row});
+      const Outputs expected = by_hand.run({x, at, past});
+      past = expected[1].tensor;
+      REQUIRE(kept.run({x, at}, {.state = state}).at(0).tensor == expected[0].tensor);
+      for (const auto& [other, value] : states) REQUIRE(session.variable("v", other).tensor == value);
+    }
+  }
+}
+
 TEST_CASE("the caches of ONNX's Attention grow in place") {
   const Model model = Model::from_text(R"(<ir_version: 11, opset_import: ["": 23]>
       g (float[B, 4, S, 16] q, float[B, 2, S, 16] x, float[B, 2, P, 16] k, float[B, 2, P, 16] v)
