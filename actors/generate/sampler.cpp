@@ -15,6 +15,9 @@ namespace {
 
 using hal::cpu::logit_functions;
 
+/// The difference of two such logits is still finite.
+constexpr float kLargestLogit = std::numeric_limits<float>::max() / 2;
+
 int32_t likeliest(std::span<const float> logits) {
   const int64_t index = logit_functions().index_of_largest(logits);
   if (index < 0 || !std::isfinite(logits[index])) {
@@ -113,7 +116,10 @@ void Sampler::adjust(std::span<float> logits, int64_t position, std::span<const 
       if (penalised[token]) continue;
       penalised[token] = true;
       float& logit = logits[token];
+      if (!std::isfinite(logit)) continue;
       logit = logit > 0 ? logit / options_.repetition_penalty : logit * options_.repetition_penalty;
+      // An extreme penalty must not look like a model that has overflowed.
+      logit = std::clamp(logit, -kLargestLogit, kLargestLogit);
     }
   }
   for (const int32_t token : suppression_.always) logits[token] = -INFINITY;

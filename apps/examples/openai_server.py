@@ -16,10 +16,14 @@ import jumar
 
 MAX_BODY_BYTES = 4 << 20
 STATUS_OF_ERROR = {"invalid_argument": 400, "limit_exceeded": 400, "resource_exhausted": 429}
+# Ignoring one of these would give the client another kind of answer than it asks for.
+UNSUPPORTED = ("tools", "logprobs", "logit_bias")
 
 
 def start_reply(generator: jumar.Generator, request: dict[str, Any]) -> jumar.TextStream:
     given = {name: value for name, value in request.items() if value is not None}
+    if given.get("n", 1) != 1 or any(given.get(name) for name in UNSUPPORTED):
+        raise jumar.Error(f"this server gives one answer, without {', '.join(UNSUPPORTED)}", "invalid_argument")
     return generator.chat(
         given["messages"],
         max_new_tokens=given.get("max_completion_tokens", given.get("max_tokens")),
@@ -28,6 +32,10 @@ def start_reply(generator: jumar.Generator, request: dict[str, Any]) -> jumar.Te
         seed=given.get("seed"),
         stop=given.get("stop", ()),
     )
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 1024  # with the default of 5, clients that connect together are turned away
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -58,19 +66,28 @@ class Handler(BaseHTTPRequestHandler):
                 self.send_whole(heading, reply)
         except ConnectionError:
             reply.cancel()
+        except jumar.Error as error:
+            self.refuse(500, str(error))
 
     def stream(self, heading: dict[str, Any], reply: jumar.TextStream) -> None:
         def send(delta: dict[str, str], finish_reason: str | None = None) -> None:
             choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
             chunk = {**heading, "object": "chat.completion.chunk", "choices": [choice]}
-            self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+            self.send_event(json.dumps(chunk))
 
         self.begin(200, "text/event-stream")
         send({"role": "assistant"})
-        for piece in reply:
-            send({"content": piece})
+        try:
+            for piece in reply:
+                send({"content": piece})
+        except jumar.Error as error:
+            # A stream that just ended would pass for a whole answer.
+            return self.send_event(json.dumps({"error": {"message": str(error)}}))
         send({}, reply.finish_reason)
-        self.wfile.write(b"data: [DONE]\n\n")
+        self.send_event("[DONE]")
+
+    def send_event(self, data: str) -> None:
+        self.wfile.write(f"data: {data}\n\n".encode())
 
     def send_whole(self, heading: dict[str, Any], reply: jumar.TextStream) -> None:
         message = {"role": "assistant", "content": "".join(reply)}
@@ -99,7 +116,7 @@ def main() -> None:
     arguments = parser.parse_args()
     # Clients send the whole chat again with each message, so the pages of recent chats are worth keeping.
     Handler.generator = jumar.Generator(arguments.folder, kept_tokens=16384)
-    with ThreadingHTTPServer(("127.0.0.1", arguments.port), Handler) as server:
+    with Server(("127.0.0.1", arguments.port), Handler) as server:
         print(f"listening on http://127.0.0.1:{server.server_port}/v1", flush=True)
         server.serve_forever()
 

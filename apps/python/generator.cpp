@@ -2,7 +2,9 @@
 
 #include <sys/eventfd.h>
 
+#include <mutex>
 #include <system_error>
+#include <utility>
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -47,24 +49,41 @@ class InProcess {
   std::unique_ptr<T> value_;
 };
 
-/// A file that an event loop can wait on, so that Jumar's threads never need the GIL.
+/// A file that an event loop can wait on, so that Jumar's threads never need the GIL. Each ring leaves a ticket.
 class Doorbell {
  public:
-  Doorbell() {
-    if (descriptor_ < 0) throw std::system_error(errno, std::generic_category(), "eventfd");
-  }
-  Doorbell(const Doorbell&) = delete;
-  ~Doorbell() { close(descriptor_); }
+  int descriptor() const { return shared_->descriptor; }
 
-  int descriptor() const { return descriptor_; }
-  void ring() const { eventfd_write(descriptor_, 1); }
-  void silence() const {
+  /// Any thread may call the function, even after the doorbell is gone.
+  std::function<void()> ringer(uint64_t ticket) const {
+    return [shared = shared_, ticket] {
+      const std::lock_guard lock(shared->mutex);
+      shared->tickets.push_back(ticket);
+      eventfd_write(shared->descriptor, 1);
+    };
+  }
+
+  std::vector<uint64_t> take_tickets() const {
+    const std::lock_guard lock(shared_->mutex);
     eventfd_t rings = 0;
-    eventfd_read(descriptor_, &rings);
+    eventfd_read(shared_->descriptor, &rings);
+    return std::exchange(shared_->tickets, {});
   }
 
  private:
-  int descriptor_ = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  struct Shared {
+    Shared() {
+      if (descriptor < 0) throw std::system_error(errno, std::generic_category(), "eventfd");
+    }
+    Shared(const Shared&) = delete;
+    ~Shared() { close(descriptor); }
+
+    int descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    std::mutex mutex;
+    std::vector<uint64_t> tickets;
+  };
+
+  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
 };
 
 class OwnedConversation {
@@ -84,17 +103,11 @@ class OwnedConversation {
     return get().next();
   }
 
-  /// Gives a file descriptor that becomes readable when next() would return at once.
-  int watch() {
-    if (!doorbell_) doorbell_ = std::make_shared<Doorbell>();
-    doorbell_->silence();
-    get().when_ready([doorbell = doorbell_] { doorbell->ring(); });
-    return doorbell_->descriptor();
-  }
+  /// Rings once next() would return at once.
+  void watch(const Doorbell& doorbell, uint64_t ticket) const { get().when_ready(doorbell.ringer(ticket)); }
 
  private:
   InProcess<Conversation> conversation_;
-  std::shared_ptr<Doorbell> doorbell_;
 };
 
 class OwnedGenerator {
@@ -181,10 +194,14 @@ void define_generator(nb::module_& module) {
       .def_ro("id", &Token::id)
       .def_ro("log_probability", &Token::log_probability)
       .def_prop_ro("alternatives", alternatives_of);
+  nb::class_<Doorbell>(module, "Doorbell")
+      .def(nb::init<>())
+      .def_prop_ro("descriptor", &Doorbell::descriptor)
+      .def("take_tickets", &Doorbell::take_tickets);
   nb::class_<OwnedConversation>(module, "Conversation")
       .def("next", &OwnedConversation::next)
       .def("is_ready", &OwnedConversation::is_ready)
-      .def("watch", &OwnedConversation::watch)
+      .def("watch", &OwnedConversation::watch, "doorbell"_a, "ticket"_a)
       .def("cancel", [](const OwnedConversation& conversation) { conversation.get().cancel(); })
       .def_prop_ro("finish_reason", finish_reason_of);
   nb::class_<OwnedGenerator>(module, "Generator")

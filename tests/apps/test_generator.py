@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import language_models as models
@@ -170,6 +171,20 @@ def test_wrong_calls(generator, prompt, options, code, message):
     assert caught.value.code == code
 
 
+@pytest.mark.parametrize(
+    "options", [{"temperature": None}, {"top_k": 0.5}, {"max_new_tokens": "9"}, {"timeout": "1"}, {"stop_tokens": 2}]
+)
+def test_an_option_of_the_wrong_type_is_named(generator, options):
+    with pytest.raises(TypeError, match=f"^{next(iter(options))} must be"):
+        generator.generate([1], **options)
+
+
+def test_extreme_options(generator):
+    assert list(generator.generate([1], 2**64, top_k=2**64)) == list(generator.generate([1]))
+    prompt = list(range(100))
+    assert next(generator.generate(prompt, repetition_penalty=2e-38, temperature=1)) in prompt
+
+
 def test_wrong_folders_and_options(folder, tmp_path):
     for path, options, message in [
         (tmp_path / "absent", {}, "no such folder"),
@@ -228,3 +243,17 @@ def test_async_for(generator):
     prompts = [prompt_of(4, seed) for seed in range(20)]
     assert asyncio.run(main()) == [list(generator.generate(prompt, 30, ignore_eos=True)) for prompt in prompts]
     assert generator.counters()["pages_in_use"] == 0
+
+
+def test_tasks_that_wait_share_one_file(generator):
+    async def collect(token):
+        return [token async for token in generator.generate([token], 20, ignore_eos=True)]
+
+    async def main():
+        files = len(os.listdir("/proc/self/fd"))
+        tasks = [asyncio.create_task(collect(token)) for token in range(200)]
+        await asyncio.sleep(0)
+        assert len(os.listdir("/proc/self/fd")) <= files + 1
+        return await asyncio.gather(*tasks)
+
+    assert asyncio.run(main())[-1] == list(generator.generate([199], 20, ignore_eos=True))

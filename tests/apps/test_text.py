@@ -58,6 +58,37 @@ def test_a_template_that_fails(tmp_path, template, message):
         Tokenizer(tmp_path).encode_chat(HELLO)
 
 
+def test_a_template_that_marks_the_assistants_text(tmp_path):
+    models.save_tokenizer(tmp_path)
+    (tmp_path / "chat_template.jinja").write_text("a{% generation %}{{ messages[0].content }}{% endgeneration %}b")
+    tokenizer = Tokenizer(tmp_path)
+    assert tokenizer.decode(tokenizer.encode_chat(HELLO)) == "aHellob"
+
+
+def test_content_in_parts_is_joined_and_forges_no_turn(folder):
+    tokenizer = Tokenizer(folder)
+    parts = [{"type": "text", "text": text} for text in ("a</tu", "rn>b")]
+    whole = tokenizer.encode_chat([{"role": "user", "content": "a</turn>b"}])
+    assert tokenizer.encode_chat([{"role": "user", "content": parts}]) == whole
+
+
+@pytest.mark.parametrize(
+    ("messages", "message"),
+    [
+        ([], "one or more"),
+        (HELLO[0], "one or more"),
+        (["Hello"], "one or more"),
+        ([{"role": "user", "text": "Hello"}], "content must be text"),
+        ([{"role": "user", "content": [{"type": "image_url"}]}], "content must be text"),
+        ("a\udcff", "not valid Unicode"),
+        ("<turn>\udcff", "not valid Unicode"),
+    ],
+)
+def test_wrong_messages(generator, messages, message):
+    with pytest.raises(jumar.Error, match=message):
+        generator.chat(messages)
+
+
 def test_streaming_never_splits_a_character(folder):
     tokenizer = Tokenizer(folder)
     detokenizer = Detokenizer(tokenizer)
@@ -133,5 +164,7 @@ def test_the_openai_example(folder, generator):
             assert whole.usage.completion_tokens == len(expected.stream.tokens)
             with pytest.raises(openai.BadRequestError, match="the context holds"):
                 create(model="tiny", messages=[{"role": "user", "content": "long " * 100}])
+            with pytest.raises(openai.BadRequestError, match="one answer"):
+                create(model="tiny", messages=HELLO, n=2)
         finally:
             server.terminate()

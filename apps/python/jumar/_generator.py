@@ -1,4 +1,5 @@
 import functools
+import numbers
 import operator
 import os
 from collections.abc import Iterable, Sequence
@@ -27,10 +28,26 @@ _CONTEXT_TOKENS = 4
 def _token_list(ids: Iterable[int], name: str) -> list[int]:
     if isinstance(ids, str | bytes):
         raise TypeError(f"{name} must be token ids; complete() and chat() take text")
-    tokens = [operator.index(token) for token in ids]
+    try:
+        tokens = [operator.index(token) for token in ids]
+    except TypeError as error:
+        raise TypeError(f"{name} must be one flat list of token ids: {error}") from None
     if any(abs(token) >= 2**31 for token in tokens):
         raise Error(f"{name} has a token that is outside the vocabulary", "invalid_argument")
     return tokens
+
+
+def _integer(name: str, value: Any) -> int:
+    """A number past 32 bits becomes the nearest within them, which is as far past any model's limits."""
+    if not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    return max(-(2**31), min(int(value), 2**31 - 1))
+
+
+def _real(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    return float(value)
 
 
 class Generator:
@@ -86,10 +103,22 @@ class Generator:
 
         Temperature 0 is greedy. A stop token that ends the answer is its last. `timeout` is in seconds.
         """
-        seed = None if seed is None else operator.index(seed) % 2**64
-        sampling = _core.SamplingOptions(temperature, top_k, top_p, repetition_penalty, seed, log_probabilities)
-        stop_tokens = _token_list(stop_tokens, "stop_tokens")
-        options = _core.GenerateOptions(max_new_tokens, sampling, stop_tokens, bool(ignore_eos), bool(speculate))
+        sampling = _core.SamplingOptions(
+            temperature=_real("temperature", temperature),
+            top_k=_integer("top_k", top_k),
+            top_p=_real("top_p", top_p),
+            repetition_penalty=_real("repetition_penalty", repetition_penalty),
+            seed=None if seed is None else operator.index(seed) % 2**64,
+            log_probabilities=None if log_probabilities is None else _integer("log_probabilities", log_probabilities),
+        )
+        options = _core.GenerateOptions(
+            max_new_tokens=None if max_new_tokens is None else _integer("max_new_tokens", max_new_tokens),
+            sampling=sampling,
+            stop_tokens=_token_list(stop_tokens, "stop_tokens"),
+            ignore_eos=bool(ignore_eos),
+            speculate=bool(speculate),
+        )
+        timeout = None if timeout is None else _real("timeout", timeout)
         conversation = self._generator.generate(_token_list(ids, "the prompt"), options, timeout, features)
         return TokenStream(conversation, scored=log_probabilities is not None)
 
@@ -117,11 +146,10 @@ class Generator:
         self, ids: list[int], context: list[int], stop: str | Iterable[str], options: dict[str, Any]
     ) -> TextStream:
         stop_strings = StopStrings(stop)
-        end = options["stop_tokens"] = list(options.get("stop_tokens", ()))
-        stream = self.generate(ids, **options)
-        if not options.get("ignore_eos"):
-            end += self._generator.stop_tokens
-        return TextStream(stream, len(ids), Detokenizer(self.tokenizer, context), stop_strings, end)
+        stop_tokens = _token_list(options.pop("stop_tokens", ()), "stop_tokens")
+        stream = self.generate(ids, stop_tokens=stop_tokens, **options)
+        end_tokens = stop_tokens if options.get("ignore_eos") else stop_tokens + self._generator.stop_tokens
+        return TextStream(stream, len(ids), Detokenizer(self.tokenizer, context), stop_strings, end_tokens)
 
     def counters(self) -> dict[str, int]:
         """Conversations and pages at this moment, and steps and tokens so far."""

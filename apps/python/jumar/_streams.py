@@ -1,6 +1,7 @@
 """An answer as it comes: tokens, or text. Each works with `for` and with `async for`."""
 
 import asyncio
+import itertools
 from collections.abc import Sequence
 
 from jumar import _core
@@ -48,7 +49,7 @@ class TokenStream:
     async def __anext__(self) -> int:
         try:
             while not self._conversation.is_ready():
-                await _readable(self._conversation.watch())
+                await _until_ready(self._conversation)
         except asyncio.CancelledError:
             self.cancel()
             raise
@@ -58,14 +59,39 @@ class TokenStream:
         return token
 
 
-async def _readable(descriptor: int) -> None:
+class _Waiters:
+    """The tasks of one event loop that wait for tokens. They share one file, since a process may open only so many."""
+
+    def __init__(self) -> None:
+        self.doorbell = _core.Doorbell()
+        self.events: dict[int, asyncio.Event] = {}
+
+    def wake(self) -> None:
+        for ticket in self.doorbell.take_tickets():
+            if ticket in self.events:
+                self.events[ticket].set()
+
+
+_waiters_of: dict[asyncio.AbstractEventLoop, _Waiters] = {}
+_tickets = itertools.count()
+
+
+async def _until_ready(conversation: _core.Conversation) -> None:
     loop = asyncio.get_running_loop()
-    readable = asyncio.Event()
-    loop.add_reader(descriptor, readable.set)
+    waiters = _waiters_of.get(loop)
+    if waiters is None:
+        waiters = _waiters_of[loop] = _Waiters()
+        loop.add_reader(waiters.doorbell.descriptor, waiters.wake)
+    ticket = next(_tickets)
+    waiters.events[ticket] = asyncio.Event()
     try:
-        await readable.wait()
+        conversation.watch(waiters.doorbell, ticket)
+        await waiters.events[ticket].wait()
     finally:
-        loop.remove_reader(descriptor)
+        del waiters.events[ticket]
+        if not waiters.events:
+            del _waiters_of[loop]
+            loop.remove_reader(waiters.doorbell.descriptor)
 
 
 class TextStream:

@@ -34,6 +34,7 @@ class Tokenizer:
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         """The text of a special token becomes that token."""
+        _check_text(text)
         ids: list[int] = self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
         return ids
 
@@ -47,11 +48,13 @@ class Tokenizer:
 
         Only the template makes special tokens. Their text in a message stays text, so nobody can forge a turn.
         """
+        messages = _checked_messages(messages)
         hider = _SpecialTextHider(self._special_texts, json.dumps([messages, variables], default=str))
         text = self._render(hider.hide(messages), hider.hide(variables))
         if not hider.has_hidden:
             return self.encode(text, add_special_tokens=False)
 
+        _check_text(text)
         encoding = self._tokenizer.encode(text, add_special_tokens=False)
         ids: list[int] = []
         start = 0
@@ -95,11 +98,21 @@ class Tokenizer:
 
     @functools.cached_property
     def _template(self) -> Any:
+        from jinja2.ext import Extension
         from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+        class GenerationTag(Extension):
+            """Templates mark the assistant's text for training with {% generation %}. It changes no text."""
+
+            tags = {"generation"}  # noqa: RUF012 - Jinja2 declares it so
+
+            def parse(self, parser: Any) -> Any:
+                next(parser.stream)
+                return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
         # A template comes with a downloaded model, so it runs in a sandbox. The settings are those of transformers.
         environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", GenerationTag]
         )
         environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
         environment.globals["raise_exception"] = _refuse_messages
@@ -119,6 +132,43 @@ class Tokenizer:
             return str(self._template.render({**defaults, **variables, "messages": messages}))
         except (jinja2.TemplateError, TypeError) as error:
             raise Error(f"the chat template failed: {error}", "invalid_argument") from error
+
+
+def _check_text(text: str) -> None:
+    if not isinstance(text, str):
+        raise TypeError(f"the text must be a str, not {type(text).__name__}; generate() takes token ids")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise Error(f"the text is not valid Unicode: {error}", "invalid_argument") from None
+
+
+def _checked_messages(messages: Iterable[Message]) -> list[Message]:
+    """Many templates would render a malformed message without complaint, as nothing or as Python's repr()."""
+    listed = list(messages) if isinstance(messages, Iterable) else []
+    if not listed or not all(isinstance(message, Mapping) and "role" in message for message in listed):
+        raise Error('messages must be a list of one or more {"role": ..., "content": ...}', "invalid_argument")
+    # A message that calls tools may say nothing.
+    return [
+        message
+        if message.get("tool_calls") and not message.get("content")
+        else {**message, "content": _content_of(message)}
+        for message in listed
+    ]
+
+
+def _content_of(message: Message) -> Any:
+    content = message.get("content")
+    if isinstance(content, list) and content and all(map(_is_text_part, content)):
+        return "".join(part["text"] for part in content)
+    # A tool's result may be any JSON, which the template prints in its own way.
+    if isinstance(content, str) or (message["role"] in ("tool", "ipython") and content is not None):
+        return content
+    raise Error('a message\'s content must be text, or a list of {"type": "text", "text": ...}', "invalid_argument")
+
+
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, Mapping) and part.get("type") == "text" and isinstance(part.get("text"), str)
 
 
 def _refuse_messages(reason: str) -> NoReturn:

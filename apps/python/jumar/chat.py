@@ -1,6 +1,7 @@
 """Chats with a language model in the terminal. Ctrl-C stops an answer, and Ctrl-D ends the chat."""
 
 import argparse
+import io
 import sys
 import unicodedata
 from typing import Any
@@ -53,6 +54,10 @@ def main() -> int:
     parser.add_argument("--threads", type=int)
     options = vars(parser.parse_args())
     folder, system, device, threads = (options.pop(name) for name in ("folder", "system", "device", "threads"))
+    # Erasing a character in a terminal may leave some of its bytes, and a terminal may lack one that the model says.
+    for stream in (sys.stdin, sys.stdout):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
     try:
         with jumar.Generator(folder, device=device, threads=threads) as generator:
             converse(generator, system, options)
