@@ -8,8 +8,8 @@
 
 namespace jumar::actors {
 
-/// Copying this much takes about as long as waking another thread would.
-constexpr uint64_t kMaxBytesCopiedInHandler = 64 << 10;
+/// Copying this much takes about 50 µs, which is what waking another thread would cost.
+constexpr uint64_t kMaxBytesCopiedInHandler = 512 << 10;
 
 enum class CopyCost : uint8_t { Small, Large };
 

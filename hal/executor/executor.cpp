@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "hal/executor/after_job.hpp"
 #include "hal/executor/cgroup.hpp"
 #include "hal/executor/topology.hpp"
 
@@ -12,9 +13,12 @@ namespace jumar::hal {
 
 void Latch::open() {
   if (state_.exchange(State::Open) != State::Awaited) return;
-  const std::lock_guard lock(mutex_);
-  signalled_ = true;
-  opened_.notify_one();
+  // The woken thread may take this one's core. In the middle of answering a batch, it would do so for each member.
+  run_after_job([this] {
+    const std::lock_guard lock(mutex_);
+    signalled_ = true;
+    opened_.notify_one();
+  });
 }
 
 void Latch::wait() {

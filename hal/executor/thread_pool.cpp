@@ -1,6 +1,9 @@
+#include <sched.h>
+
 #include <deque>
 #include <optional>
 
+#include "hal/executor/after_job.hpp"
 #include "hal/executor/long_kernel.hpp"
 #include "hal/executor/pool_counters.hpp"
 #include "hal/executor/team.hpp"
@@ -50,6 +53,12 @@ struct Worker {
   bool in_chunk = false;
   Clock::time_point work_began;
   bool met_long_kernel = false;
+  Ring<Job>* after_job = nullptr;  // where run_after_job() leaves actions, or null if they run at once
+
+  void run_deferred_actions() {
+    Ring<Job>* actions = std::exchange(after_job, nullptr);
+    while (actions != nullptr && !actions->empty()) actions->pop()();
+  }
 
   /// Whether a lent thread should go back to its caller, or to sleep.
   bool called_back() const;
@@ -82,6 +91,8 @@ struct Slot {
   bool free = true;  // under the pool's mutex
   /// Jobs that the holder posted. Nobody else sees them until it shares them.
   alignas(kCacheLine) Ring<Job> follow_ups;
+  Ring<Job> after_job;
+  std::atomic<int> core = -1;  // where the holder last looked for work
   Team team;
 };
 
@@ -169,6 +180,7 @@ class ThreadPool final : public Executor, private Workers {
 
   void begin_work() override {
     Worker* self = current_worker();
+    self->run_deferred_actions();
     share_follow_ups(*self);
     self->work_began = Clock::now();
   }
@@ -261,14 +273,15 @@ class ThreadPool final : public Executor, private Workers {
   void serve(Worker& self) {
     Slot& slot = slots_[self.slot];
     for (int in_a_row = 0; !self.called_back();) {
+      slot.core.store(sched_getcpu(), std::memory_order_relaxed);
       if (!slot.follow_ups.empty() && (++in_a_row <= kFollowUpsInARow || !has_shared_jobs())) {
-        slot.follow_ups.pop()();
+        run_job(self, slot.follow_ups.pop());
         continue;
       }
       in_a_row = 0;
       share_follow_ups(self);
       if (const Job job = take_shared_job()) {
-        job();
+        run_job(self, job);
       } else if (Team* team = team_to_help()) {
         self.in_chunk = true;
         team->join(self.slot, [&] { return is_called_away(self); });
@@ -277,6 +290,12 @@ class ThreadPool final : public Executor, private Workers {
         return;
       }
     }
+  }
+
+  void run_job(Worker& self, const Job& job) {
+    self.after_job = &slots_[self.slot].after_job;
+    job();
+    self.run_deferred_actions();
   }
 
   bool is_called_away(const Worker& self) const { return has_shared_jobs() || self.called_back(); }
@@ -344,6 +363,15 @@ class ThreadPool final : public Executor, private Workers {
   int take_slot() {
     const std::lock_guard lock(mutex_);
     if (free_slots_ > 0) return take_free_slot();
+    // A lender that has pushed a holder off its core takes that holder's slot or none. With another's, the two would
+    // share a core while the other's core went idle.
+    const int here = sched_getcpu();
+    const auto displaced = std::ranges::find_if(
+        slots_, [here](const Slot& slot) { return slot.core.load(std::memory_order_relaxed) == here; });
+    if (displaced != slots_.end()) {
+      const auto index = static_cast<int>(displaced - slots_.begin());
+      return mailboxes_[index].seize() ? index : -1;
+    }
     for (int index = 0; index < size(); ++index) {
       if (mailboxes_[index].seize()) return index;
     }
@@ -361,6 +389,7 @@ class ThreadPool final : public Executor, private Workers {
 
   void release(int slot) {
     slots_[slot].free = true;
+    slots_[slot].core.store(-1, std::memory_order_relaxed);
     if (++free_slots_ == size() && closing_) emptied_.notify_one();
   }
 
@@ -503,6 +532,14 @@ class ThreadPool final : public Executor, private Workers {
 bool Worker::called_back() const { return done != nullptr && (done->is_open() || pool->dismisses(*this)); }
 
 }  // namespace
+
+void run_after_job(Job action) {
+  if (this_worker != nullptr && this_worker->after_job != nullptr) {
+    this_worker->after_job->push(std::move(action));
+  } else {
+    action();
+  }
+}
 
 bool leave_lent_thread() {
   Worker* self = this_worker;

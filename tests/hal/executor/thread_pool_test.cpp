@@ -6,6 +6,7 @@
 #include <numeric>
 #include <thread>
 
+#include "hal/executor/after_job.hpp"
 #include "hal/executor/executor.hpp"
 #include "hal/executor/long_kernel.hpp"
 #include "hal/executor/pool_counters.hpp"
@@ -112,6 +113,28 @@ TEST_CASE("endless kernels on one thread give way to a new job") {
   pool->after(1ms, [&] { pool->post([&] { stop = true; }); });
   pool->lend([&] { pool->post(kernels); }, done);
   CHECK(stop);
+}
+
+TEST_CASE("a deferred action runs before the next job or kernel") {
+  const auto pool = make_thread_pool(1);
+  std::string order;
+  Latch done;
+  const Job second = [&] {
+    run_after_job([&] { order += "d"; });
+    order += "c";
+    pool->begin_work();
+    run_after_job([&] { order += "e"; });
+    order += "f";
+    done.open();
+  };
+  const Job first = [&] {
+    pool->post(second);
+    run_after_job([&] { order += "b"; });
+    order += "a";
+  };
+  pool->lend([&] { pool->post(first); }, done);
+  run_after_job([&] { order += "g"; });
+  CHECK(order == "abcdefg");
 }
 
 TEST_CASE("a timer fires while a kernel holds the only thread") {
