@@ -86,9 +86,10 @@ GROUPS = {
     },
     "further": models("mpnet-pooled", "densenet121", "swin-tiny", "mpnet", "smollm2")
     | models("xception", "mixer", "poolformer", "pvt", "hrnet", "inception-v4")
-    | models("resnest", "xcit", "tiny-vit", "dpn", "hgnet"),
+    | models("resnest", "xcit", "tiny-vit", "dpn", "hgnet")
+    | models("roberta-classifier", "mobilevit", "levit", "edgenext", "perceptron"),
     # First run after the kernels were tuned.
-    "unseen": models("roberta-classifier", "mobilevit", "levit", "edgenext", "perceptron"),
+    "unseen": models("repvit", "efficientformer", "lraspp", "mnasnet-quantized"),
     "patterns": {name: Workload(GRAPHS / name) for name in PATTERNS},
     "memory-bound": {name: Workload(GRAPHS / name) for name in MEMORY_BOUND},
     "held-out": {name: Workload(GRAPHS / name) for name in HELD_OUT},

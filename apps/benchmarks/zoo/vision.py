@@ -70,6 +70,16 @@ def from_torchvision(name: str) -> Recipe:
     return image_model(load, ["logits"], torchscript, [(1, 224, 224), (4, 224, 224)])
 
 
+def segmenter(name: str, side: int) -> Recipe:
+    def create(name: str) -> Any:
+        return torchvision.models.get_model(name, weights_backbone=None)
+
+    def load() -> Adapter:
+        return Adapter(untrained(name, create), lambda model, pixels: model(pixels)["out"])
+
+    return image_model(load, ["scores"], torchscript, [(1, side, side)])
+
+
 def from_transformers(kind: str, name: str, outputs: list[str], export: Exporter, sizes: list[Size]) -> Recipe:
     def call(model: Any, pixels: Any) -> tuple[Any, ...]:
         result = model(pixel_values=pixels)
@@ -134,6 +144,10 @@ RECIPES = {
     "mobilevit": from_timm("mobilevit_xs", dynamo, side=256, trained=False),
     "levit": from_timm("levit_128s", torchscript, trained=False),
     "edgenext": from_timm("edgenext_x_small", torchscript, side=256, trained=False),
+    "repvit": from_timm("repvit_m0_9", dynamo, trained=False),
+    "efficientformer": from_timm("efficientformerv2_s0", torchscript, trained=False),
+    "lraspp": segmenter("lraspp_mobilenet_v3_large", 520),
+    "mnasnet-quantized": quantized(from_torchvision("mnasnet1_0"), "QDQ"),
     "vit": classifier("google/vit-base-patch16-224", dynamo),
     "dinov2": from_transformers(
         "AutoModel", "facebook/dinov2-small", ["last_hidden_state"], torchscript, [(1, 224, 224), (2, 140, 182)]
