@@ -30,8 +30,8 @@ KERNELS = [
     Kernel("BF16", "product", r"multiply_tile<\S+\)1, true, float, 6, 4>", "bfdot", NEWER_CORES),
     Kernel("8-bit", "product", r"multiply_matrix_tile<\S+\)2, 6, 4>", "usmmla", NEWER_CORES),
     Kernel("BF16", "product", r"multiply_matrix_tile<\S+\)1, 6, 4>", "bfmmla", NEWER_CORES),
-    Kernel("8-bit blocks", "rounded_matmul", r"multiply_tile<8, true, 4>", "sdot", [*CORES]),
-    Kernel("4-bit blocks", "rounded_matmul", r"multiply_tile<4, true, 4>", "sdot", [*CORES]),
+    Kernel("8-bit blocks", "rounded_matmul", r"multiply_tile<8, true, 0l, 4>", "sdot", [*CORES]),
+    Kernel("4-bit blocks", "rounded_matmul", r"multiply_tile<4, true, 0l, 4>", "sdot", [*CORES]),
 ]
 
 
