@@ -194,6 +194,18 @@ HWY_INLINE int add_steps(const Word* from, const int8_t* levels, int64_t depth, 
 }
 #endif
 
+/// Asks for the lines that the tile ends with. Another core may have them, from an earlier use of the working memory.
+template <int kRows>
+HWY_INLINE void prefetch_ends(const Tile& tile) {
+  JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
+    JUMAR_UNROLLED for (int64_t column = 0; column < kVectors * kWidth; column += kLineBytes / sizeof(float)) {
+      if (column >= tile.columns) continue;
+      prefetch_for_writing(tile.out + r * tile.size.columns + column);
+      if (tile.tail.residual) __builtin_prefetch(tile.tail.residual + r * tile.size.columns + column);
+    }
+  }
+}
+
 /// Adds the products of one block to `sums`. The loop is unrolled if its length is known when it is compiled.
 template <int kBitCount, bool kExtension, int kRows>
 HWY_INLINE void sum_block(const Word* from, const int8_t* levels, int64_t block_size, int64_t depth,
@@ -213,6 +225,7 @@ void multiply_tile(const Tile& tile) {
   const BlockedSize size = tile.size;
   const int64_t block_size = kBlockSize == kAnyBlockSize ? size.block_size : kBlockSize;
   const int64_t blocks = tile.blocks;
+  prefetch_ends<kRows>(tile);
   Floats totals[kRows][kVectors];
   JUMAR_UNROLLED for (int i = 0; i < kRows * kVectors; ++i) totals[i / kVectors][i % kVectors] = hn::Zero(kFloats);
   const Word* header = tile.strip;
