@@ -119,6 +119,7 @@ void GeneratorPort::start(const std::string& folder) {
   const bool follows_precision = options_.cache_type.empty() && !device->profile().is_host();
   description.cache_type = cache_type_named(follows_precision ? compile.precision : options_.cache_type);
   description.halves = half_arithmetic(compile, device->profile());
+  description.narrows_last_attention = device->profile().is_host();
   if (options_.context_length > 0)
     description.context_length = std::min(description.context_length, options_.context_length);
   description.context_length = std::min(description.context_length, kMaxContextLength);

@@ -131,12 +131,13 @@ PagedDecoder page_decoder(const Model& decoder, const Description& description) 
     outputs.emplace_back("next_states");
   }
 
-  const std::string settings =
-      fmt::format("{} {} {} {} {} {} {} {} {}", description.tokens_input, description.mask_input,
-                  description.positions_input, description.logits_output, description.key_heads, description.head_size,
-                  source.context_length, name_of(description.cache_type), fmt::underlying(description.halves));
-  const auto lowering = [analysis](Builder& builder, std::span<const Var> operands) {
-    return build_step(builder, analysis->source, analysis->sites, analysis->recurrences, operands);
+  const std::string settings = fmt::format(
+      "{} {} {} {} {} {} {} {} {} {}", description.tokens_input, description.mask_input, description.positions_input,
+      description.logits_output, description.key_heads, description.head_size, source.context_length,
+      name_of(description.cache_type), fmt::underlying(description.halves), description.narrows_last_attention);
+  const auto lowering = [analysis, narrows = description.narrows_last_attention](Builder& builder,
+                                                                                 std::span<const Var> operands) {
+    return build_step(builder, analysis->source, analysis->sites, analysis->recurrences, operands, narrows);
   };
   const Digest key = combine(key_of(decoder), digest_text(settings));
   return {.step = model_lowered_by("DecodingStep", inputs, outputs, key, lowering),

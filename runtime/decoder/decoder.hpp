@@ -26,6 +26,9 @@ struct Description {
   /// The type to keep keys and values in. Undefined keeps the model's.
   DType cache_type = DType::Undefined;
   HalfArithmetic halves = HalfArithmetic::InF32;
+  /// Whether the last layer attends only for the tokens whose logits are wanted. It then computes their places, and an
+  /// NPU's attention takes places only from the step's inputs.
+  bool narrows_last_attention = false;
 };
 
 /// The inputs of PagedDecoder::step, in order. CachedAttention describes the cache, the places and the table.

@@ -55,15 +55,23 @@ class StepBuilder {
     }
   }
 
-  Vars build() {
+  Vars build(bool narrows_last_attention) {
     std::vector<Origin>& origins = *builder_.origin_table();
     first_origin_ = static_cast<int>(origins.size());
     origins.insert(origins.end(), graph_.origins->begin(), graph_.origins->end());
 
-    std::vector<ValueId> mixed;
-    for (const auto& [index, site] : sites_) mixed.push_back(graph_.nodes[index].outputs[0]);
-    for (const TokenGraph::State& state : source_.states) mixed.push_back(state.before);
-    build_all_for(mixed);
+    if (narrows_last_attention) narrowed_site_ = last_site_that_appends();
+    std::vector<ValueId> for_all_tokens;
+    for (const auto& [index, site] : sites_) {
+      if (&site == narrowed_site_) {
+        for_all_tokens.insert(for_all_tokens.end(), {site.key, site.value});
+      } else {
+        for_all_tokens.push_back(graph_.nodes[index].outputs[0]);
+      }
+    }
+    for (const TokenGraph::State& state : source_.states) for_all_tokens.push_back(state.before);
+    build_all_for(for_all_tokens);
+    if (narrowed_site_ != nullptr) wanted_places_ = ops::gather(append(*narrowed_site_), inputs_[kWanted]);
     keep_wanted_rows();
     build_all_for({graph_.outputs[0]});
 
@@ -74,6 +82,13 @@ class StepBuilder {
   }
 
  private:
+  /// Null unless the last layer that mixes tokens is attention to the conversation's own.
+  const AttentionSite* last_site_that_appends() const {
+    if (sites_.empty() || !source_.states.empty()) return nullptr;
+    const AttentionSite& last = sites_.rbegin()->second;
+    return last.key >= 0 ? &last : nullptr;
+  }
+
   /// The View that takes rows of a table up to the position, if `node` gathers from it.
   const Node* growing_table_of(const Node& node) const {
     const Node* slice = node.as<Gather>() ? graph_.producer(node.inputs[0]) : nullptr;
@@ -222,22 +237,39 @@ class StepBuilder {
     for (size_t i = 0; i < recurrence.results.size(); ++i) set_rows(recurrence.results[i], outputs[states.size() + i]);
   }
 
+  Var heads_of(ValueId value, int64_t heads, int64_t size) {
+    return ops::reshape(ops::cast(rows_of(value), DType::F32), {rows_, heads, size});
+  }
+
+  Var keys_of(const AttentionSite& site) { return heads_of(site.key, site.attention.key_heads, site.key_size); }
+  Var values_of(const AttentionSite& site) { return heads_of(site.value, site.attention.key_heads, site.value_size); }
+
+  /// Stores the site's keys and values. Returns the places, so that whatever reads those comes after it.
+  Var append(const AttentionSite& site) {
+    const CachedAttention store{.access = CachedAttention::Access::Append,
+                                .key_heads = site.attention.key_heads,
+                                .stored = site.attention.stored,
+                                .page_offset = site.attention.page_offset};
+    return builder_.add(store, {inputs_[kCache], inputs_[kPlaces], inputs_[kTable], keys_of(site), values_of(site)},
+                        inputs_[kPlaces].type());
+  }
+
   Var attend(const AttentionSite& site) {
-    const auto heads_of = [&](ValueId value, int64_t heads, int64_t size) {
-      return ops::reshape(ops::cast(rows_of(value), DType::F32), {rows_, heads, size});
-    };
+    CachedAttention attention = site.attention;
     Vars operands = {inputs_[kCache], inputs_[site.key >= 0 ? kPlaces : kEncoderPlaces], inputs_[kTable],
                      heads_of(site.query, site.heads, site.key_size)};
-    if (site.key >= 0) {
-      operands.push_back(heads_of(site.key, site.attention.key_heads, site.key_size));
-      operands.push_back(heads_of(site.value, site.attention.key_heads, site.value_size));
+    if (&site == narrowed_site_) {
+      attention.access = CachedAttention::Access::Read;
+      operands[kPlaces] = wanted_places_;
+    } else if (site.key >= 0) {
+      operands.insert(operands.end(), {keys_of(site), values_of(site)});
     }
     if (site.sinks >= 0) {
       if (per_token_[site.sinks]) source_.refuse(*graph_.producer(site.sinks), "a sink depends on the token");
       operands.push_back(ops::reshape(ops::cast(var_of(site.sinks), DType::F32), {site.heads}));
     }
     if (site.attention.has_bias) operands.push_back(builder_.constant(site.bias));
-    return builder_.add(site.attention, operands, {{DType::F32, {rows_, site.heads, site.value_size}}})[0];
+    return builder_.add(attention, operands, {{DType::F32, {rows_, site.heads, site.value_size}}})[0];
   }
 
   void add(const Node& node) {
@@ -433,6 +465,9 @@ class StepBuilder {
   int first_origin_ = 0;  // of the source's, among the builder's
   Size rows_;             // all tokens, or the wanted ones
   Var positions_;         // I64 [rows]
+  /// The attention that stores all tokens but computes only the wanted ones, if there is one, and their places.
+  const AttentionSite* narrowed_site_ = nullptr;
+  Var wanted_places_;
   // By value of the source.
   Vars built_;
   std::vector<bool> per_token_;
@@ -446,8 +481,8 @@ class StepBuilder {
 }  // namespace
 
 Vars build_step(Builder& builder, const TokenGraph& source, const std::map<int, AttentionSite>& sites,
-                const std::vector<Recurrence>& recurrences, std::span<const Var> inputs) {
-  return StepBuilder(builder, source, sites, recurrences, inputs).build();
+                const std::vector<Recurrence>& recurrences, std::span<const Var> inputs, bool narrows_last_attention) {
+  return StepBuilder(builder, source, sites, recurrences, inputs).build(narrows_last_attention);
 }
 
 }  // namespace jumar::decoder

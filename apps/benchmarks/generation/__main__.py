@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 from generation.engines import ENGINES
+from generation.memory import report_memory
 from generation.models import MODELS
 from generation.workloads import WORKLOADS, Figures
 from reports import print_heading, print_row
@@ -22,6 +23,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--with", dest="engines", nargs="+", choices=ENGINES, default=list(ENGINES))
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3, help="turns for each engine, of which the median counts")
+    parser.add_argument("--memory", action="store_true", help="reports Jumar's memory, in MB, and times nothing")
     return parser.parse_args()
 
 
@@ -37,6 +39,8 @@ def measure(engine: str, options: argparse.Namespace) -> Figures:
 def main() -> None:
     options = parse()
     MODELS[options.model].prepare()
+    if options.memory:
+        return report_memory(MODELS[options.model], options.threads)
     rounds = [{engine: measure(engine, options) for engine in options.engines} for _ in range(options.rounds)]
     print("Milliseconds. In brackets: how many times faster than the better of llama.cpp's two attentions.\n")
     print_heading(options.model, *options.engines)
