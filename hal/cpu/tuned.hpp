@@ -4,6 +4,7 @@
 
 #include "hal/cpu/kernel.hpp"
 #include "hal/cpu/range.hpp"
+#include "hal/cpu/thread_areas.hpp"
 #include "messages/plan/tuned.hpp"
 
 // One function for each kind of TunedKernel, and what their implementations share.
@@ -36,7 +37,7 @@ inline int64_t chunks_for(double multiplications, int threads) {
   return threads * static_cast<int64_t>(std::clamp<double>(multiplications / (threads * kLongChunk), 1, 8));
 }
 
-/// Lays out a kernel's scratch: first what all threads share, then an equal area for each.
+/// Lays out a kernel's scratch: first an equal area for each thread, then what all share.
 class ScratchLayout {
  public:
   struct Slot {
@@ -48,15 +49,17 @@ class ScratchLayout {
 
   Slot shared(size_t bytes) { return {take(shared_bytes_, bytes), false}; }
   Slot per_thread(size_t bytes) { return {take(thread_bytes_, bytes), true}; }
-  size_t bytes() const { return shared_bytes_ + threads_ * thread_bytes_; }
+  size_t bytes() const { return threads_ * stride() + shared_bytes_; }
 
   template <class T>
   T* at(const Call& call, Slot slot, int worker = 0) const {
-    const size_t area = slot.per_thread ? shared_bytes_ + worker * thread_bytes_ : 0;
+    const size_t area = (slot.per_thread ? worker : threads_) * stride();
     return reinterpret_cast<T*>(call.scratch + area + slot.offset);
   }
 
  private:
+  size_t stride() const { return thread_area_stride(thread_bytes_, threads_); }
+
   static size_t take(size_t& used, size_t bytes) {
     const size_t offset = used;
     used += round_up(bytes, 64);

@@ -36,6 +36,8 @@ bool is_light(const Device& device, const Plan& plan) {
                              [](const Kernel& kernel) { return has_trait(kernel.op, Trait::QuickToPrepare); });
 }
 
+int threads_per_kernel(const Device& device) { return device.profile().is_host() ? device.profile().threads : 1; }
+
 std::vector<Value> load_constants(Device& device, const Plan& plan) {
   std::vector<const PlanBuffer*> buffers;
   for (const PlanBuffer& buffer : plan.buffers) {
@@ -126,7 +128,7 @@ ResidentPlan::~ResidentPlan() {
 Binding::Binding(std::shared_ptr<const ResidentPlan> resident, std::span<const int64_t> symbols)
     : resident_(std::move(resident)),
       symbols_(symbols.begin(), symbols.end()),
-      layout_(plan(), symbols, resident_->constants) {
+      layout_(plan(), symbols, resident_->constants, threads_per_kernel(*resident_->device)) {
   const Plan& plan = this->plan();
   Device& device = *resident_->device;
   auto slot_of = [](const Command& command) { return 2 * command.kernel + static_cast<int>(command.side); };

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
+#include "hal/device/centred_arena.hpp"
 #include "messages/values/fail.hpp"
 
 namespace jumar::hal {
 
-Layout::Layout(const Plan& plan, std::span<const int64_t> symbols, std::span<const Value> constants)
+Layout::Layout(const Plan& plan, std::span<const int64_t> symbols, std::span<const Value> constants, int threads)
     : inputs_(static_cast<int>(plan.inputs.size())), outputs_(static_cast<int>(plan.outputs.size())) {
   std::vector<Location> buffers;
   std::vector<size_t> ends(plan.buffers.size());
@@ -38,6 +39,14 @@ Layout::Layout(const Plan& plan, std::span<const int64_t> symbols, std::span<con
       }
     }
     buffers.push_back(location);
+  }
+
+  size_t& host_bytes = arena_bytes_[static_cast<int>(Side::Host)];
+  if (const auto centred = threads > 1 ? centre_arena(plan, symbols, host_bytes) : std::nullopt) {
+    for (size_t index = 0; index < buffers.size(); ++index) {
+      if (buffers[index].base == arena_base(Side::Host)) buffers[index].offset = centred->offsets[index];
+    }
+    host_bytes = centred->bytes;
   }
 
   starts_.push_back(0);

@@ -35,8 +35,9 @@ class Layout {
   static constexpr int kBoxes = 3;
   static constexpr int arena_base(Side side) { return 1 + static_cast<int>(side); }
 
-  /// `constants` has a value for each constant buffer, in order; without them, constants lie at null.
-  Layout(const Plan& plan, std::span<const int64_t> symbols, std::span<const Value> constants = {});
+  /// `constants` has a value for each constant buffer, in order; without them, constants lie at null. If
+  /// several `threads` share each kernel, the host's arena may be arranged for their caches, and not as the plan says.
+  Layout(const Plan& plan, std::span<const int64_t> symbols, std::span<const Value> constants = {}, int threads = 1);
 
   static int input_base(int input) { return kBoxes + 1 + input; }
   int output_base(int output) const { return input_base(inputs_ + output); }

@@ -1,4 +1,5 @@
 #include "hal/cpu/tile/tile.hpp"
+#include "hal/cpu/thread_areas.hpp"
 
 #include <algorithm>
 
@@ -10,9 +11,13 @@ namespace {
 
 constexpr double kTurnNanoseconds = 4000;  // groups take turns this often, while their shared lines are in cache
 constexpr int kChunksPerThread = 4;
+/// A thread that is ahead takes chunks from the others. A shorter chunk takes longer to move between caches than to do.
+constexpr double kWorthMoving = 40'000;
 /// Work this long is on a tensor that two threads have probably just written, and will read again. One thread alone
 /// would draw the other's half into its cache, and the next kernel would have to draw it back.
-constexpr double kWorthStayingSpread = 1200;
+constexpr double kWorthStayingSpread = 400;
+/// The same for each thread's part of a reduction down the columns.
+constexpr double kWorthSplittingDown = 300;
 
 bool has_no_output(const LoopNest& nest) {
   return std::ranges::any_of(nest.axes, [](const LoopAxis& axis) { return !axis.reduced && axis.size.value() <= 0; });
@@ -47,13 +52,16 @@ class TileKernel final : public CpuKernel {
     const int64_t least = nanoseconds >= kWorthStayingSpread ? 2 : 1;
     const int64_t worthwhile =
         std::min(std::max(static_cast<int64_t>(nanoseconds / costs::kWorthAThread), least), tiles);
-    chunks_ = threads == 1 ? 1 : std::clamp<int64_t>(worthwhile, 1, threads * kChunksPerThread);
+    const auto each =
+        static_cast<int64_t>(std::clamp<double>(nanoseconds / threads / kWorthMoving, 1, kChunksPerThread));
+    chunks_ = threads == 1 ? 1 : std::clamp<int64_t>(worthwhile, 1, threads * each);
     if (chunks_ > threads) chunks_ -= chunks_ % threads;
     if (groups_.size() > 1) {
       const auto turns =
           std::min<int64_t>(static_cast<int64_t>(nanoseconds / kTurnNanoseconds), tiles / groups_.size());
       turns_per_chunk_ = std::max<int64_t>(turns / chunks_, 1);
     }
+    if (chunks_ > 1) frame_bytes_ = thread_area_stride(frame_bytes_, threads);
   }
 
   size_t scratch_bytes() const override { return frame_bytes_ * (chunks_ == 1 && split_.empty() ? 1 : threads_); }
@@ -92,7 +100,7 @@ class TileKernel final : public CpuKernel {
     const int64_t tiles = schedule.tiles();
     const double each = nanoseconds / static_cast<double>(threads_ * tiles);
     return threads_ > 1 && tiles < 2 * threads_ && schedule.reduced_tiles() >= threads_ &&
-           (down ? each >= kWorthStayingSpread / 4 : tiles % threads_ != 0 && each >= 2 * costs::kWorthAThread);
+           (down ? each >= kWorthSplittingDown : tiles % threads_ != 0 && each >= 2 * costs::kWorthAThread);
   }
 
   /// Runs the same share of every group. Groups with few tiles start at different turns, to spread the load.
