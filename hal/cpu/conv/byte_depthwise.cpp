@@ -110,7 +110,7 @@ class ByteDepthwise final : public CpuKernel {
   void run(const Call& call) const override {
     if (!weights_fit_bytes(weights_of(call))) return in_floats_->run(call);
     call.workers.parallel_for(
-        chunks_, [&](int64_t chunk, int worker) { run_lines(call, worker, share(lines_, chunks_, chunk)); });
+        chunks_, [&](int64_t chunk, int worker) { run_lines(call, worker, share_lines(lines_, chunks_, chunk)); });
   }
 
  private:

@@ -8,15 +8,13 @@
 #define HWY_TARGET_INCLUDE "hal/cpu/conv/depthwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "hal/cpu/epilogue/ramp-inl.hpp"
+#include "hal/cpu/conv/depthwise_band-inl.hpp"
 #include "hal/cpu/epilogue/requantize-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Neighbouring outputs that share their loads. With seven taps' weights they fill sixteen registers.
-constexpr int kRun = 7;
 /// How many floats ahead of its stores a run asks for the lines of the output.
 constexpr int64_t kFetchedAhead = 64;
 
@@ -43,8 +41,9 @@ struct Run {
   int64_t pixel;
 };
 
-/// A convolution whose groups are a channel or a few, with vectors over the channels. Where a pointwise
-/// convolution expands the input first, its result is staged in a few lines that stay in cache.
+/// A convolution whose groups are a channel or a few, with vectors over the channels. Floats under the common square
+/// windows go a Band at a time, and the rest a Run at a time. Where a pointwise convolution expands the input first,
+/// its result is staged in a few lines that stay in cache.
 class Depthwise final : public CpuKernel {
  public:
   Depthwise(const DepthwiseConv& work, const Kernel& kernel, int threads)
@@ -58,11 +57,17 @@ class Depthwise final : public CpuKernel {
     tall_ = axes[0];
     wide_ = axes[1];
     runs_per_line_ = divide_up(wide_.output, kRun);
-    runs_ = kernel.outputs[0].shape[0].value() * tall_.output * runs_per_line_;
-    const double each = 8.0 + tall_.taps * wide_.taps * work.group_width + (work.expansion ? input_channels_ : 0);
+    lines_ = kernel.outputs[0].shape[0].value() * tall_.output;
+    runs_ = lines_ * runs_per_line_;
+    if (!has_bytes()) bands_ = band_functions_for(tall_, wide_, work.group_width);
+    constexpr double kMovingCost = 32;  // of an output, in multiplications
+    const double each =
+        kMovingCost + tall_.taps * wide_.taps * work.group_width + (work.expansion ? input_channels_ : 0);
     chunks_ = std::min(runs_, chunks_for(each * kernel.outputs[0].elements().value(), threads));
+    if (bands_.one_line) divide_bands(threads);
     if (work.expansion) {
-      ring_lines_ = std::clamp<int64_t>(tall_.input, 1, (tall_.taps - 1) * tall_.dilation + 1);
+      const int64_t reach = (band_lines() - 1) * tall_.stride + (tall_.taps - 1) * tall_.dilation + 1;
+      ring_lines_ = std::clamp<int64_t>(tall_.input, 1, reach);
       const Multiply shallow = shallow_multiply_for(Arithmetic::F32, input_channels_);
       if (shallow && wide_.input >= kShallowRows) multiply_ = shallow;
     }
@@ -75,8 +80,11 @@ class Depthwise final : public CpuKernel {
   std::string implementation() const override { return "depthwise"; }
 
   void run(const Call& call) const override {
-    call.workers.parallel_for(
-        chunks_, [&](int64_t chunk, int worker) { run_range(call, worker, share(runs_, chunks_, chunk)); });
+    call.workers.parallel_for(chunks_, [&](int64_t chunk, int worker) {
+      if (!bands_.one_line) return run_range(call, worker, share(runs_, chunks_, chunk));
+      run_bands(call, worker, share_lines(lines_, chunks_ / channel_parts_, chunk / channel_parts_),
+                share(channels_, channel_parts_, chunk % channel_parts_, kPanelColumns));
+    });
   }
 
  private:
@@ -84,18 +92,59 @@ class Depthwise final : public CpuKernel {
 
   bool has_bytes() const { return input_type_ != DType::F32; }
 
+  int64_t band_lines() const { return bands_.most_lines ? kMostBandLines : 1; }
+
+  /// Threads share out the lines. Where those are few, they share out the channels, as a pointwise layer then does.
+  void divide_bands(int threads) {
+    const int64_t sharers = std::min<int64_t>(chunks_, threads);
+    int64_t line_parts = std::min(chunks_, lines_);
+    if (!work_.expansion && (lines_ < sharers || lines_ * wide_.output < sharers * kLeastPixelsPerThread)) {
+      channel_parts_ = std::min(sharers, divide_up(channels_, kPanelColumns));
+      line_parts = std::min(sharers / channel_parts_, lines_);
+    }
+    chunks_ = line_parts * channel_parts_;
+  }
+
+  void run_bands(const Call& call, int worker, Range lines, Range channels) const {
+    const TailOperands tail = TailOperands::of(work_.tail, call.inputs);
+    const int64_t input_words = wide_.input * channels_;
+    const int64_t output_words = wide_.output * channels_;
+    const float* const source =
+        work_.expansion ? scratch_.at<float>(call, ring_, worker) : static_cast<const float*>(call.inputs[0]);
+    Band band{.wide = wide_,
+              .channels = channels_,
+              .own_channels = channels,
+              .group_width = work_.group_width,
+              .weights = Panels::packed(call.inputs[1], panel_rows_)};
+    int64_t staged = 0;
+    for (int64_t line = lines.begin; line < lines.end;) {
+      call.poll();
+      const int64_t top = line / tall_.output * tall_.input;
+      const int64_t place = line % tall_.output;
+      const int64_t count = std::min(lines.end - line, tall_.output - place) < band_lines() ? 1 : band_lines();
+      if (work_.expansion) stage_lines(call, worker, {line, line + count}, staged);
+      for (int64_t index = 0; index < (count - 1) * tall_.stride + tall_.taps; ++index) {
+        const int64_t y = tall_.source(place, index);
+        const int64_t stored_as = work_.expansion ? (top + y) % ring_lines_ : top + y;
+        band.inputs[index] = tall_.holds(y) ? source + stored_as * input_words : nullptr;
+      }
+      band.out = static_cast<float*>(call.outputs[0]) + line * output_words;
+      band.tail = tail.at(line * output_words, 0);
+      const auto convolve_band = count == 1 ? bands_.one_line : bands_.most_lines;
+      convolve_band(band);
+      line += count;
+    }
+  }
+
   template <class T>
   Method choose_method() const {
     auto is = [&](int64_t taps, int64_t stride) {
       return wide_.taps == taps && wide_.stride == stride && wide_.dilation == 1;
     };
-    const bool mixes = work_.group_width > 1;
+    if (work_.group_width > 1) return &Depthwise::convolve<T, 1, 1, true>;
     if constexpr (std::is_same_v<T, float>) {
-      if (mixes && is(3, 1)) return &Depthwise::convolve<T, 3, 1, true>;
-      if (mixes && is(3, 2)) return &Depthwise::convolve<T, 3, 2, true>;
-      if (!mixes && is(7, 1)) return &Depthwise::convolve<T, 7, 1>;
+      if (is(7, 1)) return &Depthwise::convolve<T, 7, 1>;
     }
-    if (mixes) return &Depthwise::convolve<T, 1, 1, true>;
     if (is(3, 1)) return &Depthwise::convolve<T, 3, 1>;
     if (is(3, 2)) return &Depthwise::convolve<T, 3, 2>;
     if (is(5, 1)) return &Depthwise::convolve<T, 5, 1>;
@@ -139,7 +188,6 @@ class Depthwise final : public CpuKernel {
     }
   }
 
-  /// `line` and `staged` count through all images. The lines before `staged` are in the ring, or no longer needed.
   Lines lines_for(const Call& call, int worker, int64_t line, int64_t& staged) const {
     const int64_t words = wide_.input * channels_;
     const int64_t top = line / tall_.output * tall_.input;
@@ -148,13 +196,21 @@ class Depthwise final : public CpuKernel {
     const int64_t first = top + tall_.source(place, taps.begin);
     const int64_t step = tall_.dilation * words;
     if (ring_lines_ == 0) return {call.inputs[0], taps, first * words, step, INT64_MAX};
+    stage_lines(call, worker, {line, line + 1}, staged);
+    return {scratch_.at<float>(call, ring_, worker), taps, first % ring_lines_ * words, step, ring_lines_ * words};
+  }
+
+  /// Expands the inputs that some `lines` of one image's output read. Those and `staged` count through all images. The
+  /// input lines before `staged` are in the ring, or no longer needed.
+  void stage_lines(const Call& call, int worker, Range lines, int64_t& staged) const {
     auto* ring = scratch_.at<float>(call, ring_, worker);
-    const int64_t end = top + std::clamp<int64_t>(tall_.source(place, tall_.taps - 1) + 1, 0, tall_.input);
-    for (staged = std::max(staged, top + std::clamp<int64_t>(tall_.source(place, 0), 0, tall_.input)); staged < end;
-         ++staged) {
-      expand_line(call, staged * wide_.input * input_channels_, ring + staged % ring_lines_ * words);
+    const int64_t top = lines.begin / tall_.output * tall_.input;
+    const auto in_image = [&](int64_t y) { return top + std::clamp<int64_t>(y, 0, tall_.input); };
+    const int64_t begin = in_image(tall_.source(lines.begin % tall_.output, 0));
+    const int64_t end = in_image(tall_.source((lines.end - 1) % tall_.output, tall_.taps - 1) + 1);
+    for (staged = std::max(staged, begin); staged < end; ++staged) {
+      expand_line(call, staged * wide_.input * input_channels_, ring + staged % ring_lines_ * wide_.input * channels_);
     }
-    return {ring, taps, first % ring_lines_ * words, step, ring_lines_ * words};
   }
 
   void expand_line(const Call& call, int64_t offset, float* to) const {
@@ -278,6 +334,9 @@ class Depthwise final : public CpuKernel {
   PanelRows panel_rows_;
   WindowAxis tall_;
   WindowAxis wide_;
+  BandFunctions bands_;
+  int64_t lines_ = 0;  // of output, in all images
+  int64_t channel_parts_ = 1;
   int64_t runs_per_line_ = 0;
   int64_t runs_ = 0;
   int64_t chunks_ = 0;

@@ -94,8 +94,33 @@ TEST_CASE("depthwise convolutions, and those of thin groups, agree with the plai
   }
 }
 
+TEST_CASE("square depthwise windows agree with the plain kernel, at any border and with any groups") {
+  for (unsigned seed = 0; seed < 90; ++seed) {
+    CAPTURE(seed);
+    Comparison test(seed);
+    const int64_t width = seed % 3 == 0 ? test.one_of({2, 4, 8, 16}) : 1;
+    const int64_t groups = width == 1 ? test.one_of({3, 16, 41}) : 3;
+    const int64_t taps = width == 1 ? test.one_of({3, 5, 7}) : 3;
+    const int64_t stride = test.between(1, 2);
+    const auto pads = [&] { return Shape{test.between(0, taps - 1), test.between(0, taps / 2)}; };
+    const Var x = test.input({test.between(1, 2), groups * width, taps + test.between(0, 5),
+                              taps + stride * test.one_of({4, 6, 7, 13, 16})});
+    const Var w = test.weights({groups * width, width, taps, taps});
+    const Var y = ops::conv(x, w, {{{stride, stride}, {1, 1}, pads()}, groups}, pads());
+    CHECK(test.run({random_tail(test, y, 1)}).error < kRounding);
+  }
+}
+
+TEST_CASE("threads share out the channels of a depthwise convolution with few pixels") {
+  for (const int64_t width : {1, 8}) {
+    Comparison test;
+    const Var y = conv(test.input({1, 1000, 5, 7}), test.weights({1000, width, 3, 3}), 1, 1, 1000 / width);
+    CHECK(test.run({ops::unary(UnaryOp::Tanh, y + test.input(y.shape()))}).error < 4 * kRounding);
+  }
+}
+
 TEST_CASE("a large expansion is computed inside its depthwise convolution") {
-  for (unsigned seed = 0; seed < 8; ++seed) {
+  for (unsigned seed = 0; seed < 10; ++seed) {
     CAPTURE(seed);
     Comparison test(seed);
     const int64_t channels = test.one_of({96, 100});
@@ -103,8 +128,12 @@ TEST_CASE("a large expansion is computed inside its depthwise convolution") {
     if (seed % 2 == 0) y = y + test.weights({channels, 1, 1});
     y = seed % 3 == 0 ? clip(y, 0, 6) : y * ops::unary(UnaryOp::Sigmoid, y);
     const int64_t taps = test.one_of({3, 5});
-    y = conv(y, test.weights({channels, 1, taps, taps}), test.between(0, 3), test.one_of({1, 2, 4}), channels,
-             test.between(1, 2));
+    const Var w = test.weights({channels, 1, taps, taps});
+    if (seed < 4) {
+      y = conv(y, w, taps / 2, 1 + seed / 2, channels);
+    } else {
+      y = conv(y, w, test.between(0, 3), test.one_of({1, 2, 4}), channels, test.between(1, 2));
+    }
     const auto result = test.run({random_tail(test, y, 1)});
     CHECK(result.error < kRounding);
     CHECK(result.count("depthwise") == 1);
