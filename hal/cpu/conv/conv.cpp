@@ -6,6 +6,7 @@
 #include "hal/cpu/matmul/product.hpp"
 #include "hal/cpu/matmul/rows.hpp"
 #include "hal/cpu/matmul/shallow_product.hpp"
+#include "hal/cpu/simd/instruction_sets.hpp"
 #include "hal/cpu/token_spans.hpp"
 
 namespace jumar::hal::cpu {
@@ -13,6 +14,8 @@ namespace {
 
 constexpr int64_t kCachedWords = 64 * 1024;  // a quarter of a second-level cache
 constexpr int64_t kRowsToHideWeights = 40;
+/// With more weights than this, reading them all costs a thread more than fetching inputs from other cores does.
+constexpr int64_t kMostWeightsReadByAll = 640 * 1024;
 constexpr int64_t kShortBlockRows = 48;
 constexpr int64_t kMaxBlockRows = 528;
 constexpr int64_t kMaxGatheredRows = 16 * 1024;  // rows times taps
@@ -41,6 +44,7 @@ class DirectConv final : public CpuKernel {
         input_flip_(kernel.inputs[0].dtype == DType::I8 ? 0x80 : 0),
         signed_weights_(arithmetic_ == Arithmetic::Int8 && kernel.inputs[3].dtype == DType::I8),
         converts_(arithmetic_ == Arithmetic::BF16 || input_flip_ != 0 || depth_ % per_word(arithmetic_) != 0),
+        has_pixels_(!work.kernel.empty()),
         threads_(threads),
         scratch_(threads) {
     gathers_ = std::ranges::any_of(axes_, [](const WindowAxis& axis) {
@@ -49,11 +53,15 @@ class DirectConv final : public CpuKernel {
     if (tokens_ != Tokens::All) sequences_ = kernel.inputs[spans_input()].shape[0].value();
     output_row_bytes_ = groups_ * columns_ * bits_of(kernel.outputs[0].dtype) / 8;
     join_neighbouring_taps();
+    const WindowAxis& wide = axes_.back();
+    for (int64_t tap = 0; gathers_ && tap < wide.taps; ++tap) {
+      inside_.push_back(places_inside(wide.output, wide.stride, wide.source(0, tap), wide.input));
+    }
     divide_work();
     choose_blocks();
     if (tokens_ == Tokens::All) choose_amx();
     converted_ = scratch_.shared(converts_ ? pixels_ * pixel_stride_ * sizeof(Word) : 0);
-    padding_ = scratch_.shared(gathers_ ? groups_ * words_ * sizeof(Word) : 0);
+    padding_ = scratch_.per_thread(gathers_ ? groups_ * words_ * sizeof(Word) : 0);
     table_ = scratch_.per_thread(gathers_ ? block_rows_ * taps_ * sizeof(Word*) : 0);
     const bool integers = arithmetic_ == Arithmetic::Int8;
     weight_zeros_ = scratch_.shared(integers ? (groups_ * columns_ + kPanelColumns) * sizeof(int32_t) : 0);
@@ -69,7 +77,6 @@ class DirectConv final : public CpuKernel {
 
   void run(const Call& call) const override {
     const Word* x = converts_ ? convert(call) : static_cast<const Word*>(call.inputs[0]);
-    if (gathers_) fill_padding(call);
     const int32_t* weight_zeros = arithmetic_ == Arithmetic::Int8 ? centre_weight_zeros(call) : nullptr;
     if (tokens_ != Tokens::All) {
       const TokenSpans spans(call.inputs[spans_input()], sequences_, rows_ / sequences_);
@@ -80,13 +87,20 @@ class DirectConv final : public CpuKernel {
       const Range rows = share(rows_, row_parts_, chunk / column_parts_ % row_parts_);
       const Range columns = share(columns_, column_parts_, chunk % column_parts_, column_unit_);
       const int64_t blocks = divide_up(rows.size(), block_rows_);
+      if (gathers_) fill_padding(call, worker);
       for (int64_t index = 0; index < blocks; ++index) {
         const Range part = share(rows.size(), blocks, index, block_unit_);
         const Range block{rows.begin + part.begin, rows.begin + part.end};
-        if (gathers_)
-          gather_rows(x, scratch_.at<Word>(call, padding_), block, scratch_.at<const Word*>(call, table_, worker));
-        for (int64_t group = groups.begin; group < groups.end; ++group)
-          run_block(call, worker, {x, weight_zeros}, group, block, columns);
+        if (gathers_) {
+          gather_rows(x, scratch_.at<Word>(call, padding_, worker), block,
+                      scratch_.at<const Word*>(call, table_, worker));
+        }
+        const Word* upcoming = nullptr;
+        if (streams_input_ && index + 1 < blocks) upcoming = x + block.end * pixel_stride_;
+        if (groups_ == 1 && has_later_columns(columns)) upcoming = weights_at(call, columns.end);
+        for (int64_t group = groups.begin; group < groups.end; ++group) {
+          run_block(call, worker, {x, weight_zeros}, group, block, columns, upcoming);
+        }
       }
     });
   }
@@ -113,7 +127,9 @@ class DirectConv final : public CpuKernel {
         const int64_t cached_columns = std::max<int64_t>(kCachedWords / words_ / kTileColumns, 1) * kTileColumns;
         for (int64_t first = columns.begin; first < columns.end; first += cached_columns) {
           const Range some{first, std::min(first + cached_columns, columns.end)};
-          for (const Range rows : runs) run_block(call, worker, prepared, 0, rows, some, some.end < columns.end);
+          const bool goes_on = some.end < columns.end || has_later_columns(columns);
+          const Word* upcoming = goes_on ? weights_at(call, some.end) : nullptr;
+          for (const Range rows : runs) run_block(call, worker, prepared, 0, rows, some, upcoming);
         }
       }
       if (tokens_ == Tokens::InSpansElseZero) {
@@ -145,7 +161,9 @@ class DirectConv final : public CpuKernel {
     // needs enough rows to hide that. Finer chunks cut the larger operand.
     const int64_t panels = divide_up(columns_, kPanelColumns);
     const int64_t sharers = std::min<int64_t>(chunks, threads_);
-    const int64_t enough_rows = weight_words * columns_ <= kCachedWords ? 2 * kTileRows : kRowsToHideWeights;
+    int64_t enough_rows = kRowsToHideWeights;
+    if (has_pixels_ && total_depth_ * columns_ <= kMostWeightsReadByAll) enough_rows = kLeastPixelsPerThread;
+    if (weight_words * columns_ <= kCachedWords) enough_rows = 2 * kTileRows;
     row_parts_ = sharers;
     while (row_parts_ > 1 && (sharers % row_parts_ != 0 || rows_ < row_parts_ * enough_rows)) --row_parts_;
     column_parts_ = sharers / row_parts_;
@@ -175,9 +193,12 @@ class DirectConv final : public CpuKernel {
     const int64_t many = std::max(2 * kCachedWords / words_, 4 * kShortBlockRows + 24);
     block_rows_ = weights_stay ? kShortBlockRows : std::min({many, kMaxBlockRows, divide_up(rows_, row_parts_)});
     block_rows_ = round_up(std::clamp<int64_t>(kMaxGatheredRows / taps_, 1, block_rows_), kTileRows);
+    streams_input_ = weights_stay && !gathers_ && groups_ == 1 && rows_ * words_ > threads_ * 2 * kCachedWords;
     if (weights_stay && rows_ >= row_parts_ * kShortBlockRows && block_rows_ == kShortBlockRows) {
       shallow_ = shallow_multiply_for(arithmetic_, taps_ * words_);
       if (shallow_) block_unit_ = kShallowRows;
+      // A tail of bytes takes longer to set up.
+      if (shallow_ && arithmetic_ == Arithmetic::Int8) block_rows_ *= 2;
     }
   }
 
@@ -222,6 +243,15 @@ class DirectConv final : public CpuKernel {
 
   uint8_t input_zero(const Call& call) const { return *static_cast<const uint8_t*>(call.inputs[2]) ^ input_flip_; }
 
+  /// Sums of bytes start from a correction that counts every tap, so padding can be skipped only if it is all zeros.
+  /// Arm's dot products take 128 off each byte.
+  static bool padding_adds_nothing(uint8_t input_zero) {
+#if defined(__aarch64__)
+    if (instruction_set().byte_dots) return false;
+#endif
+    return input_zero == 0;
+  }
+
   /// The zero points of the packed weights, which are signed. Null if all are 0.
   const int32_t* centre_weight_zeros(const Call& call) const {
     const std::span given(static_cast<const uint8_t*>(call.inputs[3]), groups_ * columns_);
@@ -232,8 +262,8 @@ class DirectConv final : public CpuKernel {
     return zeros;
   }
 
-  void fill_padding(const Call& call) const {
-    auto* padding = scratch_.at<uint8_t>(call, padding_);
+  void fill_padding(const Call& call, int worker) const {
+    auto* padding = scratch_.at<uint8_t>(call, padding_, worker);
     std::memset(padding, 0, groups_ * words_ * sizeof(Word));
     if (arithmetic_ != Arithmetic::Int8) return;
     for (int64_t word = 0; word < groups_ * words_; word += pixel_stride_ / groups_) {
@@ -256,12 +286,16 @@ class DirectConv final : public CpuKernel {
         for (int64_t tall_tap = 0; tall_tap < tall.taps; ++tall_tap) {
           const int64_t y = tall.source(line % tall.output, tall_tap);
           const int64_t line_start = ((plane / deep.output * deep.input + z) * tall.input + y) * wide.input;
-          const uint64_t limit = deep.holds(z) && tall.holds(y) ? wide.input : 0;
-          const int64_t pixel_stride = pixel_stride_;
+          const bool has_line = deep.holds(z) && tall.holds(y);
+          const int64_t step = wide.stride * pixel_stride_;
           for (int64_t tap = 0; tap < wide.taps; ++tap, entry += rows.size()) {
-            for (int64_t i = 0, place = wide.source(first, tap); i < count; ++i, place += wide.stride) {
-              entry[i] = static_cast<uint64_t>(place) < limit ? x + (line_start + place) * pixel_stride : padding;
-            }
+            const int64_t begin = has_line ? std::clamp<int64_t>(inside_[tap].begin - first, 0, count) : count;
+            const int64_t end = std::clamp<int64_t>(inside_[tap].end - first, begin, count);
+            int64_t offset = (line_start + wide.source(first + begin, tap)) * pixel_stride_;
+            std::fill(entry, entry + begin, padding);
+#pragma GCC unroll 4
+            for (int64_t i = begin; i < end; ++i, offset += step) entry[i] = x + offset;
+            std::fill(entry + end, entry + count, padding);
           }
         }
       }
@@ -269,8 +303,18 @@ class DirectConv final : public CpuKernel {
     }
   }
 
+  /// Whether the thread that has these columns probably takes the next ones too.
+  bool has_later_columns(Range columns) const {
+    return columns.end < columns_ && column_parts_ > threads_ / row_parts_;
+  }
+
+  const Word* weights_at(const Call& call, int64_t column) const {
+    return Panels::packed(call.inputs[1], panel_rows_).at(column);
+  }
+
+  /// The product prefetches from `upcoming` during its last columns, unless that is null.
   void run_block(const Call& call, int worker, Prepared prepared, int64_t group, Range rows, Range columns,
-                 bool goes_on = false) const {
+                 const Word* upcoming) const {
     const int64_t column = group * columns_ + columns.begin;
     const int64_t stride = groups_ * columns_;
     const Panels weights = Panels::packed(call.inputs[1], panel_rows_);
@@ -281,13 +325,14 @@ class DirectConv final : public CpuKernel {
                     .b = weights.from_column(group * round_up(columns_, kPanelColumns) + columns.begin),
                     .stored = stored_,
                     .widened = scratch_.at<Word>(call, widened_, worker),
+                    .upcoming = upcoming,
                     .stop = call.stop};
-    if (goes_on || (columns.end < columns_ && column_parts_ > threads_ / row_parts_))
-      product.upcoming = product.b.at(columns.size());
     if (gathers_) {
       product.gathered = scratch_.at<const Word*>(call, table_, worker);
       product.gathered_offset = group * words_;
-      if (arithmetic_ != Arithmetic::Int8) product.zeros = scratch_.at<Word>(call, padding_);
+      if (arithmetic_ != Arithmetic::Int8 || padding_adds_nothing(input_zero(call))) {
+        product.zeros = scratch_.at<Word>(call, padding_, worker);
+      }
     } else {
       product.a = prepared.x + rows.begin * pixel_stride_ + group * words_;
       product.a_stride = pixel_stride_;
@@ -340,7 +385,9 @@ class DirectConv final : public CpuKernel {
   uint8_t input_flip_;
   bool signed_weights_;
   bool converts_;
+  bool has_pixels_;
   bool gathers_ = false;
+  std::vector<Range> inside_;  // for each tap along a line, the outputs at which it lies in the input
   int64_t sequences_ = 1;
   int64_t output_row_bytes_ = 0;
 
@@ -349,6 +396,7 @@ class DirectConv final : public CpuKernel {
   int64_t row_parts_ = 1;
   int64_t column_parts_ = 1;
   int64_t column_unit_ = kPanelColumns;
+  bool streams_input_ = false;  // the weights stay in cache but the input does not, so the next block is prefetched
   int64_t block_rows_ = 0;
   int64_t block_unit_ = kTileRows;
 

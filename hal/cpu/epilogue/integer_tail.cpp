@@ -104,6 +104,17 @@ HWY_NOINLINE void only_requantize(const IntegerTail tail, const Block block) {
   scale_block(tail, block, [&](const auto& group) HWY_ATTR { store_bytes(group, output, tail); });
 }
 
+HWY_NOINLINE void only_add_bytes(const IntegerTail tail, const Block block) {
+  const ByteAddition add(*tail.steps);
+  const auto* residual = reinterpret_cast<const uint8_t*>(tail.floats.residual);
+  scale_block(tail, block, [&](auto& group) HWY_ATTR {
+    JUMAR_UNROLLED for (int i = 0; i < kGroup; ++i) {
+      group.values[i] = add(group.values[i], residual + group.offset(i, tail.stride), group.lanes());
+    }
+    store_bytes(group, add.output, tail);
+  });
+}
+
 /// For a block whose floats are ready but for a costly activation.
 void activate_and_store(const IntegerTail& tail, const Block& block) {
   const auto& [sums, sums_stride, rows, columns] = block;
@@ -188,6 +199,7 @@ void finish_integers(const IntegerTail& tail, int32_t* sums, int64_t sums_stride
   const Block block{reinterpret_cast<float*>(sums), sums_stride, rows, columns};
   if (!tail.steps->scale) return only_offset(tail, block);
   if (tail.only_requantizes) return only_requantize(tail, block);
+  if (ByteAddition::is_all_of(tail)) return only_add_bytes(tail, block);
   finish_any(tail, block);
 }
 

@@ -17,6 +17,8 @@ constexpr float kRounder = 0x1.8p23F;
 struct Rounder {
   HWY_INLINE explicit Rounder(const Quantizer& to)
       : divides(to.step != 1),
+        least_byte(static_cast<uint8_t>(static_cast<int>(to.low))),
+        least_step(static_cast<int16_t>(to.low - to.zero)),
         step(hn::Set(kFloats, to.step)),
         low(hn::Set(kFloats, to.low - to.zero)),
         high(hn::Set(kFloats, to.high - to.zero)),
@@ -37,20 +39,79 @@ struct Rounder {
   HWY_INLINE void store_four(Floats a, Floats b, Floats c, Floats d, uint8_t* to) const {
     const hn::Repartition<uint16_t, FloatTag> halves;
     const hn::Repartition<uint8_t, FloatTag> bytes;
+#if HWY_TARGET == HWY_AVX3
+    // Counted from the lowest value, packing with saturation does the lower clamp. It interleaves blocks of four bytes.
+    const hn::RebindToSigned<decltype(halves)> shorts;
+    const auto whole = [&](Floats x) HWY_ATTR { return decltype(zero){_mm512_cvtps_epi32(hn::Min(high, x).raw)}; };
+    const auto pair = [&](Floats first, Floats second) HWY_ATTR {
+      return hn::SaturatedSub(hn::ReorderDemote2To(shorts, whole(first), whole(second)), hn::Set(shorts, least_step));
+    };
+    const auto packed = hn::Add(hn::ReorderDemote2To(bytes, pair(a, b), pair(c, d)), hn::Set(bytes, least_byte));
+    HWY_ALIGN static constexpr int32_t kOrder[] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+    const auto ordered = hn::TableLookupLanes(hn::BitCast(kIntegers, packed), hn::SetTableIndices(kIntegers, kOrder));
+    hn::StoreU(hn::BitCast(bytes, ordered), bytes, to);
+#else
     const auto pair = [&](Floats first, Floats second) HWY_ATTR {
       return hn::OrderedTruncate2To(halves, hn::BitCast(kBits, rounded(first)), hn::BitCast(kBits, rounded(second)));
     };
     const auto zeros = hn::Set(bytes, static_cast<uint8_t>(hn::GetLane(zero)));
     hn::StoreU(hn::Add(hn::OrderedTruncate2To(bytes, pair(a, b), pair(c, d)), zeros), bytes, to);
+#endif
   }
 
   HWY_INLINE Floats divided(Floats x) const { return divides ? hn::Div(x, step) : x; }
 
   bool divides;
+  uint8_t least_byte;
+  int16_t least_step;
   Floats step;
   Floats low;
   Floats high;
   hn::Vec<hn::RebindToSigned<FloatTag>> zero;
+};
+
+/// The tail of a residual block: it rounds the sums to bytes, adds other bytes, perhaps clamps, and rounds again.
+class ByteAddition {
+ public:
+  static bool is_all_of(const IntegerTail& tail) {
+    const Tail& steps = *tail.steps;
+    if (!steps.round_trip || !steps.residual_bytes || !steps.quantizer) return false;
+    const Quantizer& down = steps.round_trip->down;
+    const Activation& activation = steps.activation;
+    const bool only_clamps = activation == Activation{.low = activation.low, .high = activation.high};
+    return only_clamps && activation.low <= activation.high && down.step == 1 &&
+           down.zero == steps.round_trip->up.zero && steps.quantizer->step > 0;
+  }
+
+  HWY_INLINE explicit ByteAddition(const Tail& steps)
+      : output(with_clamp(*steps.quantizer, steps.activation)),
+        down_(steps.round_trip->down),
+        trip_scale_(hn::Set(kFloats, steps.round_trip->up.scale)),
+        read_(*steps.residual_bytes),
+        residual_scale_(hn::Set(kFloats, steps.residual_bytes->scale)) {}
+
+  /// Takes scaled and biased sums, and gives what `output` stores.
+  HWY_INLINE Floats operator()(Floats sums, const uint8_t* residual, int64_t lanes) const {
+    const Floats own = hn::Mul(hn::Round(hn::Min(hn::Max(sums, down_.low), down_.high)), trip_scale_);
+    return hn::Div(hn::MulAdd(read_(residual, lanes), residual_scale_, own), output.step);
+  }
+
+  Rounder output;
+
+ private:
+  /// Quantising keeps the order of values, so a clamp before it only narrows its range.
+  static HWY_INLINE Quantizer with_clamp(const Quantizer& to, const Activation& clamp) {
+    const auto quantized = [&](float x) HWY_ATTR {
+      const float steps = std::clamp(x / to.step, to.low - to.zero, to.high - to.zero);
+      return (steps + kRounder) - kRounder + to.zero;
+    };
+    return {to.step, to.zero, quantized(clamp.low), quantized(clamp.high)};
+  }
+
+  Rounder down_;
+  Floats trip_scale_;
+  ByteReader read_;
+  Floats residual_scale_;
 };
 
 /// One vector of an operand that has a value for each column, or zeros if the tail has no such operand.

@@ -15,13 +15,15 @@ namespace jumar::hal::cpu::HWY_NAMESPACE {
 // Both classes take the integer sums of `rows` and `columns` of the tail's matrix, as the bits of floats. Their callers
 // add offset() to each vector of sums, and give each row to take(), counting from 0.
 
-/// For a tail that `only_requantizes`. It stores each row's bytes at once.
-template <int kVectors>
+/// For a tail that `only_requantizes`, or with kAddsBytes for a ByteAddition. It stores each row's bytes at once.
+template <int kVectors, bool kAddsBytes = false>
 class RequantizedStrip {
  public:
   HWY_INLINE RequantizedStrip(const IntegerTail& tail, Range rows, Range columns)
-      : output_(*tail.steps->quantizer),
-        out_(static_cast<uint8_t*>(tail.out) + rows.begin * tail.stride + columns.begin),
+      : finish_(make_finish(*tail.steps)),
+        residual_(reinterpret_cast<const uint8_t*>(tail.floats.residual)),
+        first_(rows.begin * tail.stride + columns.begin),
+        out_(static_cast<uint8_t*>(tail.out)),
         stride_(tail.stride),
         last_lanes_(columns.size() - (kVectors - 1) * kWidth) {
     JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
@@ -34,20 +36,47 @@ class RequantizedStrip {
   HWY_INLINE auto offset(int v) const { return hn::BitCast(kIntegers, offsets_[v]); }
 
   HWY_INLINE void take(int64_t row, const Floats (&sums)[kVectors]) const {
-    const auto steps = [&](int v) HWY_ATTR {
-      return hn::MulAdd(hn::ConvertTo(kFloats, hn::BitCast(kIntegers, sums[v])), scales_[v], biases_[v]);
+    const int64_t at = first_ + row * stride_;
+    const auto steps = [&](int v, int64_t count) HWY_ATTR {
+      const Floats x = hn::MulAdd(hn::ConvertTo(kFloats, hn::BitCast(kIntegers, sums[v])), scales_[v], biases_[v]);
+      if constexpr (kAddsBytes) {
+        return finish_(x, residual_ + at + v * kWidth, count);
+      } else {
+        return x;
+      }
     };
-    uint8_t* out = out_ + row * stride_;
     if constexpr (kVectors == 4) {
-      if (HWY_LIKELY(last_lanes_ == kWidth)) return output_.store_four(steps(0), steps(1), steps(2), steps(3), out);
+      if (HWY_LIKELY(last_lanes_ == kWidth)) {
+        return output().store_four(steps(0, kWidth), steps(1, kWidth), steps(2, kWidth), steps(3, kWidth), out_ + at);
+      }
     }
-    JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) output_.store(steps(v), out + v * kWidth, lanes(v));
+    JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      output().store(steps(v, lanes(v)), out_ + at + v * kWidth, lanes(v));
+    }
   }
 
  private:
+  static HWY_INLINE auto make_finish(const Tail& steps) {
+    if constexpr (kAddsBytes) {
+      return ByteAddition(steps);
+    } else {
+      return Rounder(*steps.quantizer);
+    }
+  }
+
+  HWY_INLINE const Rounder& output() const {
+    if constexpr (kAddsBytes) {
+      return finish_.output;
+    } else {
+      return finish_;
+    }
+  }
+
   int64_t lanes(int v) const { return v + 1 < kVectors ? kWidth : last_lanes_; }
 
-  Rounder output_;
+  std::conditional_t<kAddsBytes, ByteAddition, Rounder> finish_;
+  const uint8_t* residual_;
+  int64_t first_;
   uint8_t* out_;
   int64_t stride_;
   int64_t last_lanes_;
@@ -81,10 +110,11 @@ class HeldStrip {
   Word* room_;
 };
 
-/// Calls `sum_rows` with whichever of the two suits `tail`, and finishes it.
+/// Calls `sum_rows` with whichever class suits `tail`, and finishes it.
 template <int kVectors, class SumRows>
 HWY_INLINE void with_strip_tail(const IntegerTail& tail, Range rows, Range columns, Word* room, SumRows sum_rows) {
   if (tail.only_requantizes) return sum_rows(RequantizedStrip<kVectors>(tail, rows, columns));
+  if (ByteAddition::is_all_of(tail)) return sum_rows(RequantizedStrip<kVectors, true>(tail, rows, columns));
   const HeldStrip<kVectors> held(tail, rows, columns, room);
   sum_rows(held);
   held.finish();

@@ -91,6 +91,9 @@ HWY_INLINE void fetch_for_bytes(const Pass& pass, int64_t first_row) {
   JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
     prefetch_for_writing(static_cast<uint8_t*>(results.tail.out) + last + r * stride);
   }
+  if (!results.tail.steps->residual_bytes) return;
+  const auto* residual = reinterpret_cast<const uint8_t*>(results.tail.floats.residual);
+  JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) __builtin_prefetch(residual + last + r * stride);
 }
 
 /// `byte_bias` is what the multiplications take off each byte of `a`.

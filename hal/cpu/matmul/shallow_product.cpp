@@ -9,7 +9,7 @@
 #include "hal/cpu/epilogue/strip_tail-inl.hpp"
 #include "hal/cpu/matmul/product_tile-inl.hpp"
 
-// One loop goes down a whole strip of columns. Its tiles are small, which leaves registers for what the tail needs.
+// One loop goes down a whole strip of columns, so the tail is set up once. Small tiles leave it registers to work in.
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
@@ -23,7 +23,7 @@ constexpr int64_t kMostFloatWords = 48;
 /// Turning sums into bytes costs more than storing floats does.
 constexpr int64_t kMostByteWords = 128;
 /// The sums of this many rows wait for their tail in the first-level cache.
-constexpr int64_t kHeldRows = 48;
+constexpr int64_t kHeldRows = 96;
 
 constexpr int rows_for(int vectors) { return vectors > 2 ? 4 : kShallowRows; }
 
@@ -42,6 +42,10 @@ HWY_INLINE void sum_tiles(const Product& product, Range rows, int64_t column, co
   constexpr int kRows = rows_for(kVectors);
   const Product local = product;  // The compiler knows that no store changes this copy.
   const Word* const weights = local.b.at(column);
+  // Eight tiles fetch the next strip's weights between them.
+  const bool has_next = column + kStripColumns < local.columns;
+  const char* ahead = reinterpret_cast<const char*>(has_next ? local.b.at(column + kStripColumns) : weights);
+  const int64_t ahead_step = has_next ? kStripColumns * sizeof(Word) / 8 : 0;
   for (int64_t row = rows.begin; row < rows.end; row += kRows) {
     const int64_t first = std::min(row, rows.end - kRows);
     prefetch(first);
@@ -50,22 +54,34 @@ HWY_INLINE void sum_tiles(const Product& product, Range rows, int64_t column, co
       JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) { totals_of_row[v] = start[v]; }
     }
     const Word* b = weights;
-    for (int64_t tap = 0; tap < local.taps; ++tap) {
+    // Both loops run at least once. Knowing that, the compiler keeps the sums in the same registers throughout.
+    int64_t tap = 0;
+    do {
       const Word* a[kRows];
       JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) a[r] = local.row(first + r, tap);
-      for (int64_t k = 0; k < local.words; ++k, b += kPanelColumns) {
+      int64_t k = 0;
+      do {
         asm("" : "+r"(k));  // Without this, the compiler advances a pointer for each row in place of one index.
+        if constexpr (kVectors == kMaxVectors) {
+          fetch_lines<1>(ahead);
+          ahead += ahead_step;
+        }
         Floats step[kVectors];
         JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) step[v] = hn::LoadU(kFloats, b + v * local.b.panel_stride);
         JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
           const Floats x = hn::Set(kFloats, a[r][k]);
           JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) totals[r][v] = add_step(x, step[v], totals[r][v]);
         }
-      }
-    }
+        b += kPanelColumns;
+      } while (++k < local.words);
+    } while (++tap < local.taps);
     Floats sums[kRows][kVectors];
     JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
-      JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) { sums[r][v] = hn::BitCast(kFloats, totals[r][v]); }
+      JUMAR_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        // Without this, the compiler keeps a second copy of each sum throughout the loop, in the tail's type.
+        asm volatile("" : "+v"(totals[r][v].raw));
+        sums[r][v] = hn::BitCast(kFloats, totals[r][v]);
+      }
     }
     finish(sums, first);
   }
@@ -91,6 +107,13 @@ HWY_NOINLINE void multiply_bytes(const Product& product, Range rows, Range colum
   const int64_t row_bytes = results.tail.stride * element_bytes;
   const char* const last_column =
       static_cast<char*>(results.tail.out) + results.row * row_bytes + (out_columns.end - 1) * element_bytes;
+  // A tile is too short to wait for its own lines, so it asks for those of the next strip.
+  const int64_t next_strip = std::min(kStripColumns, product.columns - columns.end);
+  const char* const last_residual = results.tail.steps->residual_bytes
+                                        ? reinterpret_cast<const char*>(results.tail.floats.residual) +
+                                              results.row * results.tail.stride + out_columns.end - 1
+                                        : nullptr;
+  const int64_t residual_stride = results.tail.stride;
   HWY_ALIGN Word room[kHeldRows * kVectors * kWidth];
   with_strip_tail<kVectors>(results.tail, out_rows, out_columns, room, [&](const auto tail) HWY_ATTR {
     Integers start[kVectors];
@@ -103,11 +126,17 @@ HWY_NOINLINE void multiply_bytes(const Product& product, Range rows, Range colum
         product, rows, columns.begin, start,
         [=](int64_t first) {
           JUMAR_UNROLLED for (int r = 0; r < rows_for(kVectors); ++r) {
-            prefetch_for_writing(last_column + (first + r) * row_bytes);
+            const char* out = last_column + (first + r) * row_bytes;
+            if (columns.begin == 0) prefetch_for_writing(out);
+            if (next_strip > 0) prefetch_for_writing(out + next_strip * element_bytes);
+            if (last_residual) __builtin_prefetch(last_residual + (first + r) * residual_stride + next_strip);
           }
         },
         [&](const auto& sums, int64_t first) HWY_ATTR {
-          JUMAR_UNROLLED for (int r = 0; r < rows_for(kVectors); ++r) tail.take(first + r - rows.begin, sums[r]);
+          // Between tiles, a wide strip's constants wait in memory. In registers, they would crowd the sums out.
+          if constexpr (kVectors == kMaxVectors) asm volatile("" : : "r"(&tail), "r"(start) : "memory");
+          const auto loaded = tail;
+          JUMAR_UNROLLED for (int r = 0; r < rows_for(kVectors); ++r) loaded.take(first + r - rows.begin, sums[r]);
         });
   });
 }
@@ -138,6 +167,7 @@ void multiply_shallow_bytes(const Product& product) {
 }  // namespace
 
 Multiply exported(Arithmetic arithmetic, int64_t words) {
+  if (words == 0) return nullptr;
   if (arithmetic == Arithmetic::F32 && words <= kMostFloatWords) return multiply_shallow_floats;
   const bool takes_bytes = arithmetic == Arithmetic::Int8 && instruction_set().byte_dots && words <= kMostByteWords;
   return takes_bytes ? multiply_shallow_bytes : nullptr;

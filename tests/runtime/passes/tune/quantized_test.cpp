@@ -72,7 +72,8 @@ TEST_CASE("requantising, with an addition or an activation between, is a product
     const int64_t bias = test.between(0, 2);
     if (bias == 1) y = y + test.weights(per_channel);
     if (bias == 2) y = y + ops::cast(test.weights(per_channel, DType::I8), DType::F32) * 0x1p-7;
-    if (test.between(0, 1)) y = dequantize(quantize(y, exact ? 0.5 : 0.3, 99, random_byte_type(test)), 0.25, 101);
+    if (test.between(0, 1))
+      y = dequantize(quantize(y, exact ? 0.5 : 0.3, 99, random_byte_type(test)), 0.25, seed % 4 == 0 ? 101 : 99);
     const int64_t residual = test.between(0, 2);
     if (residual == 1) y = y + test.input(y.shape());
     if (residual == 2) y = dequantize(channels_last_input(test, y.shape(), random_byte_type(test)), 0.125, 77) + y;
@@ -121,9 +122,24 @@ TEST_CASE("shallow products of many rows are exact, at any width and with any ta
     if (seed % 3 > 0) y = quantize(ops::cast(y, DType::F32) * 0x1p-10, 0.5, 120, random_byte_type(test));
     if (seed % 3 > 1) {
       const Var residual = dequantize(channels_last_input(test, y.shape(), DType::U8), 0.125, 77);
-      y = quantize(dequantize(y, 0.25, 101) + residual, 0.5, 31, DType::U8);
+      const Var sum = dequantize(y, 0.25, seed % 5 == 0 ? 101 : 120) + residual;
+      y = quantize(seed % 2 == 0 ? clip(sum, -3.3, 20.2) : sum, 0.5, 31, random_byte_type(test));
     }
     CHECK(test.run({y}).error == 0);
+  }
+}
+
+TEST_CASE("taps that lie wholly in the padding count as the input's zero point") {
+  for (const DType type : {DType::U8, DType::I8}) {
+    for (const double zero : {0, 3, 128}) {
+      CAPTURE(zero);
+      Comparison test;
+      const Var x = channels_last_input(test, {1, 72, 5, 13}, type);
+      const Var w = test.weights({70, 72, 3, 3}, DType::I8);
+      const Var y = ops::conv(x, w, {{{1, 1}, {1, 1}, {2, 1}}}, {1, 1}, ops::scalar_like(x, lowest_of(type) + zero),
+                              ops::scalar_like(w, zero == 3 ? 0 : 5));
+      CHECK(test.run({y}).error == 0);
+    }
   }
 }
 
