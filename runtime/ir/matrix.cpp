@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "messages/values/fail.hpp"
+#include "runtime/ir/composites.hpp"
 #include "runtime/ir/operands.hpp"
 #include "runtime/ir/quantization.hpp"
 
@@ -8,6 +9,13 @@
 
 namespace jumar::ops {
 namespace {
+
+/// Adds a composite whose result has its first input's type. On a constant it is expanded, since only its parts fold.
+Var add_or_fold(const Op& composite, const std::vector<Var>& inputs) {
+  const Var x = inputs[0];
+  if (x.constant()) return expand_composite(composite, inputs, x.type())[0];
+  return x.builder->add(composite, inputs, {x.type()})[0];
+}
 
 void expect_float(Var x) {
   expect_tensor(x);
@@ -134,7 +142,7 @@ Var pool(Var x, Pool pool, bool ceil_mode) {
 
 Var softmax(Var x, int64_t axis) {
   expect_float(x);
-  return x.builder->add(Softmax{normalize_axis(axis, x.rank())}, {x}, x.type());
+  return add_or_fold(Softmax{normalize_axis(axis, x.rank())}, {x});
 }
 
 Var normalize(Var x, Var scale, Var bias, Normalize normalize) {
@@ -145,7 +153,7 @@ Var normalize(Var x, Var scale, Var bias, Normalize normalize) {
     expect_same_type(x, parameter);
     inputs.push_back(broadcast_to(parameter, {x.dim(-1)}));
   }
-  return x.builder->add(normalize, inputs, {x.type()})[0];
+  return add_or_fold(normalize, inputs);
 }
 
 Var attention(Var q, Var k, Var v, Var mask, float scale, bool zero_nan_rows) {

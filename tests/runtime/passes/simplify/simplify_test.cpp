@@ -134,6 +134,15 @@ TEST_CASE("a scale folds into weights only where it is per channel and the produ
   CHECK(has(simplified(with(layer, "Sub(scaled, shift)", "Sub(shift, scaled)"), inputs), "Sub"));
 }
 
+TEST_CASE("a normalisation or a softmax of weights is folded") {
+  const std::string model =
+      R"(g (float[2, 2] x) => (float[2, 2] y) <float[2, 2] w = {1, 2, 5, 3}, float[2] scale = {2, -3}> {
+    table = LayerNormalization(w, scale)
+    y = Add(x, table) })";
+  CHECK(simplified(model, {wavy({2, 2})}) == "Add");
+  CHECK(simplified(with(model, "LayerNormalization(w, scale)", "Softmax(w)"), {wavy({2, 2})}) == "Add");
+}
+
 TEST_CASE("only zeros around the image fold into a convolution") {
   const std::string padded = R"(g (float[1, 1, H, W] x) => (float[1, 1, ?, ?] y)
       <float[1, 1, 2, 2] w = {1, 2, 3, 4}, int64[8] pads = {0, 0, 1, 2, 0, 0, 0, 1}, float fill = {0}> {
