@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "hal/cpu/costs.hpp"
 #include "messages/plan/tile_axes.hpp"
@@ -12,6 +13,15 @@ namespace {
 namespace costs = hal::cpu::costs;
 
 constexpr double kTileElements = 1024;
+constexpr double kVectorElements = 16;
+
+/// Whether a value that varies along the `walked` axes is a small table that repeats along a short last axis. The last
+/// two axes then cannot merge, and vectors stay mostly empty. Storing the table with its repeats would cost little.
+bool repeats_along_short_axis(uint64_t walked, double distinct, std::span<const double> sizes, double elements) {
+  if (sizes.size() < 2 || sizes.back() >= kVectorElements) return false;
+  const bool varies_only_before_last = (walked >> (sizes.size() - 2) & 0b11) == 0b01;
+  return varies_only_before_last && distinct * sizes.back() * kVectorElements <= elements;
+}
 
 }  // namespace
 
@@ -34,6 +44,8 @@ double CostModel::nanoseconds(const Nests& nests) const {
     time += costs::kLoopNest;
     std::vector<double> sizes;
     for (const LoopAxis& axis : nest.axes) sizes.push_back(typical(axis.size));
+    const double elements = std::reduce(sizes.begin(), sizes.end(), 1.0, std::multiplies());
+    bool has_short_vectors = false;
     const std::vector<uint64_t> variation = axes_walked(nest);
     for (size_t i = 0; i < variation.size(); ++i) {
       const Instruction& instruction = nest.instructions[i];
@@ -52,10 +64,12 @@ double CostModel::nanoseconds(const Nests& nests) const {
       }
       if (instruction.access.operand >= 0) {
         traffic[instruction.access.operand] += distinct * bits_of(instruction.dtype) / 8;
+        has_short_vectors = has_short_vectors || repeats_along_short_axis(axes, distinct, sizes, elements);
       } else {
         time += computed * (is_costly(instruction) ? costs::kCostlyElement : costs::kCheapElement);
       }
     }
+    if (has_short_vectors) time += elements * costs::kCostlyElement;
   }
   for (const auto& [value, moved] : traffic) time += costs::kByte * std::min(moved, bytes(value));
   return time;

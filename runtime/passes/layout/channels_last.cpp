@@ -31,6 +31,11 @@ bool keeps_axes(const View& view) {
   return true;
 }
 
+/// Whether `view` keeps the batch and the channels first and adds axes after them, as upsampling does to repeat pixels.
+bool adds_pixel_axes(const View& view) {
+  return view.source.size() > view.start.size() && view.source[0] == 0 && view.source[1] == 1;
+}
+
 /// For each value, whether a convolution or pool depends on it.
 std::vector<bool> values_before_windows(const Graph& graph) {
   std::vector<bool> before(graph.values.size());
@@ -74,7 +79,7 @@ Var follow(Builder& builder, const Node& node, Var x, std::span<const Var> input
   if (const auto* view = node.as<View>()) {
     View moved{channels_last(view->source), channels_last(view->step), channels_last(view->start)};
     for (int& source : moved.source) {
-      if (source >= 0) source = moved_axis(source, rank);
+      if (source >= 0) source = moved_axis(source, x.rank());
     }
     return ops::view(x, std::move(moved), result.shape);
   }
@@ -128,7 +133,7 @@ Var ChannelsLast::in_channels_last(Builder& builder, const Node& node, std::span
     const bool any_moved = std::ranges::any_of(node.inputs, [&](ValueId value) { return is_moved(value); });
     return any_moved ? on_all_moved(Concat{moved_axis(concat->axis, rank)}) : Var();
   }
-  if (const auto* view = node.as<View>(); view && !keeps_axes(*view)) {
+  if (const auto* view = node.as<View>(); view && !keeps_axes(*view) && !adds_pixel_axes(*view)) {
     // If this is the model's own transpose to channels-first, its input already is the channels-last form.
     const Var back = ops::move_axis(ops::view(inputs[0], *view, graph_.type(node.outputs[0]).shape), 1, -1);
     return back.made_by<View>() ? Var() : back;
@@ -142,7 +147,8 @@ Var ChannelsLast::in_channels_last(Builder& builder, const Node& node, std::span
     return ops::reshape(ops::swap_axes(groups, -2, -1), result.shape);
   }
   // An upsampling with no window after it is best done after the transpose back, which is then small.
-  if (node.as<Gather>() && !before_window_[node.outputs[0]]) return {};
+  const bool may_upsample = node.as<Gather>() || (node.as<View>() && adds_pixel_axes(*node.as<View>()));
+  if (may_upsample && !before_window_[node.outputs[0]]) return {};
   return is_moved(node.inputs[0]) ? follow(builder, node, channels_last_[node.inputs[0]], inputs, result) : Var();
 }
 

@@ -10,6 +10,8 @@
 
 namespace jumar::tuning {
 
+/// A group normalisation after a convolution becomes sums over each channel, which can run channels-last.
+Graph split_group_norms(Graph graph, const PassContext& context);
 /// Convolutions, pools and matmuls by a constant become Tuned kernels, and work between them moves to channels-last.
 Graph lower_matrix_work(const Graph& graph, const PassContext& context, const TuneOptions& options);
 /// Moves scales, biases, residuals and activations into the kernels whose results they alone read.
@@ -35,6 +37,8 @@ Var lower_conv(const Conv& conv, Var x, std::span<const Var> inputs, const Shape
 /// The two cases of lower_conv: an ordinary convolution, and a transposed one.
 Var lower_forward(PackedConv work, Var x, Var w, std::span<const Var> zero_points, const Shape& result);
 Var lower_transposed(const PackedConv& work, Var x, Var w, const Shape& result);
+/// Null unless the convolution has so few output channels that it is quicker to add up its taps afterwards.
+Var lower_narrow(PackedConv work, Var x, Var w, const Shape& result);
 /// `x` and the result have the same layout.
 Var lower_pool(const Pool& pool, Var x, const Shape& result, bool channels_last);
 Var lower_matmul_by_constant(std::span<const Var> inputs, const Type& result, const TuneOptions& options);

@@ -9,7 +9,7 @@ namespace jumar {
 Graph tune(const Graph& graph, const PassContext& context, const TuneOptions& options) {
   const auto is_tunable = [](const Node& node) { return has_trait(node.op, Trait::Tunable); };
   if (std::ranges::none_of(graph.nodes, is_tunable)) return graph;
-  Graph tuned = tuning::lower_matrix_work(graph, context, options);
+  Graph tuned = tuning::lower_matrix_work(tuning::split_group_norms(graph, context), context, options);
   tuned = tuning::attach_tails(tuned, context);
   tuned = tuning::join_expansions(tuned, context);
   tuned = tuning::merge_projections(tuned, context);

@@ -97,6 +97,7 @@ Var lower_blocked(Var x, Var b, const Shape& result) {
 
 Var lower_forward(PackedConv work, Var x, Var w, std::span<const Var> zero_points, const Shape& result) {
   if (suits_depthwise(work, w)) return lower_depthwise(work, x, w, zero_points, result);
+  if (const Var y = lower_narrow(work, x, w, result)) return y;
   if (work.groups == 1 && w.dim(1).value() < kPanelColumns) {
     x = pad_last_axis(x, zero_point_for(x, zero_points, 0), work, result);
   }

@@ -134,6 +134,11 @@ TEST_CASE_METHOD(Fusing, "a declined fusion has its reason") {
     CHECK(kernels() == "Exp Mul");
     CHECK(declines(*this, "more work"));
   }
+  SECTION("a small table whose repeats would leave vectors mostly empty") {
+    finish({input({5000, 64}) * reshape(broadcast_to(input({32, 1}), {32, 2}), {64})});
+    CHECK(kernels() == "View Mul");
+    CHECK(declines(*this, "more work"));
+  }
   SECTION("a gather's table") {
     finish({gather(exp(x), input({5}, DType::I64))});
     CHECK(declines(*this, "gathers"));
