@@ -17,6 +17,9 @@ nanobind_add_module(jumar_python STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(jumar_python PRIVATE jumar_bindings)
 target_include_directories(jumar_python SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
 set_target_properties(jumar_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN/lib)
+if(CMAKE_CROSSCOMPILING)
+  set_target_properties(jumar_python PROPERTIES SUFFIX .so) # nanobind's suffix names the build machine's CPU
+endif()
 
 if(SKBUILD)
   install(TARGETS jumar_python DESTINATION jumar)

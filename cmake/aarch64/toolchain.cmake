@@ -23,9 +23,7 @@ foreach(kind EXE SHARED MODULE)
   set(CMAKE_${kind}_LINKER_FLAGS_INIT "-B${JUMAR_HOST_ENV}/libexec/mold -Wl,-rpath,${JUMAR_ARM_CONDA}/lib")
 endforeach()
 
-# The host's Python runs the build's scripts. nanobind would name the module after it too.
+# The host's Python runs the build's scripts.
 set(Python_INCLUDE_DIR ${JUMAR_ARM_PYTHON}/include/python3.11)
-set(NB_SUFFIX .so)
-set(NB_SUFFIX_S .so)
 
 set(CMAKE_PROJECT_Jumar_INCLUDE ${CMAKE_CURRENT_LIST_DIR}/QuickBuild.cmake)

@@ -1,7 +1,6 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -176,9 +175,10 @@ def test_diff_names_the_first_node_that_parts(save):
     assert cli_json("diff", model, *flags, "--against", "threads=1")["agree"]
 
 
-@pytest.mark.skipif("avx512_bf16" not in Path("/proc/cpuinfo").read_text(), reason="the CPU has no bf16")
 def test_diff_bisects_where_only_a_fused_kernel_differs(save):
     """On the host, bf16 reaches these nodes only as one attention kernel, which reading every value breaks up."""
+    if "BF16" not in cli("devices").stdout:
+        pytest.skip("the CPU has no bf16")
     model = save("""g (float[1, 2, 64, 32] x, float[1, 2, 32, 64] k) => (float[1, 2, 64, 32] y) {
         a = Abs(x) [first] s = MatMul(a, k) p = Softmax(s) [last] n = MatMul(p, x) o = Neg(n) y = Abs(o) }""")
     report = cli_json("diff", model, "--precision", "bf16", status=1)
