@@ -49,14 +49,6 @@ struct ByteReader {
   Floats zero;
 };
 
-/// Keeps NaN. x86's minimum and maximum give their second operand where either is NaN; others promise nothing.
-HWY_INLINE Floats clamped(Floats x, Floats low, Floats high) {
-  if constexpr (HWY_ARCH_X86 && HWY_TARGET < HWY_EMU128) return hn::Min(high, hn::Max(low, x));
-  // It raises first and caps second, so the result is `high` where the bounds cross, as Clip requires.
-  const Floats raised = hn::IfThenElse(hn::Lt(x, low), low, x);
-  return hn::IfThenElse(hn::Lt(high, raised), high, raised);
-}
-
 constexpr float kLog2E = 1.44269504F;
 
 /// Within 2e-7. AVX-512 scales by any power in one instruction, infinite ones too, so it takes half of exp's time.

@@ -1,6 +1,7 @@
 #include "hal/cpu/tile/assembler.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "messages/values/fail.hpp"
@@ -25,6 +26,12 @@ Assembler::Virtual* Assembler::virtual_of(int slot) {
 Assembler::Virtual* Assembler::temporary(int slot) {
   Virtual* entry = virtual_of(slot);
   return entry && entry->place.home == Register::Home::Frame && !entry->lasts ? entry : nullptr;
+}
+
+std::optional<float> Assembler::literal_in(int slot) {
+  const Virtual* entry = virtual_of(slot);
+  if (!entry || entry->place.home != Register::Home::Pool) return std::nullopt;
+  return std::bit_cast<float>(static_cast<uint32_t>(code_.literals[entry->place.offset / sizeof(uint64_t)]));
 }
 
 int Assembler::add_register(const Virtual& entry) {
@@ -184,6 +191,29 @@ void Assembler::allocate(std::vector<Draft>& section) {
   code_.frame_bytes = std::max(code_.frame_bytes, top);
 }
 
+/// A softmax keeps its powers until their sum is known, and then scales them into its output. If they are kept in that
+/// output, the wait for its memory overlaps with computing them.
+void Assembler::keep_powers_in_output(const std::vector<Draft>& section) {
+  if (section.empty()) return;
+  const Draft& scaling = section.back();
+  const Virtual* result = virtual_of(scaling.step.out.slot);
+  if (scaling.verb != Verb::Mul || !result || !result->redirected) return;
+  const auto powers =
+      std::ranges::find(section, scaling.step.in[0].slot, [](const Draft& draft) { return draft.step.out.slot; });
+  if (powers == section.end() || powers->verb != Verb::Exp || powers->form != scaling.form) return;
+  Virtual* kept = temporary(powers->step.out.slot);
+  if (!kept || kept->redirected || kept->pinned) return;
+
+  // The output may lie over an input, so no input may be read once the powers are written.
+  bool folds = false;
+  bool reads_input = false;
+  for (const Draft& later : std::span(std::next(powers), section.end())) {
+    folds |= later.verb == Verb::SumAcross;
+    later.for_each_read([&](const Plane& plane) { reads_input |= !virtual_of(plane.slot); });
+  }
+  if (folds && !reads_input) kept->redirected = result->redirected;
+}
+
 Code Assembler::finish(int passes) && {
   for (Virtual& entry : virtuals_) {
     if (entry.place.home != Register::Home::Frame || !entry.lasts || entry.redirected) continue;
@@ -192,6 +222,7 @@ Code Assembler::finish(int passes) && {
   }
   code_.passes.resize(passes);
   for (size_t index = 0; index < sections_.size(); ++index) {
+    keep_powers_in_output(sections_[index]);
     auto redirect = [&](Plane& plane) {
       if (const Virtual* entry = virtual_of(plane.slot); entry && entry->redirected) plane = *entry->redirected;
     };
@@ -200,8 +231,9 @@ Code Assembler::finish(int passes) && {
       for (int i = 0; i < draft.operands; ++i) redirect(draft.step.in[i]);
     }
     if (const Routine chain = routines_.chain()) {
-      form_chains(sections_[index], {chain, tiling_, static_cast<int>(code_.cursors.size() + virtuals_.size()),
-                                     [&](int slot) { return temporary(slot) != nullptr; }});
+      form_chains(sections_[index],
+                  {chain, tiling_, static_cast<int>(code_.cursors.size() + virtuals_.size()),
+                   [&](int slot) { return temporary(slot) != nullptr; }, [&](int slot) { return literal_in(slot); }});
     }
     for (Draft& draft : sections_[index]) choose_span(draft);
     allocate(sections_[index]);

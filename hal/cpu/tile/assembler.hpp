@@ -74,8 +74,11 @@ class Assembler {
 
   Virtual* virtual_of(int slot);
   Virtual* temporary(int slot);
+  /// The value of a slot that is read as F32, if it is a literal.
+  std::optional<float> literal_in(int slot);
   int add_register(const Virtual& entry);
   std::vector<Step>& steps_of(size_t section);
+  void keep_powers_in_output(const std::vector<Draft>& section);
   void choose_span(Draft& draft) const;
   void allocate(std::vector<Draft>& section);
 

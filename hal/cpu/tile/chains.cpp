@@ -107,6 +107,39 @@ class ChainFormer {
     }
   }
 
+  /// If the links end by quantising to bytes, one link takes the place of all but the store. Its divisions overlap with
+  /// its other arithmetic, and its literal bounds need none of the usual care for NaN and overflow.
+  void merge_quantization(std::vector<Link>& links) const {
+    auto next = links.rbegin();
+    const auto take = [&](Verb verb, int splats) -> const Link* {
+      if (next == links.rend() || next->code != Link::code_of(verb, 0, splats)) return nullptr;
+      return &*next++;
+    };
+    const Link* store = take(Verb::StoreByte, 0);
+    if (!store || !take(Verb::ToInteger, 0)) return;
+    const Link* upper = take(Verb::Min, 1);
+    const Link* lower = take(Verb::Max, 1);
+    const Link* offset = take(Verb::Add, 1);
+    if (!upper || !lower || !take(Verb::Round, 0)) return;
+    const Link* scale = take(Verb::Div, 1);
+    const std::optional<float> low = rules_.literal_in(lower->plane.slot);
+    const std::optional<float> high = rules_.literal_in(upper->plane.slot);
+    const bool fits_bytes = low && high && *low >= INT8_MIN && *low <= *high && *high <= UINT8_MAX;
+    if (!scale || !fits_bytes) return;
+
+    Link merged = *scale;
+    merged.code = Link::code_of(Verb::Quantize, 0, offset ? 3 : 1);
+    merged.low = *low;
+    merged.high = *high;
+    if (offset) {
+      merged.second = offset->plane;
+      merged.second_pitch = offset->pitch;
+    }
+    const Link last = *store;
+    links.erase(next.base(), links.end());
+    links.insert(links.end(), {merged, last});
+  }
+
   Draft chain(int first, int end) {
     Draft result{{.run = rules_.routine}, drafts_[first].form};
     int held = -1;
@@ -115,6 +148,7 @@ class ChainFormer {
       const Plane& out = draft.step.out;
       local_[out.slot] = draft.verb < Verb::SumAcross && rules_.is_temporary(out.slot) && last_reader_[out.slot] < end;
       add_links(draft, held, result.links);
+      merge_quantization(result.links);
       result.folds |= draft.folds;
       if (folds_across(draft.verb)) {
         result.step.fold = draft.verb;

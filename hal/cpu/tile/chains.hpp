@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "hal/cpu/tile/step.hpp"
@@ -60,6 +61,7 @@ struct ChainRules {
   const Tiling& tiling;
   int slots;
   std::function<bool(int slot)> is_temporary;  // true if no other list of steps uses the slot
+  std::function<std::optional<float>(int slot)> literal_in;
 };
 
 /// Replaces runs of neighbouring steps by chains.

@@ -27,6 +27,15 @@ HWY_INLINE V relu(D d, V x) {
   return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(d)), x);
 }
 
+/// Keeps NaN. x86's minimum and maximum give their second operand where either is NaN; others promise nothing.
+template <class V>
+HWY_INLINE V clamped(V x, V low, V high) {
+  if constexpr (HWY_ARCH_X86 && HWY_TARGET < HWY_EMU128) return hn::Min(high, hn::Max(low, x));
+  // It raises first and caps second, so the result is `high` where the bounds cross, as Clip requires.
+  const V raised = hn::IfThenElse(hn::Lt(x, low), low, x);
+  return hn::IfThenElse(hn::Lt(high, raised), high, raised);
+}
+
 /// Highway's Exp stops at 104 and takes half as many instructions again.
 template <class D, class V>
 HWY_INLINE V exp(D d, V x) {

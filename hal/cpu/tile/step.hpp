@@ -44,6 +44,7 @@ enum class Verb : uint8_t {
   Neg, Abs, Relu, Square, Sqrt, Round, FromInteger, ToInteger, Exp, Sigmoid, Tanh, Gelu,
   Add, Sub, Mul, Div, Min, Max, Less,
   Select,
+  Quantize,  // Div, Round, an Add if there is a second operand, a clamp, and ToInteger
   SumAcross, MaxAcross, SumDown,  // into a plane; a chain has at most one that goes across
 };
 // clang-format on
@@ -63,8 +64,10 @@ struct Link {
   uint16_t code = 0;
   Plane plane;        // Without strides it holds one accumulator, unless it is a splat.
   int64_t pitch = 0;  // between the accumulator's rows
-  Plane second;       // the third operand of a Select
+  Plane second;       // the third operand of a Select or a Quantize
   int64_t second_pitch = 0;
+  float low = 0;  // the bounds of a Quantize
+  float high = 0;
 };
 
 /// The most that an accumulator needs in memory.

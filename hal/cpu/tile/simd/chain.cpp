@@ -147,6 +147,18 @@ struct Accumulator {
     }
   }
 
+  HWY_INLINE void quantize(const Link& link, bool has_offset) {
+    const auto scales = place(link.plane, link.pitch);
+    const auto offsets = place(link.second, link.second_pitch);
+    const V low = hn::Set(d, link.low);
+    const V high = hn::Set(d, link.high);
+    JUMAR_EACH(k, kCount) {
+      V steps = hn::Round(hn::Div(values[k], operand(scales, true, k)));
+      if (has_offset) steps = hn::Add(steps, operand(offsets, true, k));
+      values[k] = hn::BitCast(d, hn::ConvertInRangeTo(kIntegers, clamped(steps, low, high)));
+    }
+  }
+
   /// This overwrites the accumulator.
   template <BinaryOp kOp>
   HWY_INLINE void fold_across(V* totals) {
@@ -180,6 +192,7 @@ struct Accumulator {
   X(Load, 0, 0, load(*link, false)) X(Load, 0, 1, load(*link, true))                                            \
   X(LoadByte, 0, 0, load_bytes(*link)) X(LoadHalf, 0, 0, load_halves(*link))                                    \
   X(Store, 0, 0, store(*link)) X(StoreByte, 0, 0, store_bytes(*link)) X(StoreHalf, 0, 0, store_halves(*link))   \
+  X(Quantize, 0, 1, quantize(*link, false)) X(Quantize, 0, 3, quantize(*link, true))                            \
   JUMAR_MAP(X, Neg) JUMAR_MAP(X, Abs) JUMAR_MAP(X, Relu) JUMAR_MAP(X, Square) JUMAR_MAP(X, Sqrt)                \
   JUMAR_MAP(X, Round) JUMAR_MAP(X, FromInteger) JUMAR_MAP(X, ToInteger)                                         \
   JUMAR_MAP(X, Exp) JUMAR_MAP(X, Sigmoid) JUMAR_MAP(X, Tanh) JUMAR_MAP(X, Gelu)                                 \

@@ -42,37 +42,55 @@ void gather_rows(const Step& step, const Slot* slots, Extent extent) {
   }
 }
 
-/// Single words of a dense table. Where a vector's choices lie close together, as in a resize, they are one shuffle.
-void gather_words(const Step& step, const Slot* slots, Extent extent) {
+/// Gathers one vector of words for each of `rows` rows that make the same choices. It shuffles the few vectors of the
+/// table that hold them, and returns false if the choices lie too far apart for that.
+HWY_INLINE bool shuffle_words(const int64_t* chosen, const uint32_t* table, int64_t table_pitch, uint32_t* out,
+                              int64_t out_pitch, int64_t rows) {
   const hn::ScalableTag<uint32_t> d;
   constexpr int64_t kCount = kLanes<uint32_t>;
-  for (int64_t row = 0; row < extent.rows; ++row) {
-    const auto* table = row_of<const uint32_t>(step.in[0], slots, row);
-    const auto* chosen = row_of<const int64_t>(step.in[1], slots, row);
-    auto* out = row_of<uint32_t>(step.out, slots, row);
-    int64_t i = 0;
-    for (; i + kCount <= extent.columns; i += kCount) {
-      const uint64_t reach = chosen[i + kCount - 1] - chosen[i];
-      if (reach >= 3 * kCount) break;
-      const hn::ScalableTag<int64_t> wide;
-      const auto from_first = [&](int64_t at) HWY_ATTR {
-        return hn::BitCast(d, hn::Sub(hn::LoadU(wide, chosen + at), hn::Set(wide, chosen[i])));
-      };
-      const auto front = from_first(i), back = from_first(i + kCount / 2);
-      const auto offsets = hn::ConcatEven(d, back, front);
-      const auto astray =
-          hn::Or(hn::Gt(offsets, hn::Set(d, reach)), hn::Ne(hn::ConcatOdd(d, back, front), hn::Zero(d)));
-      if (!hn::AllFalse(d, astray)) break;
-      const auto lanes = hn::IndicesFromVec(d, hn::And(offsets, hn::Set(d, kCount - 1)));
-      auto result = hn::Zero(d);
-      for (uint64_t part = 0; part <= reach; part += kCount) {
-        const auto near = hn::TableLookupLanes(hn::LoadN(d, table + chosen[i] + part, reach + 1 - part), lanes);
-        result = hn::IfThenElse(hn::Lt(offsets, hn::Set(d, part)), result, near);
-      }
-      hn::StoreU(result, d, out + i);
+  const uint64_t reach = chosen[kCount - 1] - chosen[0];
+  if (reach >= 4 * kCount) return false;
+  const hn::ScalableTag<int64_t> wide;
+  const auto first = hn::Set(wide, chosen[0]);
+  const auto front = hn::BitCast(d, hn::Sub(hn::LoadU(wide, chosen), first));
+  const auto back = hn::BitCast(d, hn::Sub(hn::LoadU(wide, chosen + kCount / 2), first));
+  const auto offsets = hn::ConcatEven(d, back, front);
+  const auto astray = hn::Or(hn::Gt(offsets, hn::Set(d, reach)), hn::Ne(hn::ConcatOdd(d, back, front), hn::Zero(d)));
+  if (!hn::AllFalse(d, astray)) return false;
+
+  const auto lanes = hn::IndicesFromVec(d, hn::And(offsets, hn::Set(d, kCount - 1)));
+  const uint64_t last_part = reach & -kCount;
+  const size_t last_lanes = reach + 1 - last_part;
+  table += chosen[0];
+  for (int64_t row = 0; row < rows; ++row, table = offset_by(table, table_pitch), out = offset_by(out, out_pitch)) {
+    auto result = hn::TableLookupLanes(hn::LoadN(d, table + last_part, last_lanes), lanes);
+    for (uint64_t end = last_part; end > 0; end -= kCount) {
+      const auto earlier = hn::TableLookupLanes(hn::LoadU(d, table + end - kCount), lanes);
+      result = hn::IfThenElse(hn::Lt(offsets, hn::Set(d, end)), earlier, result);
     }
+    hn::StoreU(result, d, out);
+  }
+  return true;
+}
+
+/// Single words of a dense table. Where a vector's choices lie close together, as in a resize, they are shuffled.
+void gather_words(const Step& step, const Slot* slots, Extent extent) {
+  const int64_t together = step.in[1].row == 0 ? extent.rows : 1;
+  for (int64_t first_row = 0; first_row < extent.rows; first_row += together) {
+    const auto* table = row_of<const uint32_t>(step.in[0], slots, first_row);
+    const auto* chosen = row_of<const int64_t>(step.in[1], slots, first_row);
+    auto* out = row_of<uint32_t>(step.out, slots, first_row);
+    int64_t shuffled = 0;
+    while (shuffled + kLanes<uint32_t> <= extent.columns &&
+           shuffle_words(chosen + shuffled, table, step.in[0].row, out + shuffled, step.out.row, together)) {
+      shuffled += kLanes<uint32_t>;
+    }
+    for (int64_t row = 0; row < together; ++row) {
 #pragma GCC unroll 8
-    for (; i < extent.columns; ++i) std::memcpy(out + i, table + chosen[i], sizeof *out);
+      for (int64_t i = shuffled; i < extent.columns; ++i) std::memcpy(out + i, table + chosen[i], sizeof *out);
+      table = offset_by(table, step.in[0].row);
+      out = offset_by(out, step.out.row);
+    }
   }
 }
 
@@ -144,23 +162,26 @@ template <class T>
 void spread(const Step& step, const Slot* slots, Extent extent) {
   const hn::ScalableTag<T> d;
   const int64_t pitch = step.out.column / sizeof(T);
-  const int64_t per_vector = (kLanes<T> + pitch - 1) / pitch;
-  T sources[kLanes<T>] = {};
-  T used[kLanes<T>] = {};
-  for (int64_t k = 0; k < per_vector; ++k) {
-    sources[k * pitch] = k;
-    used[k * pitch] = 1;
-  }
-  const auto table = hn::SetTableIndices(d, sources);
-  const auto mask = hn::Ne(hn::LoadU(d, used), hn::Zero(d));
+  const int per_vector = (static_cast<int>(kLanes<T> + pitch) - 1) / static_cast<int>(pitch);
+  // This divides each lane's number by the pitch, which is exact for numbers so small.
+  constexpr int kFractionBits = 8;
+  const auto places = hn::Iota(d, 0);
+  const auto reciprocal = hn::Set(d, (1 << kFractionBits) / static_cast<int>(pitch) + 1);
+  const auto sources = hn::ShiftRight<kFractionBits>(hn::Mul(places, reciprocal));
+  const auto table = hn::IndicesFromVec(d, sources);
+  const auto used = hn::Eq(hn::Mul(sources, hn::Set(d, pitch)), places);
   for (int64_t row = 0; row < extent.rows; ++row) {
     const T* in = row_of<const T>(step.in[0], slots, row);
     T* out = row_of<T>(step.out, slots, row);
     int64_t i = 0;
     for (; i + kLanes<T> <= extent.columns; i += per_vector) {
-      hn::BlendedStore(hn::TableLookupLanes(hn::LoadU(d, in + i), table), mask, d, out + i * pitch);
+      hn::BlendedStore(hn::TableLookupLanes(hn::LoadU(d, in + i), table), used, d, out + i * pitch);
     }
-    for (; i < extent.columns; ++i) out[i * pitch] = in[i];
+    for (; i < extent.columns; i += per_vector) {
+      const int64_t left = extent.columns - i;
+      const auto inside = hn::And(used, hn::Lt(sources, hn::Set(d, left)));
+      hn::BlendedStore(hn::TableLookupLanes(hn::LoadN(d, in + i, left), table), inside, d, out + i * pitch);
+    }
   }
 }
 
@@ -180,9 +201,9 @@ HWY_INLINE void transpose_square(D d, hn::Vec<D> (&lines)[kCount]) {
 }
 
 /// One of the planes is dense along its columns, and the other along its rows.
-template <class T>
+template <class T, int kLongestSide>
 void transpose(const Step& step, const Slot* slots, Extent extent) {
-  const hn::CappedTag<T, 16> d;
+  const hn::CappedTag<T, kLongestSide> d;
   constexpr int64_t kSide = hn::MaxLanes(d);
   const bool reads_rows = step.in[0].column == sizeof(T);
   const int64_t lines = reads_rows ? extent.rows : extent.columns;
@@ -219,6 +240,16 @@ void transpose(const Step& step, const Slot* slots, Extent extent) {
   }
 }
 
+/// A thin tile takes smaller squares, since it would fill at most half of each large one.
+template <class T>
+Routine transpose_for(Extent tile) {
+  constexpr int kSide = 16;
+  if constexpr (sizeof(T) == 4 && kLanes<T> >= kSide) {
+    if (HWY_MIN(tile.rows, tile.columns) <= kSide / 2) return transpose<T, kSide / 2>;
+  }
+  return transpose<T, kSide>;
+}
+
 template <class T>
 Routine copy_in(const Plane& from, const Plane& to, Extent tile) {
   constexpr int64_t kWidth = sizeof(T);
@@ -229,7 +260,7 @@ Routine copy_in(const Plane& from, const Plane& to, Extent tile) {
     if (from.column == 2 * kWidth) return deinterleave<T, 2>;
     if (from.column == 3 * kWidth) return deinterleave<T, 3>;
     if (from.column == 4 * kWidth) return deinterleave<T, 4>;
-    return from.row == kWidth && tile.rows > 1 ? transpose<T> : nullptr;
+    return from.row == kWidth && tile.rows > 1 ? transpose_for<T>(tile) : nullptr;
   }
   if (from.column != kWidth) return nullptr;
   if (to.row == kWidth && to.column == tile.rows * kWidth) {
@@ -241,7 +272,7 @@ Routine copy_in(const Plane& from, const Plane& to, Extent tile) {
     const int64_t interleaved = to.row == kWidth ? tile.rows : 1;
     if (to.column > 0 && to.column * 2 * interleaved <= kLanes<T> * kWidth) return spread<T>;
   }
-  return to.row == kWidth && tile.rows > 1 ? transpose<T> : nullptr;
+  return to.row == kWidth && tile.rows > 1 ? transpose_for<T>(tile) : nullptr;
 }
 
 }  // namespace

@@ -35,6 +35,23 @@ TEST_CASE_METHOD(Fusing, "softmax over any axis is one kernel, which serves ever
     CHECK(change(sizes) == kNoDifference);
 }
 
+TEST_CASE_METHOD(Fusing, "a fused quantisation saturates, and treats NaN and infinity, as its steps do") {
+  const DType dtype = GENERATE(DType::U8, DType::I8);
+  const Shape shape = {symbols.add("rows", 5), symbols.add("columns", 300)};
+  const Var ratios = input(shape) / input(shape);  // some divisors are zero
+  finish({quantize(ratios, scalar_like(ratios, 0.03125), scalar(builder, dtype, 3), dtype)});
+  CHECK(kernels() == "Fused");
+  for (const Dims& sizes : {Dims{5, 300}, {1, 50}, {2, 9000}}) CHECK(change(sizes, 0) == kNoDifference);
+}
+
+TEST_CASE_METHOD(Fusing, "a shuffle of channels into pixels writes lines of any length") {
+  const int64_t factor = GENERATE(2, 3, 5, 8);
+  const Size width = symbols.add("width", 20);
+  const Var phases = input({2, width, factor, factor, 7});
+  finish({transpose(phases + 1.0, {4, 0, 2, 1, 3})});
+  for (const int64_t size : {3, 8, 17, 50}) CHECK(change({size}, 0) == kNoDifference);
+}
+
 TEST_CASE_METHOD(Fusing, "a normalisation is one kernel however it is spelled") {
   const Size rows = symbols.add("rows", 64);
   const Var x = input({rows, 8, 6, 10});
