@@ -1,6 +1,7 @@
 #include "hal/cpu/tuned.hpp"
 
 #include "hal/cpu/attention/one_query.hpp"
+#include "hal/cpu/conv/planar.hpp"
 
 namespace jumar::hal::cpu {
 
@@ -16,6 +17,9 @@ std::vector<WindowAxis> window_axes(const Kernel& kernel, const Dims& taps, cons
 
 CpuKernelPtr prepare_tuned(const Kernel& kernel, int threads) {
   if (const auto* pool = std::get_if<Pool>(&kernel.op)) return prepare_planar_pool(*pool, kernel, threads);
+  if (const auto* conv = std::get_if<Conv>(&kernel.op)) {
+    if (CpuKernelPtr planar = prepare_planar_depthwise(*conv, kernel, threads)) return planar;
+  }
   const auto* tuned = std::get_if<Tuned>(&kernel.op);
   if (!tuned) return prepare_onednn(kernel, threads);
   if (const auto* attention = std::get_if<StridedAttention>(&tuned->kernel->work)) {

@@ -1,4 +1,4 @@
-#include "hal/cpu/tuned.hpp"
+#include "hal/cpu/conv/planar.hpp"
 
 #include "hal/cpu/simd/targets.hpp"
 
@@ -6,7 +6,8 @@
 #define HWY_TARGET_INCLUDE "hal/cpu/conv/pool.cpp"
 #include <hwy/foreach_target.h>
 
-#include "hal/cpu/epilogue/tail-inl.hpp"
+#include "hal/cpu/conv/planar-inl.hpp"
+#include "hal/cpu/tile/operators-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
@@ -31,13 +32,7 @@ constexpr T kIdentity = kMax ? kLowest<T> : 0;
 
 template <bool kMax, class V>
 HWY_INLINE V pooled(V total, V x) {
-  if constexpr (!kMax) {
-    return hn::Add(total, x);
-  } else if constexpr (hwy::IsFloat<hn::TFromV<V>>()) {
-    return hn::IfThenElse(hn::Or(hn::Gt(x, total), hn::IsNaN(x)), x, total);
-  } else {
-    return hn::Max(total, x);
-  }
+  return Operator<(kMax ? BinaryOp::Max : BinaryOp::Add)>()(x, total);
 }
 
 template <class T, bool kMax, int kVectors>
@@ -121,16 +116,27 @@ class ChannelsLast final : public CpuKernel {
       const int64_t line = pixel / wide_.output % tall_.output;
       const Range lines = tall_.inside[line];
       const int64_t line_start = (image * tall_.input + tall_.source(line, lines.begin)) * wide_.input;
-      for (int64_t place = pixel % wide_.output; place < wide_.output && pixel < pixels.end; ++place, ++pixel) {
+      for (int64_t place = pixel % wide_.output; place < wide_.output && pixel < pixels.end;) {
         call.poll();
         const Range places = wide_.inside[place];
+        const int64_t count = std::min(pixels_in_run(place), pixels.end - pixel);
         pool_runs<T, kMax>(
             {static_cast<const T*>(call.inputs[0]) + (line_start + wide_.source(place, places.begin)) * channels_,
              lines.size(), tall_.dilation * wide_.input * channels_, places.size(), wide_.dilation * channels_,
              tall_.counted[line] * wide_.counted[place]},
-            channels_, static_cast<T*>(call.outputs[0]) + pixel * channels_);
+            count * channels_, static_cast<T*>(call.outputs[0]) + pixel * channels_);
+        place += count;
+        pixel += count;
       }
     }
+  }
+
+  /// With a stride of 1, the windows that lie wholly inside a line read neighbouring pixels, so they form one long run.
+  int64_t pixels_in_run(int64_t place) const {
+    constexpr int64_t kPixelsBetweenPolls = 64;
+    if (wide_.stride != 1 || wide_.inside[place].size() != wide_.taps) return 1;
+    const int64_t inside = wide_.input - wide_.source(place, wide_.taps - 1);
+    return std::min({inside, wide_.output - place, kPixelsBetweenPolls});
   }
 
   PoolAxis tall_;
@@ -148,7 +154,7 @@ class Planar final : public CpuKernel {
       : tall_(pool, kernel, 2, 0),
         wide_(pool, kernel, 2, 1),
         lines_(kernel.outputs[0].elements().value() / wide_.output),
-        pitch_(round_up(std::max(wide_.input, wide_.source(wide_.output + kWidth, wide_.taps)) + wide_.pad, kWidth)),
+        pitch_(padded_line_length(wide_)),
         chunks_(std::min(lines_, chunks_for(4.0 * (tall_.taps + wide_.taps) * lines_ * pitch_, threads))),
         scratch_(threads),
         buffer_(scratch_.per_thread(std::min(lines_, kBandLines) * pitch_ * sizeof(float))) {}
@@ -193,16 +199,11 @@ class Planar final : public CpuKernel {
 
   HWY_INLINE void pool_along(const float* padded, float counted_lines, float* out) const {
     const WindowAxis wide = wide_;
-    const auto spaced = hn::Mul(hn::Iota(kIntegers, 0), hn::Set(kIntegers, static_cast<int32_t>(wide.stride)));
     for (int64_t place = 0; place < wide.output; place += kWidth) {
       Floats total = hn::Set(kFloats, kIdentity<float, kMax>);
       const float* from = padded + place * wide.stride;
       for (int64_t tap = 0; tap < wide.taps; ++tap, from += wide.dilation) {
-        const Floats x = wide.stride == 1 ? hn::LoadU(kFloats, from)
-                         : wide.stride == 2
-                             ? hn::ConcatEven(kFloats, hn::LoadU(kFloats, from + kWidth), hn::LoadU(kFloats, from))
-                             : hn::GatherIndex(kFloats, from, spaced);
-        total = pooled<kMax>(total, x);
+        total = pooled<kMax>(total, load_spaced(from, wide.stride));
       }
       const int64_t left = wide.output - place;
       if (!kMax)
@@ -246,10 +247,7 @@ CpuKernelPtr prepare_work(const ChannelsLastPool& work, const Kernel& kernel, in
 
 CpuKernelPtr prepare_planar_pool(const Pool& pool, const Kernel& kernel, int threads) {
   if (kernel.inputs[0].dtype != DType::F32 || pool.kernel.size() > 2) return nullptr;
-  // A line's buffer holds its pads, and a whole vector of windows past its end.
-  constexpr int64_t kMaxReach = 1024;
-  const WindowAxis wide = window_axes(kernel, pool.kernel, pool.window, 2, 2)[1];
-  if (wide.pad < 0 || std::max({wide.pad, wide.stride, wide.dilation, wide.taps}) > kMaxReach) return nullptr;
+  if (!has_short_reach(window_axes(kernel, pool.kernel, pool.window, 2, 2)[1])) return nullptr;
   return JUMAR_BEST_VERSION(pool, kernel, threads, true);
 }
 

@@ -20,6 +20,8 @@ class ChannelsLast {
 
   /// Whether a value of the old graph has been computed channels-last.
   bool is_moved(ValueId value) const { return static_cast<bool>(channels_last_[value]); }
+  /// Whether a convolution or a pool depends on a value of the old graph.
+  bool is_before_window(ValueId value) const { return before_window_[value]; }
 
  private:
   Var in_channels_last(Builder& builder, const Node& node, std::span<const Var> inputs, const Type& result) const;

@@ -85,7 +85,7 @@ TEST_CASE("depthwise convolutions, and those of thin groups, agree with the plai
     const int64_t groups = width == 1 ? test.one_of({2, 16, 24, 67}) : test.one_of({2, 5});
     const int64_t channels = groups * width;
     const RandomWindow made = random_window(test, test.between(1, 2), channels);
-    const Var x = test.input(made.input);
+    const Var x = channels_last_input(test, made.input);
     const Var y =
         ops::conv(x, test.weights(with_kernel({channels, width}, made.kernel)), {made.window, groups}, made.after);
     const auto result = test.run({random_tail(test, y, 1)});
@@ -272,7 +272,7 @@ TEST_CASE("bare primitives run on oneDNN, and never on a reference implementatio
     auto weights = [&](const Dims& shape) { return test.weights(shape, dtype); };
     const auto result =
         test.run_untuned({conv(x, weights({24, 32, 3, 3}), 1), conv(x, weights({16, 16, 3, 3}), 2, 2, 2, 2),
-                          conv(x, weights({32, 1, 5, 5}), 2, 1, 32), conv(x, weights({32, 8, 3, 3}), 1, 2, 1, 1, true),
+                          conv(x, weights({64, 1, 5, 5}), 2, 1, 32), conv(x, weights({32, 8, 3, 3}), 1, 2, 1, 1, true),
                           ops::matmul(x, weights({20, 48})), ops::matmul(x, weights({1, 32, 20, 16}))});
     CHECK(result.error < (dtype == DType::F32 ? kRounding : 2e-3));
     for (const std::string& task : result.tasks) {
