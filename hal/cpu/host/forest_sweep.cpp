@@ -95,9 +95,9 @@ int64_t sweep_lanes() { return JUMAR_BEST_VERSION().lanes; }
 
 void sweep(const SweepTables<BorrowedList>& tables, const SweepRows& rows, SweepScratch& scratch) {
   // A short block's spare rows keep old keys, and their sums are not read.
-  scratch.keys.resize(tables.features.size() * kSweepRows);
+  scratch.keys.resize(rows.features.size() * kSweepRows);
   int32_t* keys = scratch.keys.data();
-  for (const int32_t feature : tables.features) {
+  for (const int32_t feature : rows.features) {
     for (int64_t row = 0; row < rows.count; ++row) {
       keys[row] = static_cast<int32_t>(sweep_key(rows.values[row * rows.width + feature]));
     }

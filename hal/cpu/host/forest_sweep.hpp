@@ -19,7 +19,7 @@ namespace jumar::hal::cpu {
 /// Values are compared as keys: integers in the order of the floats, on a circle where NaN lies between the two
 /// infinities. So one range of keys can say where missing values go too.
 struct SweepBranch {
-  int32_t column = 0;  // in the sweep's list of features
+  int32_t column = 0;  // in the forest's list of features
   int32_t start = 0;   // a row goes right if its key minus this, wrapped around, is more than `limit`
   int32_t limit = 0;
   int32_t first_leaf = 0;
@@ -37,7 +37,6 @@ struct SweepStep {
 
 template <template <class> class List>
 struct SweepTables {
-  List<int32_t> features;
   List<SweepBranch> branches;
   List<SweepStep> steps;
   List<double> weights;
@@ -60,6 +59,7 @@ struct SweepRows {
   const float* values;  // [count, width]
   int64_t count;
   int64_t width;
+  std::span<const int32_t> features;
   double* scores;  // [count, targets], which it overwrites
   int64_t targets;
 };

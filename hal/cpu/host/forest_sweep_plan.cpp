@@ -18,9 +18,9 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr uint32_t kMissingKey = 0;
 constexpr uint32_t kHalfCircle = 0x80000000;
 
-float least_float_from(double bound) {
-  const auto nearest = static_cast<float>(bound);
-  return nearest < bound ? std::nextafter(nearest, kInfinity) : nearest;
+float float_of_rank(int64_t rank) {
+  const auto magnitude = std::bit_cast<float>(static_cast<int32_t>(std::abs(rank)));
+  return rank < 0 ? -magnitude : magnitude;
 }
 
 /// The keys from `first` up to `last`, wrapping around.
@@ -31,11 +31,11 @@ struct KeyRange {
 
 /// The keys of the values that go to the node's kInside child. None if they are not one range.
 std::optional<KeyRange> keys_inside(const ForestNode& node) {
-  const float low = least_float_from(node.low);
-  const float high = -least_float_from(-node.high);
+  if (node.start == ForestNode::kNoRank) return std::nullopt;
+  const float low = float_of_rank(node.start);
+  const float high = float_of_rank(node.start + static_cast<int64_t>(node.extent));
   const int32_t if_missing = node.next[ForestNode::kMissing];
   const bool takes_missing = if_missing == node.next[ForestNode::kInside];
-  if (!(low <= high)) return std::nullopt;
   if (!takes_missing) {
     if (if_missing != node.next[ForestNode::kOutside]) return std::nullopt;
     return KeyRange{sweep_key(low), sweep_key(high)};
@@ -63,11 +63,11 @@ class SweepPlanner {
     std::map<int64_t, size_t> first_weights;  // by target
     for (size_t leaf = 0; leaf < leaves_.size(); ++leaf) {
       const ForestNode& node = nodes_[leaves_[leaf]];
-      for (auto vote = static_cast<size_t>(node.low); vote < static_cast<size_t>(node.high); ++vote) {
-        const auto [entry, is_new] = first_weights.try_emplace(votes_[vote].target, tables_.weights.size());
+      for (const ForestVote& vote : votes_.subspan(node.start, node.extent)) {
+        const auto [entry, is_new] = first_weights.try_emplace(vote.target, tables_.weights.size());
         if (is_new) tables_.weights.resize(tables_.weights.size() + leaves_.size());
         if (tables_.weights.size() > max_weights_) return false;
-        tables_.weights[entry->second + leaf] += votes_[vote].weight;
+        tables_.weights[entry->second + leaf] += vote.weight;
       }
     }
     if (first_weights.empty()) tables_.branches.resize(first_branch);
@@ -92,7 +92,7 @@ class SweepPlanner {
     if (!inside || depth == kMaxDepth || ++visited_branches_ > max_branches_) return false;
     const size_t branch = tables_.branches.size();
     // Half a circle turns the comparison of unsigned distances into a signed one, which every instruction set has.
-    tables_.branches.push_back({.column = column_of(node.feature),
+    tables_.branches.push_back({.column = static_cast<int32_t>(node.feature),
                                 .start = static_cast<int32_t>(inside->first + kHalfCircle),
                                 .limit = static_cast<int32_t>(inside->last - inside->first + kHalfCircle),
                                 .first_leaf = static_cast<int32_t>(leaves_.size())});
@@ -101,20 +101,13 @@ class SweepPlanner {
     return add_subtree(node.next[ForestNode::kOutside], depth + 1);
   }
 
-  int32_t column_of(int32_t feature) {
-    const auto [entry, is_new] = columns_.try_emplace(feature, tables_.features.size());
-    if (is_new) tables_.features.push_back(feature);
-    return entry->second;
-  }
-
   std::span<const ForestNode> nodes_;
   std::span<const ForestVote> votes_;
   size_t max_branches_;
   size_t max_weights_;
   size_t visited_branches_ = 0;
   SweepTables<OwnedList> tables_;
-  std::map<int32_t, int32_t> columns_;  // by feature
-  std::vector<int32_t> leaves_;         // of the current tree
+  std::vector<int32_t> leaves_;  // of the current tree
 };
 
 }  // namespace

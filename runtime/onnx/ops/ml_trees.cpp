@@ -21,6 +21,18 @@ using hal::cpu::ForestVote;
 /// Numbered as in TreeEnsemble.
 enum class Test : uint8_t { LessOrEqual, Less, GreaterOrEqual, Greater, Equal, NotEqual, Member };
 
+float least_float_from(double bound) {
+  const auto nearest = static_cast<float>(bound);
+  return nearest < bound ? std::nextafter(nearest, std::numeric_limits<float>::infinity()) : nearest;
+}
+
+template <class T>
+ForestNode node_testing(T low, T high) {
+  if (!(low <= high)) return {.start = ForestNode::kNoRank};
+  const int64_t start = hal::cpu::forest_rank(low);
+  return {.start = start, .extent = static_cast<uint64_t>(hal::cpu::forest_rank(high)) - static_cast<uint64_t>(start)};
+}
+
 /// Builds the tables of the "Forest" kernel. Nodes may point ahead, to nodes that are set later.
 class Forest {
  public:
@@ -43,10 +55,14 @@ class Forest {
     constexpr double kInfinity = std::numeric_limits<double>::infinity();
     // A strict test is the opposite of a closed one.
     const bool opposite = test == Test::Less || test == Test::Greater || test == Test::NotEqual;
+    const double low = test == Test::LessOrEqual || test == Test::Greater ? -kInfinity : threshold;
+    const double high = test == Test::GreaterOrEqual || test == Test::Less ? kInfinity : threshold;
     ForestNode& branch = nodes_[index];
-    branch = {.low = threshold, .high = threshold, .feature = static_cast<int32_t>(feature)};
-    if (test == Test::LessOrEqual || test == Test::Greater) branch.low = -kInfinity;
-    if (test == Test::GreaterOrEqual || test == Test::Less) branch.high = kInfinity;
+    branch = compared_type() == DType::F32 ? node_testing(least_float_from(low), -least_float_from(-high))
+                                           : node_testing(low, high);
+    const auto [place, is_new] = places_.try_emplace(feature, read_features_.size());
+    if (is_new) read_features_.push_back(static_cast<int32_t>(feature));
+    branch.feature = place->second;
     branch.next[ForestNode::kInside] = opposite ? if_false : if_true;
     // With a threshold of NaN every value lies outside, and only NotEqual holds.
     const bool holds_outside = std::isnan(threshold) ? test == Test::NotEqual : opposite;
@@ -55,12 +71,12 @@ class Forest {
   }
 
   void set_leaf(int32_t index, std::span<const ForestVote> votes) {
-    const auto first = static_cast<double>(votes_.size());
+    const size_t first = votes_.size();
     for (const ForestVote& vote : votes) {
       require(vote.target >= 0 && vote.target < targets_, "target {} is out of range", vote.target);
       if (vote.weight != 0 || !sums()) votes_.push_back(vote);
     }
-    nodes_[index] = {first, static_cast<double>(votes_.size()), 0, {index, index, index}};
+    nodes_[index] = {static_cast<int64_t>(first), votes_.size() - first, 0, {index, index, index}};
   }
 
   /// The trees' combined votes for each row, as F64[N, targets].
@@ -72,18 +88,18 @@ class Forest {
       const DType unit = alignof(decltype(entries[0])) == sizeof(int64_t) ? DType::I64 : DType::I32;
       return node_.builder().constant(Tensor::copy_of(unit, {std::ssize(bytes) * 8 / bits_of(unit)}, bytes));
     };
-    const Var x = ops::cast(x_, is_float(x_.dtype()) ? working_type(x_) : DType::F64);
-    std::vector<Var> inputs = {x, table(nodes_), table(roots_), table(votes_)};
+    const Var x = ops::cast(x_, compared_type());
+    std::vector<Var> inputs = {x, table(nodes_), table(roots_), table(votes_), table(read_features_)};
     const auto sweep = sums() && x.dtype() == DType::F32 ? hal::cpu::plan_sweep(nodes_, roots_, votes_) : std::nullopt;
     if (sweep && !sweep->branches.empty()) {
-      inputs.insert(inputs.end(),
-                    {table(sweep->features), table(sweep->branches), table(sweep->steps), table(sweep->weights)});
+      inputs.insert(inputs.end(), {table(sweep->branches), table(sweep->steps), table(sweep->weights)});
     }
     return host_call(node_, "Forest", inputs, {DType::F64, {x.dim(0), targets_}},
                      {{"aggregate", static_cast<int64_t>(aggregate_)}});
   }
 
  private:
+  DType compared_type() const { return is_float(x_.dtype()) ? working_type(x_) : DType::F64; }
   bool sums() const { return aggregate_ == ForestAggregate::Sum || aggregate_ == ForestAggregate::Average; }
 
   /// Removes nodes that have no parent, again and again. Any node that remains is part of a cycle, or below one.
@@ -110,7 +126,10 @@ class Forest {
   Var x_;
   int64_t targets_;
   ForestAggregate aggregate_;
-  int64_t features_ = 1;  // a leaf reads the first one
+  int64_t features_ = 1;
+  // A leaf reads the first feature.
+  std::vector<int32_t> read_features_ = {0};
+  boost::unordered_flat_map<int64_t, uint32_t> places_ = {{0, 0}};  // in that list, by feature
   std::vector<ForestNode> nodes_;
   std::vector<int32_t> roots_;
   std::vector<ForestVote> votes_;
