@@ -118,6 +118,7 @@ Var unsqueeze(Var x, const Dims& axes) {
 Var view(Var x, View view, Shape shape) {
   expect_tensor(x);
   if (x.dtype() == DType::String) {
+    if (shape == x.shape() && keeps_order(view, shape, shape)) return x;
     return move_strings({x}, [&](const auto& indices) { return ops::view(indices[0], view, shape); });
   }
   for (size_t axis = 0; axis < shape.size(); ++axis) {

@@ -80,7 +80,7 @@ void for_blocks(const Operands& io, int64_t items, int64_t positions, int64_t ch
   static constexpr int64_t kBlock = 512;
   const int64_t blocks = (positions + kBlock - 1) / kBlock;
   io.for_ranges(items * blocks, 8.0 * std::min(kBlock, positions) * (channels + 8), [&](int64_t begin, int64_t end) {
-    Stencils stencils;
+    Stencils stencils(std::min(kBlock, positions));
     for (int64_t block = begin; block < end; ++block) {
       io.poll();
       const int64_t first = block % blocks * kBlock;

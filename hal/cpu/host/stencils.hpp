@@ -39,6 +39,12 @@ class Stencils {
  public:
   enum class Fold : uint8_t { Sum, Largest };
 
+  /// Makes room for `count` stencils of the commonest size, that of bilinear interpolation.
+  explicit Stencils(size_t count) {
+    taps_.reserve(4 * count);
+    ends_.reserve(count);
+  }
+
   void clear() {
     taps_.clear();
     ends_.clear();

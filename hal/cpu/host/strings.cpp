@@ -142,6 +142,12 @@ void split_strings(const Operands& io) {
 }
 
 std::string change_case(std::string_view text, utf8proc_int32_t (*change)(utf8proc_int32_t)) {
+  // ASCII needs no decoding, and stays ASCII in either case.
+  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 0x80; })) {
+    std::string changed(text);
+    for (char& character : changed) character = static_cast<char>(change(character));
+    return changed;
+  }
   std::vector<int32_t> code_points = to_code_points(text);
   std::ranges::transform(code_points, code_points.begin(), change);
   return to_utf8(code_points);

@@ -21,9 +21,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr int kVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 
 /// The sums of `count` columns from `first` stay in registers. Those are kWhole if they fill all vectors.
-template <class T, bool kWhole>
+template <class T, int kRows, bool kWhole>
 void multiply_strip(const ProductBlock& block, int64_t first, int64_t count) {
-  constexpr int64_t kRows = ProductBlock::kMaxRows;
   const hn::ScalableTag<T> d;
   constexpr int64_t kLanes = hn::MaxLanes(d);
   auto lanes = [&](int v) { return std::clamp<int64_t>(count - v * kLanes, 0, kLanes); };
@@ -51,12 +50,39 @@ void multiply_strip(const ProductBlock& block, int64_t first, int64_t count) {
   }
 }
 
-template <class T>
-void multiply_block(const ProductBlock& block) {
+template <class T, int kRows>
+void multiply_strips(const ProductBlock& block) {
   constexpr int64_t kStrip = kVectors * hn::MaxLanes(hn::ScalableTag<T>());
   int64_t first = 0;
-  for (; first + kStrip <= block.columns; first += kStrip) multiply_strip<T, true>(block, first, kStrip);
-  if (first < block.columns) multiply_strip<T, false>(block, first, block.columns - first);
+  for (; first + kStrip <= block.columns; first += kStrip) multiply_strip<T, kRows, true>(block, first, kStrip);
+  if (first < block.columns) multiply_strip<T, kRows, false>(block, first, block.columns - first);
+}
+
+/// `b` is one dense column, so vectors lie along the depth.
+template <class T>
+void multiply_by_column(const ProductBlock& block) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kLanes = hn::MaxLanes(d);
+  const T* b = static_cast<const T*>(block.b);
+  for (int64_t row = 0; row < block.rows; ++row) {
+    const T* a = static_cast<const T*>(block.a) + row * block.depth;
+    auto sums = hn::Zero(d);
+    int64_t k = 0;
+    for (; k + kLanes <= block.depth; k += kLanes) sums = hn::MulAdd(hn::LoadU(d, a + k), hn::LoadU(d, b + k), sums);
+    sums = hn::MulAdd(hn::LoadN(d, a + k, block.depth - k), hn::LoadN(d, b + k, block.depth - k), sums);
+    static_cast<T*>(block.c)[row * block.c_stride] = hn::ReduceSum(d, sums);
+  }
+}
+
+template <class T>
+void multiply_block(const ProductBlock& block) {
+  if (block.b_stride == 1) {
+    multiply_by_column<T>(block);
+  } else if (block.rows == 1) {
+    multiply_strips<T, 1>(block);
+  } else {
+    multiply_strips<T, ProductBlock::kMaxRows>(block);
+  }
 }
 
 }  // namespace

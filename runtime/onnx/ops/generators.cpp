@@ -67,7 +67,11 @@ Var trilu(Context& node) {
   const Var x = node.input(0);
   const Var given = node.optional_input(1);
   const Var k = given ? reshape(given, {}) : size_scalar(node.builder(), 0);
-  const Var dropped = node.flag("upper", true) ? less(diagonals(x), k) : less(k, diagonals(x));
+  // Each row's column on the diagonal is worked out once. Any k past the last column acts alike, and would overflow.
+  const Var columns = positions(node.builder(), x.dim(-1), 1, 2);
+  const Var bounded_k = binary(BinaryOp::Min, k, size_scalar(node.builder(), x.dim(-1)));
+  const Var on_diagonal = positions(node.builder(), x.dim(-2), 0, 2) + bounded_k;
+  const Var dropped = node.flag("upper", true) ? less(columns, on_diagonal) : less(on_diagonal, columns);
   return select(dropped, node.builder().constant(Tensor::zeros(x.dtype(), {})), x);
 }
 
