@@ -15,6 +15,7 @@
 #include "runtime/plan/place/support.hpp"
 #include "runtime/plan/streams/constraints.hpp"
 #include "runtime/plan/streams/hooks.hpp"
+#include "runtime/plan/streams/host_loops.hpp"
 
 namespace jumar {
 namespace {
@@ -51,6 +52,7 @@ Plan plan_graph(Graph graph, const Planning& planning, const Target& target, Sco
   if (scope == Scope::Slice) {
     estimate_costs(tasks, planning);
     planning.report.policy = assign_streams(tasks.tasks, planning.engines, planning.options, target).name();
+    if (overlap_host_loops(tasks, planning, target)) planning.report.policy = "loops side by side";
     run_stream_passes(tasks, target.extensions.stream_passes, planning);
     attach_streams(tasks.tasks);
     renumber_streams(tasks.tasks, stream_limit(target));

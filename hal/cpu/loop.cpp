@@ -1,18 +1,36 @@
+#include <algorithm>
 #include <cstring>
 
 #include "hal/cpu/nested_plan.hpp"
 #include "hal/cpu/parallel_loop.hpp"
+#include "hal/device/profile.hpp"
 #include "messages/values/fail.hpp"
 
 namespace jumar::hal::cpu {
 namespace {
+
+/// Each kernel of a trip waits for the one before, and threads that shared it would pass its operands from cache to
+/// cache. That costs more than it saves, unless some kernel is modelled to take one thread at least this long.
+constexpr double kShortestSharedKernelUs = 20;
+
+bool is_worth_sharing(const Plan& body) {
+  static const Profile one_thread = host_profile(1);
+  return std::ranges::any_of(body.kernels, [](const Kernel& kernel) {
+    // The model does not know how long a host call or an inner loop takes.
+    return is_any<HostCall, Loop>(kernel.op) ||
+           kernel_cost(one_thread, Side::Host, kernel).us >= kShortestSharedKernelUs;
+  });
+}
 
 /// Trips copy nothing: a carried value alternates between its output and a spare, and rows are used where they lie.
 /// The scratch holds the body's frame, the state, then the spares.
 class LoopKernel final : public PausableKernel {
  public:
   LoopKernel(const Kernel& kernel, int threads)
-      : loop_(std::get<Loop>(kernel.op)), body_(loop_.body, threads), scratch_bytes_(body_.frame_bytes() + kAlignment) {
+      : loop_(std::get<Loop>(kernel.op)),
+        shares_trips_(threads > 1 && is_worth_sharing(*loop_.body)),
+        body_(loop_.body, shares_trips_ ? threads : 1),
+        scratch_bytes_(body_.frame_bytes() + kAlignment) {
     for (int i = 0; i < loop_.carried; ++i) {
       const size_t bytes = kernel.outputs[i].bytes().value();
       carried_.push_back({bytes, scratch_bytes_});
@@ -86,6 +104,8 @@ class LoopKernel final : public PausableKernel {
     void** inputs = body_.inputs(call.scratch) + 1;
     void** outputs = body_.outputs(call.scratch) + 1;
     const size_t carried = carried_.size();
+    InlineWorkers alone;
+    const Call trip{{}, {}, nullptr, shares_trips_ ? call.workers : alone, call.stop};
     auto row = [&](void* whole, const Rows& rows) {
       return static_cast<std::byte*>(whole) + (loop_.reverse ? rows.count - 1 - state.trip : state.trip) * rows.bytes;
     };
@@ -98,7 +118,7 @@ class LoopKernel final : public PausableKernel {
         outputs[i] = to_output ? call.outputs[i] : call.scratch + carried_[i].spare_at;
       for (size_t i = 0; i < scanned_.size(); ++i) inputs[carried + i] = row(call.inputs[2 + carried + i], scanned_[i]);
       for (size_t i = 0; i < stacked_.size(); ++i) outputs[carried + i] = row(call.outputs[carried + i], stacked_[i]);
-      state.inside_trip = !body_.run(call.scratch, call, pacer);
+      state.inside_trip = !body_.run(call.scratch, trip, pacer);
       if (state.inside_trip) return false;
       for (size_t i = 0; i < carried; ++i) inputs[i] = outputs[i];
       ++state.trip;
@@ -108,6 +128,7 @@ class LoopKernel final : public PausableKernel {
   }
 
   Loop loop_;
+  bool shares_trips_;  // among threads
   NestedPlan body_;
   size_t scratch_bytes_;
   int64_t most_trips_ = INT64_MAX;
