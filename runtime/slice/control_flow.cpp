@@ -11,8 +11,8 @@
 #include "runtime/slice/tracer.hpp"
 
 // If is inlined once its condition is known. Loop and Scan become one Loop primitive where their shapes are stable.
-// Otherwise each slice inlines one trip, and leaves the remaining trips to a further region. After a few trips that
-// region has the same key each time, so its plans are reused.
+// Otherwise each slice inlines one trip, or two short ones, and leaves the remaining trips to a further region. After a
+// few trips that region has the same key each time, so its plans are reused.
 
 namespace jumar {
 
@@ -33,6 +33,8 @@ namespace {
 constexpr int64_t kMaxScanBatch = 4096;
 /// The inputs of an iterate node before the carried ones.
 constexpr int kIterateHeader = 4;
+/// Starting a slice takes longer than a trip that computes at most this many values, so such trips go in pairs.
+constexpr int kValuesOfShortTrip = 24;
 
 const Tracer::GraphPtr& body_of(const SourceOperator& op, std::string_view name = "body") {
   const auto found = op.bodies.find(name);
@@ -99,6 +101,21 @@ size_t scan_input_count(const SourceOperator& op, size_t inputs) {
   const auto count = attribute<int64_t>(op, "num_scan_inputs");
   if (count < 1 || count > inputs) fail(ErrorCode::InvalidModel, "num_scan_inputs is {}, of {} inputs", count, inputs);
   return count;
+}
+
+/// Whether another trip can follow, in the same slice, the one that gave `results` and whose values come after `start`.
+/// A host call rules that out, because it may draw random numbers or run a user's code.
+bool is_short_trip(Var start, std::span<const Var> results) {
+  ValueId last = start.id;
+  for (const Var result : results) {
+    if (!result) return false;
+    last = std::max(last, result.id);
+  }
+  if (last - start.id > kValuesOfShortTrip) return false;
+  for (Var value = start; value.id <= last; ++value.id) {
+    if (value.made_by<HostCall>() || value.made_by<Loop>()) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -299,7 +316,7 @@ std::optional<Tracer::Ids> Tracer::loop_in_place(const Node& node, const Iterati
 }
 
 // An iterate node stands for the remaining trips of a loop. Its inputs are, in order:
-//   1. the trip count, the condition, the trip's number, and whether that number is below the count;
+//   1. the trip count, the condition, the trip's number, and how many trips remain, counted up to 2 at most;
 //   2. the carried values, then the scanned values;
 //   3. for each stacked output, the sequence of its earlier rows and then its newest row. The first trip has none.
 // The trip's number is data and not a size, so that trips share a binding unless their shapes differ.
@@ -337,7 +354,8 @@ Tracer::Ids Tracer::iterate(const Node& node) {
   const std::vector<Var> inputs = vars(node.inputs);
   const bool has_rows = inputs.size() > first_rows;
 
-  const bool goes_on = is_true(inputs[1]) && is_true(inputs[3]);
+  const Size remaining = is_true(inputs[1]) ? contents_.sizes(inputs[3])[0] : 0;
+  const bool goes_on = !builder_.symbols().equal(remaining, 0);
 
   // Rows have one type in all trips, so 16-bit ones are stacked in F32.
   Ids rows(stacked, kAbsent);
@@ -368,7 +386,7 @@ Tracer::Ids Tracer::iterate(const Node& node) {
 
   const Var number = inputs[2];
   const int next_number = add({number + 1.0, "trip"});
-  const int trips_remain = add({ops::binary(BinaryOp::Less, values_[next_number].var, inputs[0]), "trips_remain"});
+  const int trips_remain = add({ops::binary(BinaryOp::Min, inputs[0] - values_[next_number].var, 2.0), "trips_remain"});
   for (int64_t i = 0; i < scanned; ++i) {
     state.push_back(add_like(ops::gather(inputs[first_scanned + i], number), node.inputs[first_scanned + i]));
   }
@@ -377,6 +395,7 @@ Tracer::Ids Tracer::iterate(const Node& node) {
         add_all({as_declared(number, body, 0), as_declared(ops::scalar(builder_, DType::Bool, 1), body, 1)});
     state.insert(state.begin(), header.begin(), header.end());
   }
+  const size_t deferred = deferred_.size();
   const Ids results = inline_graph(body_of(op), state, captures_of(node));
 
   // What changes from trip to trip must not reach the next region as a constant or as a fixed size.
@@ -397,6 +416,13 @@ Tracer::Ids Tracer::iterate(const Node& node) {
   for (size_t i = 0; i < stacked; ++i) {
     rest.inputs.push_back(has_rows ? add({sequences[i], "rows"}) : kAbsent);
     rest.inputs.push_back(varying(results[first_carried + carried + i]));
+  }
+  const bool always_goes_on =
+      scanned > 0 || (values_[results[0]].var && ops::uniform_value(values_[results[0]].var) == 1);
+  if (always_goes_on && deferred_.size() == deferred && is_short_trip(values_[trips_remain].var, vars(results)) &&
+      !obstacle(rest.inputs) && builder_.symbols().less(1, remaining)) {
+    rest.inputs[3] = add({ops::size_scalar(builder_, 1)});
+    return iterate(rest);
   }
   return defer(std::move(rest),
                fmt::format("the shapes in the loop '{}' depend on data or change from trip to trip", op.name));

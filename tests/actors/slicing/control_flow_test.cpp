@@ -49,6 +49,27 @@ TEST_CASE("a loop whose state grows compiles a bounded number of slices") {
   CHECK(graph.run({count(0), integers({7})})[1].tensor.shape() == Dims{0});
 }
 
+TEST_CASE("short trips whose shapes change run in pairs, for any trip count") {
+  Session session;
+  const GraphHandle graph = session.add("g", graph_text(R"(g (int64 n, int64[1] seed) => (int64[?] all, int64[?] tops) {
+    all, tops = Loop(n, , seed) <body = b (int64 i, bool go, int64[?] list) => (bool more, int64[?] longer, int64 top) {
+      more = Identity(go)
+      top = ReduceMax<keepdims = 0>(list)
+      kept = ReduceMax(list)
+      item = Add(kept, i)
+      longer = Concat<axis = 0>(list, item) }> })"));
+  Dims all = {1};
+  for (int64_t trips = 1; trips <= 24; ++trips) {
+    const Dims tops = all;
+    all.push_back(all.back() + trips - 1);
+    const uint64_t launches = graph.counters().launches;
+    const Outputs outputs = graph.run({count(trips), integers({1})});
+    CHECK(outputs[0].tensor == Tensor::of({trips + 1}, all));
+    CHECK(outputs[1].tensor == Tensor::of({trips}, tops));
+    CHECK(graph.counters().launches - launches <= trips / 2 + 3);
+  }
+}
+
 TEST_CASE("a while loop may branch on data and stack its rows") {
   Session session;
   const GraphHandle graph = session.add("g", graph_text(R"(g (int64 start) => (int64 last, int64[?] path)
