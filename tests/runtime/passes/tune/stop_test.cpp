@@ -134,7 +134,11 @@ TEST_CASE("convolutions and pools stop") {
   const Var x = zeros(test, {1, 32, 128, 128});
   SECTION("direct") { check_stops(test, conv(x, test.weights({32, 32, 3, 3}), 1, 2), "direct"); }
   SECTION("Winograd's") { check_stops(test, conv(x, test.weights({32, 32, 3, 3}), 1), "winograd"); }
-  SECTION("depthwise") { check_stops(test, conv(x, test.weights({32, 1, 3, 3}), 1, 1, 32), "depthwise"); }
+  SECTION("depthwise") {
+    const Var y = conv(conv(x, test.weights({32, 32, 3, 3}), 1), test.weights({32, 1, 3, 3}), 1, 1, 32);
+    check_stops(test, y, "depthwise");
+  }
+  SECTION("planar depthwise") { check_stops(test, conv(x, test.weights({32, 1, 3, 3}), 1, 1, 32), "planar depthwise"); }
   SECTION("of doubles") {
     check_stops(test, conv(ops::cast(x, DType::F64), test.weights({8, 32, 3, 3}, DType::F64), 1), "plain");
   }
