@@ -18,6 +18,8 @@ namespace {
 
 using State = CompileStatus::State;
 
+/// Sizes that come only once are not worth compiling for.
+constexpr int kLaunchesBeforeCompiling = 2;
 constexpr size_t kMostKernels = 1024;
 constexpr int kMostSizesOfOneProgram = 64;
 constexpr size_t kMostBindings = 256;
@@ -108,11 +110,12 @@ bool GeneratedKernels::note_launch(const std::shared_ptr<const Binding>& binding
   // A binding that has been destroyed may have had the same address.
   if (progress.binding.expired()) progress = {binding};
   bindings_.shrink_to(kMostBindings);
-  if (++progress.launches == 2) start_builds(*binding, progress);
+  ++progress.launches;
+  if (progress.launches == kLaunchesBeforeCompiling) start_builds(*binding, progress);
 
   std::vector<const KernelBuild*>& unfinished = progress.unfinished;
   while (!unfinished.empty() && unfinished.back()->state != State::Compiling) {
-    progress.gained |= unfinished.back()->state == State::Ready;
+    if (unfinished.back()->state == State::Ready) progress.gained = true;
     unfinished.pop_back();
   }
   return unfinished.empty() && std::exchange(progress.gained, false);

@@ -143,7 +143,10 @@ class GroupPrinter {
   Value elementwise(const Instruction& instruction) {
     std::vector<Value> values;
     Axes axes = 0;
-    for (const int argument : instruction.arguments) axes |= values.emplace_back(values_[argument]).axes;
+    for (const int argument : instruction.arguments) {
+      values.push_back(values_[argument]);
+      axes |= values.back().axes;
+    }
     if (std::ranges::all_of(values, [](const Value& value) { return value.term.value.is_scalar; })) {
       axes = all_ & ~reduced_;
     }
@@ -151,9 +154,9 @@ class GroupPrinter {
 
     std::vector<Term> operands;
     for (const Value& value : values) {
-      const bool stays_scalar = value.term.literal && !operands.empty();
-      operands.push_back(stays_scalar || (value.axes == axes && !value.term.literal) ? value.term
-                                                                                     : Term{spread(value, axes)});
+      // An operation takes a scalar in any place but its first.
+      const bool is_usable = value.term.literal ? !operands.empty() : value.axes == axes;
+      operands.push_back(is_usable ? value.term : Term{spread(value, axes)});
     }
     return {print_elementwise(to_, instruction, nest_.instructions[instruction.arguments.back()].dtype, operands),
             axes};
@@ -261,8 +264,9 @@ std::vector<std::string> compiler_options(const Chip& chip, int64_t spare) {
 std::string header_of(const Kernel& kernel, const KernelSource& source) {
   std::string text = fmt::format("bishengir-compile {}\n", fmt::join(source.options, " "));
   for (size_t i = 0; i < kernel.inputs.size(); ++i) text += fmt::format("in{}: {}\n", i, kernel.inputs[i].describe());
-  for (size_t i = 0; i < kernel.outputs.size(); ++i)
+  for (size_t i = 0; i < kernel.outputs.size(); ++i) {
     text += fmt::format("out{}: {}\n", i, kernel.outputs[i].describe());
+  }
   for (const LoopNest& nest : std::get<Fused>(kernel.op).program->groups) text += to_string(nest) + "\n";
   text.pop_back();
   std::string comment = "// ";

@@ -25,37 +25,18 @@ constexpr double kAicpuGbps = 4;
 constexpr double kAicpuCores = 6;
 /// The vector unit passes over the data this often for the operators below, which no single instruction does.
 constexpr double kLongPasses = 6;
-constexpr std::array kLongOperators = std::to_array<std::string_view>({"GridSampler2D",
-                                                                       "GridSampler3D",
-                                                                       "Softmax",
-                                                                       "LayerNorm",
-                                                                       "RmsNorm",
-                                                                       "GeluV2",
-                                                                       "Sigmoid",
-                                                                       "Softplus",
-                                                                       "Erf",
-                                                                       "Expm1",
-                                                                       "Log1p",
-                                                                       "PowTensorTensor",
-                                                                       "Sin",
-                                                                       "Cos",
-                                                                       "Tan",
-                                                                       "Asin",
-                                                                       "Acos",
-                                                                       "Atan",
-                                                                       "Sinh",
-                                                                       "Cosh",
-                                                                       "Tanh",
-                                                                       "Asinh",
-                                                                       "Acosh",
-                                                                       "Atanh",
-                                                                       "Silu",
-                                                                       "Mish",
-                                                                       "SwiGlu",
-                                                                       "AddRmsNorm",
-                                                                       "AddLayerNorm",
-                                                                       "GroupNorm",
-                                                                       "UpsampleBilinear2d"});
+// clang-format off
+constexpr std::array kLongOperators = std::to_array<std::string_view>({
+    "GridSampler2D", "GridSampler3D", "UpsampleBilinear2d",
+    "Softmax", "LayerNorm", "RmsNorm", "AddRmsNorm", "AddLayerNorm", "GroupNorm",
+    "GeluV2", "Sigmoid", "Softplus", "Silu", "Mish", "SwiGlu", "Erf", "Expm1", "Log1p", "PowTensorTensor",
+    "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"});
+// clang-format on
+
+bool is_long(const AclCall& call) {
+  constexpr std::string_view kPrefix = "aclnn";
+  return std::ranges::count(kLongOperators, std::string_view(call.name).substr(kPrefix.size())) > 0;
+}
 
 double round_up(double value, double step) { return std::ceil(value / step) * step; }
 double count_of(std::span<const int64_t> sizes) { return static_cast<double>(element_count(sizes)); }
@@ -102,10 +83,11 @@ Products matmul_products(const AclTensor& a, const AclTensor& b, std::span<const
 }
 
 Products convolution_products(const AclCall& call) {
-  const std::span<const int64_t> weights = tensor_at(call, 1).shape;
-  const bool transposed = std::get<bool>(call.arguments[6]);
-  const auto groups = static_cast<double>(std::get<int64_t>(call.arguments[8]));
-  const std::span<const int64_t> image = tensor_at(call, transposed ? 0 : 9).shape;
+  enum Argument : uint8_t { kInput = 0, kFilter = 1, kTransposed = 6, kGroups = 8, kOutput = 9 };
+  const std::span<const int64_t> weights = tensor_at(call, kFilter).shape;
+  const bool transposed = std::get<bool>(call.arguments[kTransposed]);
+  const auto groups = static_cast<double>(std::get<int64_t>(call.arguments[kGroups]));
+  const std::span<const int64_t> image = tensor_at(call, transposed ? kInput : kOutput).shape;
   const double columns = static_cast<double>(weights[0]) / groups;
   // Narrow groups share a fractal, along its diagonal.
   const double packed = std::clamp(std::floor(kCubeEdge / columns), 1.0, groups);
@@ -145,8 +127,7 @@ Cost cube_cost(const ChipTiming& timing, const AclCall& call, const Products& wo
 Cost vector_cost(const ChipTiming& timing, const AclCall& call) {
   const Traffic traffic = traffic_of(call);
   const double largest = traffic.largest;
-  double worked =
-      largest * (std::ranges::count(kLongOperators, std::string_view(call.name).substr(5)) > 0 ? kLongPasses : 1);
+  double worked = is_long(call) ? kLongPasses * largest : largest;
   if (call.name == "aclnnMaxPool" || call.name == "aclnnAvgPool2d") {
     worked = bytes_of(std::get<AclTensor>(call.arguments.back())) * count_of(std::get<Dims>(call.arguments[1]));
   }

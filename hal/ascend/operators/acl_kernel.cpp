@@ -43,10 +43,7 @@ class Descriptors {
       return list;
     }
     if (const auto* scalar = std::get_if<AclScalar>(&argument)) {
-      auto integer = is_float(scalar->dtype) ? 0 : static_cast<int64_t>(scalar->value);
-      auto real = static_cast<float>(scalar->value);
-      void* value = is_float(scalar->dtype) ? static_cast<void*>(&real) : &integer;
-      return own(cann_.aclCreateScalar(value, acl_type(scalar->dtype)), cann_.aclDestroyScalar);
+      return own(create_scalar(*scalar), cann_.aclDestroyScalar);
     }
     // CANN declares text without const, but only reads it.
     if (const auto* text = std::get_if<std::string>(&argument)) return const_cast<char*>(text->c_str());
@@ -57,6 +54,15 @@ class Descriptors {
 
  private:
   using Destroy = Cann::Checked<const void*>;
+
+  void* create_scalar(const AclScalar& scalar) const {
+    if (is_float(scalar.dtype)) {
+      auto real = static_cast<float>(scalar.value);
+      return cann_.aclCreateScalar(&real, acl_type(scalar.dtype));
+    }
+    auto whole = static_cast<int64_t>(scalar.value);
+    return cann_.aclCreateScalar(&whole, acl_type(scalar.dtype));
+  }
 
   /// aclCreateTensor cannot describe a view in one format over storage in another. CANN's own conversions of weights
   /// change a plain descriptor in that way, in their first phase (ops-math's conversion/trans_data/op_api). The bytes

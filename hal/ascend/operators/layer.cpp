@@ -12,7 +12,7 @@ namespace {
 constexpr int kData = 0;
 constexpr int kWeights = 1;
 constexpr int kBias = 2;
-/// A 310P converts the layout of all operands of a matmul unless its rows are a multiple of this.
+/// A 310P converts the layout of a matmul's operands unless its rows are a multiple of this.
 constexpr int64_t kRowStep = 16;
 
 bool is_matmul(const Layer& layer) { return std::holds_alternative<MatMul>(layer.product); }
@@ -61,11 +61,7 @@ class Bands {
   void lower() {
     const std::span<const Size> shape = result().shape;
     const int64_t rows = product(shape.first(is_matmul(layer_) ? shape.size() - 1 : 1)).value();
-    const int64_t per_row = std::max<int64_t>(result_row_ + std::max(data_row_, result_row_), 1);
-    const int64_t most = layer_.band_bytes > 0 ? std::max<int64_t>(layer_.band_bytes / per_row, 1) : INT32_MAX;
-    const int64_t bands = std::max<int64_t>((rows + most - 1) / most, 1);
-    int64_t band = (rows + bands - 1) / bands;
-    if (is_matmul(layer_) && band > kRowStep) band = std::min(rows, (band + kRowStep - 1) / kRowStep * kRowStep);
+    const int64_t band = rows_per_band(rows);
     const Place sums{to_.temporary(DType::U8, {band * result_row_}).operand};
     std::vector<Place> temporaries;
     int64_t first = 0;
@@ -84,6 +80,20 @@ class Bands {
 
  private:
   const Type& result() const { return to_.kernel().outputs[0]; }
+
+  /// The bands are as few as the layer's limit allows, and about equal.
+  int64_t rows_per_band(int64_t rows) const {
+    int64_t bands = 1;
+    if (layer_.band_bytes > 0) {
+      // The product holds a row of data and its sums. The calls after it hold the sums and a row of the result.
+      const int64_t bytes_per_row = std::max<int64_t>(result_row_ + std::max(data_row_, result_row_), 1);
+      const int64_t most_rows = std::max<int64_t>(layer_.band_bytes / bytes_per_row, 1);
+      bands = std::max<int64_t>((rows + most_rows - 1) / most_rows, 1);
+    }
+    const int64_t band = (rows + bands - 1) / bands;
+    if (!is_matmul(layer_) || band <= kRowStep) return band;
+    return std::min(rows, (band + kRowStep - 1) / kRowStep * kRowStep);
+  }
 
   AclProgram product_of(int64_t rows) const {
     Kernel part{Layer{layer_.product, layer_.bias}, to_.kernel().inputs, {band_of(result(), layer_, rows)}};

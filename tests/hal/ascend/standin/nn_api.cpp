@@ -109,7 +109,11 @@ struct Pooling {
         count += inside || counts_pads ? 1 : 0;
         if (!inside) continue;
         const double value = x[(plane * shape[2] + y) * shape[3] + z];
-        result = !maximum ? result + value : value > result || std::isnan(value) ? value : result;
+        if (!maximum) {
+          result += value;
+        } else if (value > result || std::isnan(value)) {
+          result = value;
+        }
       }
     }
     return maximum ? result : result / count;
@@ -172,7 +176,10 @@ STANDIN_OPERATOR(Sigmoid, Handle self, Handle out) {
 STANDIN_OPERATOR(Softplus, Handle self, Handle beta, Handle threshold, Handle out) {
   double scale = 0;
   double limit = 0;
-  api("", [&] { scale = get<Scalar>(beta)->value.number_at(0), limit = get<Scalar>(threshold)->value.number_at(0); });
+  api("", [&] {
+    scale = get<Scalar>(beta)->value.number_at(0);
+    limit = get<Scalar>(threshold)->value.number_at(0);
+  });
   return activation(PHASE, self, out, {F32, F16, BF16, F64},
                     [=](double x) { return x * scale > limit ? x : std::log1p(std::exp(x * scale)) / scale; });
 }
@@ -188,14 +195,19 @@ STANDIN_OPERATOR(Softmax, Handle self, int64_t dim, Handle out) {
   return first_phase(PHASE, {self, out}, [&](const Tensors& given) -> Compute {
     expect_alike(given[0], given[1], {F32, F16, BF16, F64});
     return [axis = axis_of(given[0], dim)](Tensors t) {
-      for (View& view : t)
-        std::swap(view.shape[axis], view.shape.back()), std::swap(view.strides[axis], view.strides.back());
+      for (View& view : t) {
+        std::swap(view.shape[axis], view.shape.back());
+        std::swap(view.strides[axis], view.strides.back());
+      }
       Reals x = reals_of(t[0]);
       for (size_t first = 0; first < x.size(); first += t[0].shape.back()) {
         const std::span row = std::span(x).subspan(first, t[0].shape.back());
         const double largest = std::ranges::max(row);
         double total = 0;
-        for (double& value : row) total += value = std::exp(value - largest);
+        for (double& value : row) {
+          value = std::exp(value - largest);
+          total += value;
+        }
         for (double& value : row) value /= total;
       }
       store(t[1], x);
