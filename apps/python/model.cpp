@@ -72,7 +72,8 @@ void define_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_prop_ro("inputs", &Model::inputs)
       .def_prop_ro("outputs", &Model::outputs)
-      .def_prop_ro("metadata", &Model::metadata);
+      .def_prop_ro("metadata", &Model::metadata)
+      .def("digest", &Model::digest);
   define_load_options(module);
 }
 

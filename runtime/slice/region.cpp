@@ -5,6 +5,7 @@
 #include "messages/plan/host_function.hpp"
 #include "messages/plan/reflect.hpp"
 #include "runtime/onnx/load/function.hpp"
+#include "runtime/onnx/load/model_state.hpp"
 #include "runtime/onnx/registry.hpp"
 
 namespace jumar {
@@ -57,6 +58,8 @@ Region region_of(std::shared_ptr<const SourceGraph> graph) {
   const Digest key = digest_graph(*graph, bodies);
   return {std::move(graph), key};
 }
+
+std::string Model::digest() const { return to_hex(region_of(state_->graph).key); }
 
 Region root_region(const std::shared_ptr<const SourceGraph>& model, const std::vector<bool>& given) {
   JUMAR_ASSERT(given.size() == model->inputs.size());

@@ -6,6 +6,7 @@ import os
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 from helpers import AFFINE, parse
 from sessions import in_new_process, session
@@ -143,6 +144,28 @@ def test_a_pickle_takes_a_copy_of_its_model_but_no_other_model(save):
     save("g (float[1] x) => (float[1] y) { y = Neg(x) }")
     with pytest.raises(jumar.Error, match="not the model that the session was pickled with"):
         pickle.loads(pickled)
+
+
+def test_other_external_weights_are_refused_by_a_pickle_and_ignored_by_a_fork(tmp_path):
+    model = parse("g (float[N] x) => (float[1024] y) { y = Mul(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(1024, 2, np.float32), "w"))
+    path = str(tmp_path / "model.onnx")
+    onnx.save(model, path, save_as_external_data=True, location="weights.bin")
+    np.full(1024, 3, np.float32).tofile(tmp_path / "retrained")
+    script = f"""
+        import pickle
+        from_file = jumar.InferenceSession({path!r})
+        pickled = pickle.dumps(from_file)
+        os.replace({str(tmp_path / "retrained")!r}, {str(tmp_path / "weights.bin")!r})
+        if os.fork() == 0:
+            print(from_file.run(None, {{"x": [1]}})[0][0], flush=True)
+            os._exit(0)
+        os.wait()
+        try:
+            pickle.loads(pickled)
+        except jumar.Error as error:
+            print("not the model" in str(error))"""
+    assert in_new_process(NEGATE, script) == "2.0\nTrue\n"
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

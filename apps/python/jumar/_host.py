@@ -167,9 +167,12 @@ class SessionHost:
         session = self._open(self.options.for_forked_child())
         graphs = {}
         for id, recipe in self._recipes.items():
-            # A thread of the parent may have held a lock on the inherited weights, so they serve only as a last resort.
-            inherited = self._opened.graphs[id].model
-            model = inherited if recipe.source.has_changed() else recipe.source.load(session)
+            try:
+                model = recipe.source.load(session)
+            except Error:
+                # The files have changed. The inherited weights are a last resort, since a thread of the parent may have
+                # held a lock on them.
+                model = self._opened.graphs[id].model
             graphs[id] = _core.Graph(session, id, model, recipe.options)
             for _ in range(1, recipe.instances):
                 graphs[id].add_instance(model)

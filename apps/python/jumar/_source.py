@@ -1,7 +1,5 @@
 """Where a model comes from. A session keeps this, so that it can load the model again in another process."""
 
-import contextlib
-import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -64,16 +62,6 @@ def _absolute(path: StrPath) -> str:
     return name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
 
 
-def _digest_of_model(path: str) -> bytes:
-    """Of the file, and of the weights that exporters name after it."""
-    digest = hashlib.sha256()
-    for suffix in ("", ".data", "_data"):
-        with contextlib.suppress(FileNotFoundError), open(f"{path}{suffix}", "rb") as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
-    return digest.digest()
-
-
 class ModelSource:
     """A file's path or a model's bytes, with the options for loading it."""
 
@@ -81,21 +69,17 @@ class ModelSource:
         self.path_or_bytes = bytes(model) if isinstance(model, Content) else _absolute(model)
         self.options = options
         self._loaded_version: tuple[int, ...] | None = None
-        self._pickled_digest: bytes | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Another process reads the file for itself, and must be able to tell that it holds the same model."""
-        if self._pickled_digest is None and not isinstance(self.path_or_bytes, bytes):
-            self._pickled_digest = _digest_of_model(self.path_or_bytes)
-        return vars(self)
+        self._digest: str | None = None
 
     def load(self, session: _core.Session) -> _core.Model:
-        self._check_is_pickled_model()
-        self._loaded_version = self._file_version()
+        """Every load after the first, as in another process, must find the same graph and weights."""
+        version = self._file_version()
         if isinstance(self.path_or_bytes, bytes):
             model = session.load_bytes(self.path_or_bytes, self.options.for_core())
         else:
             model = session.load_file(os.fsencode(self.path_or_bytes), self.options.for_core())
+            self._check_digest(model.digest())
+        self._loaded_version = version
         # Whatever the element types need is imported here, and not during the first request.
         for declared in [*model.inputs, *model.outputs]:
             if declared.dtype != "undefined":
@@ -106,13 +90,12 @@ class ModelSource:
         """Whether the file was changed, replaced or deleted after it was loaded."""
         return self._file_version() != self._loaded_version
 
-    def _check_is_pickled_model(self) -> None:
-        """A copy on another machine may have another time, so then the contents decide."""
-        if self._pickled_digest is None or isinstance(self.path_or_bytes, bytes) or not self.has_changed():
-            return
-        if _digest_of_model(self.path_or_bytes) != self._pickled_digest:
-            path = self.path_or_bytes
-            raise Error(f"'{path}' is missing, or is not the model that the session was pickled with", "unavailable")
+    def _check_digest(self, digest: str) -> None:
+        if self._digest not in (None, digest):
+            path = os.fsdecode(self.path_or_bytes)
+            reason = "it or its weights have changed, or another version of Jumar read it"
+            raise Error(f"'{path}' is not the model that the session was pickled with: {reason}", "unavailable")
+        self._digest = digest
 
     def _file_version(self) -> tuple[int, ...] | None:
         if isinstance(self.path_or_bytes, bytes):

@@ -99,6 +99,8 @@ class JUMAR_API Model {
   const ModelMetadata& metadata() const;
   /// The main graph's nodes but for its Constants, each after those that it reads.
   std::vector<NodeInfo> nodes() const;
+  /// A hash of the graph and its weights, in hexadecimal. Another version of Jumar may give another.
+  std::string digest() const;
 
   /// This model with any of its main graph's values as its only outputs. Both share their weights.
   Model with_outputs(const std::vector<std::string>& values) const;
