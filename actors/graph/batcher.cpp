@@ -87,6 +87,7 @@ Values merged_shapes(const Values& inputs, int64_t rows) {
 std::byte* copy_rows(const Tensor& part, size_t row_bytes, std::byte* next) {
   const int64_t rows = part.shape()[0];
   const size_t own_bytes = part.byte_size() / rows;
+  JUMAR_ASSERT(own_bytes <= row_bytes);
   if (own_bytes == row_bytes) return std::copy_n(part.data(), part.byte_size(), next);
   for (int64_t row = 0; row < rows; ++row) {
     next = std::copy_n(part.data() + row * own_bytes, own_bytes, next);
@@ -212,8 +213,9 @@ bool Batcher::try_to_merge(Step& first) {
 
   int64_t rows = 0;
   for (const Step* member : members) rows += rows_of(*member);
-  const auto row_size = [](const Step* step) { return step->inputs[0].tensor.size() / rows_of(*step); };
-  const auto [shortest, longest] = std::ranges::minmax(members, {}, row_size);
+  const bool lengths_may_differ = first.variant->compiled->length_mask.has_value();
+  const auto length = [&](const Step* step) { return lengths_may_differ ? length_of(*step) : 0; };
+  const auto [shortest, longest] = std::ranges::minmax(members, {}, length);
   Values shapes;
   std::vector<int64_t> symbols;
   CopyCost cost{};
@@ -233,7 +235,7 @@ bool Batcher::try_to_merge(Step& first) {
   batch.results.outputs.resize(first.outputs.size());
   batch.runs_alone = true;
   batch.phase = GraphRequest::Phase::MergingInputs;
-  if (row_size(shortest) != row_size(longest)) padded_batches_.insert(batch.id);
+  if (length(shortest) != length(longest)) padded_batches_.insert(batch.id);
 
   Values no_inputs_yet;
   Step& step = steps_.add_first(batch, no_inputs_yet);

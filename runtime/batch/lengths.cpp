@@ -36,6 +36,8 @@ Axes axis_bit(int axis) { return Axes{1} << axis; }
 struct Facts {
   Axes token_axes = 0;
   std::map<Axes, Bounds> regions;
+  /// Whether it comes after a mixing of positions, through which a NaN in the padding could reach the real tokens.
+  bool may_catch_nan = false;
 
   /// Along other axes than its token axes, the value is broadcast.
   const Bounds& in(Axes region) const { return regions.at(region & token_axes); }
@@ -92,6 +94,11 @@ struct Judge {
   bool has_tokens_along(int axis) const { return length.is_in(input(0).shape[axis]); }
   bool only_first_has_tokens() const {
     return std::ranges::none_of(std::span(operands).subspan(1), &Facts::token_axes);
+  }
+
+  bool mixes_float_positions() const {
+    const bool sums_tokens = std::holds_alternative<Reduce>(node.op) && axes_of(0) != token_axes;
+    return std::holds_alternative<Attention>(node.op) || (sums_tokens && is_float(input(0).dtype));
   }
 
   /// For a primitive that gives finite results from finite operands.
@@ -218,6 +225,9 @@ bool prove_node(const Graph& graph, const Node& node, const Length& length, std:
   Judge judge{graph, node, length, {}, *token_axes, kRealTokens};
   for (const ValueId input : node.inputs) judge.operands.push_back(&facts[input]);
   Facts result{*token_axes};
+  result.may_catch_nan = judge.mixes_float_positions() || std::ranges::any_of(judge.operands, &Facts::may_catch_nan);
+  // The batcher must see such a NaN in the outputs, and a comparison or an integer would hide it.
+  if (result.may_catch_nan && !is_float(judge.output().dtype)) return false;
   for (const Axes region : regions_of(*token_axes)) {
     judge.region = region;
     const Verdict verdict = std::visit(judge, node.op);

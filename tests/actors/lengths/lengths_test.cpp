@@ -15,6 +15,7 @@ constexpr int64_t kTableRows = 64;
 
 /// The parts of a small encoder, in ONNX's text. Each test changes some.
 struct Encoder {
+  std::string first_input;
   std::string positions = "range = Range(zero, length, one)  place = Gather(table, range)";
   std::string flags = "flags = Unsqueeze(mask, middle)";
   std::string penalty = "hidden = Cast<to = 1>(flags)  gap = Sub(unit, hidden)  penalty = Mul(gap, lowest)";
@@ -28,7 +29,7 @@ struct Encoder {
     const std::string constants =
         fmt::format("float[64, 32] table = {{{:f}}}, float[32, 32] w = {{{}}}, float[32] gain = {{{}}}",
                     fmt::join(table, ","), weights, gain);
-    return model_of("g (int64[N, T] ids, int64[N, T] mask) => (float[] y) <" + constants + R"(,
+    return model_of("g (" + first_input + "int64[N, T] ids, int64[N, T] mask) => (float[] y) <" + constants + R"(,
         int64 zero = {0}, int64 one = {1}, int64 last = {-1}, int64[1] axis1 = {1}, int64[1] axis2 = {2},
         int64[1] end = {-1}, int64[2] middle = {1, 2}, int64[3] after = {1, 2, 3}, int64[3] before = {0, 1, 2},
         int64[4] heads = {0, 0, 2, 16}, int64[3] joined = {0, 0, 32},
@@ -147,6 +148,19 @@ TEST_CASE("requests run again alone if their padding overflows") {
       is_pad = Equal(ids, zero)  huge = Where(is_pad, lowest, nothing)  square = Mul(huge, huge)
       place = Unsqueeze(square, axis2))"};
   CHECK(merged(overflows) == 0);
+  // A comparison would hide the NaN.
+  const std::string sign =
+      "s = Gather<axis = 1>(states, zero)  positive = Greater(s, nothing)  y = Cast<to = 1>(positive)";
+  CHECK(merged({.positions = overflows.positions, .head = sign}) == 0);
+}
+
+TEST_CASE("a padded batch finds its length although its first input is empty") {
+  std::vector<Inputs> inputs;
+  for (const int64_t length : {9, 8, 5}) {
+    Inputs& each = inputs.emplace_back(sentence(1, length));
+    each.values.emplace(each.values.begin(), Tensor(DType::F32, {1, length, 0}));
+  }
+  CHECK(merged({.first_input = "float[N, T, K] unused, "}, inputs) == 3);
 }
 
 }  // namespace
