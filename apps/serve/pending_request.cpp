@@ -87,10 +87,17 @@ void PendingRequest::finish(const Result& result) {
     sequence_->last_used = now;
     --sequence_->unfinished_requests;
   }
-  if (result.error && undo_) undo_();
+  if (result.error && sequence_ && request_.sequence.start) sequence_->start_failed = true;
+  // An end that fails reopens its sequence, unless the start has failed too.
+  const bool never_opened = sequence_ && sequence_->start_failed && !request_.sequence.start;
+  if (result.error && undo_ && !never_opened) undo_();
   InferResponse response;
   try {
     if (result.error) throw Error(*result.error);
+    if (never_opened) {
+      malformed("the sequence {} is not open: its sequence_start failed while this request waited",
+                request_.sequence.id);
+    }
     response = response_for(result.outputs);
     if (example_) model_->set_example(std::move(*example_));
   } catch (...) {

@@ -34,8 +34,8 @@ COUNTED = """g (float[2] x) => (float[2] y) <bool go = {1}, int64 zero = {0}> {
 }"""
 
 
-def in_flight(server):
-    return server.metric("jumar_requests_in_flight", model="model")
+def in_flight(server, model="model"):
+    return server.metric("jumar_requests_in_flight", model=model)
 
 
 @pytest.mark.parametrize("flag", ["--http", "--grpc"])
@@ -231,6 +231,19 @@ def test_deadlines_a_full_queue_and_clients_that_leave(save):
         wait_until(lambda: in_flight(server) == 1)
         call.cancel()
         wait_until(lambda: in_flight(server) == 0)
+
+
+def test_a_request_fails_if_it_waited_behind_a_start_that_failed(save, tmp_path):
+    model = COUNTED.replace("x) => (float[2] y)", "x, float[2] sum) => (float[2] y, float[2] next)")
+    save(model.replace("first =", "next = Add(sum, x) first ="), "m/1/model.onnx")
+    (tmp_path / "m/options.yaml").write_text(RUNNING_SUM_OPTIONS)
+    with Server(tmp_path) as server, server.socket() as later:
+        with server.socket() as first:
+            first.sendall(http_bytes("m", json_request([1e15, 0], [2], sequence_id=1, sequence_start=True)))
+            wait_until(lambda: in_flight(server, "m") == 1)
+            later.sendall(http_bytes("m", json_request([1, 0], [2], sequence_id=1)))
+            wait_until(lambda: in_flight(server, "m") == 2)
+        assert "its sequence_start failed" in str(read_response(later))
 
 
 def test_a_long_request_after_quick_ones_holds_up_nobody(save):

@@ -10,6 +10,7 @@ namespace jumar::serve {
 struct Sequence {
   ModelPtr model;
   State state;
+  std::atomic<bool> start_failed = false;
   std::atomic<int> unfinished_requests = 0;
   std::atomic<Clock::time_point> last_used = Clock::now();
 };
