@@ -6,7 +6,6 @@ namespace jumar {
 namespace actors {
 namespace {
 
-constexpr std::chrono::milliseconds kInterruptPeriod{50};
 /// Longer ones could overflow the clock.
 constexpr std::chrono::hours kMaxTimeout{24 * 365 * 100};
 
@@ -54,9 +53,9 @@ void run_to_end(RequestState& state, AdmittedRequest& request, const std::functi
     state.stop(fb::StopReason::Cancelled);
     state.wait(std::nullopt);
   };
-  bool done = state.wait(kInterruptPeriod, start_request);
+  bool done = state.wait_until_alarm(start_request);
   try {
-    while (!done && !interrupted()) done = state.wait(kInterruptPeriod);
+    while (!done && !interrupted()) done = state.wait_until_alarm();
   } catch (...) {
     cancel();
     throw;

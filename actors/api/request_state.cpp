@@ -120,7 +120,8 @@ void RequestState::stop_waiting(const Waiter* waiter) {
   wake(waiter);
 }
 
-bool RequestState::wait(std::optional<hal::Duration> timeout, const hal::Job& first) {
+template <class Lend>
+bool RequestState::wait_once(const hal::Job& first, const Lend& lend) {
   Waiter waiter{awaited_phase()};
   const ActorContext::KeepOpen open(*port_->context);
   {
@@ -134,27 +135,36 @@ bool RequestState::wait(std::optional<hal::Duration> timeout, const hal::Job& fi
     waiter.latch.wait();
     return true;
   }
-
-  hal::Executor& executor = port_->context->executor();
-  hal::Duration began{0};
-  hal::TimerId timer = 0;
-  if (timeout) {
-    began = executor.now();
-    timer = executor.after(*timeout, [self = shared_from_this(), late = &waiter] { self->stop_waiting(late); });
-  }
   try {
-    executor.lend(first, waiter.latch);
+    lend(port_->context->executor(), waiter);
   } catch (...) {
     stop_waiting(&waiter);
     throw;
   }
-  if (timer != 0) executor.cancel(timer);
-  if (phase_ >= waiter.awaited) return true;
+  return phase_ >= waiter.awaited;
+}
 
+bool RequestState::wait(std::optional<hal::Duration> timeout, const hal::Job& first) {
+  std::optional<hal::Duration> left;
+  const bool is_done = wait_once(first, [&](hal::Executor& executor, Waiter& waiter) {
+    if (!timeout) return executor.lend(first, waiter.latch);
+    const hal::Duration began = executor.now();
+    const hal::TimerId timer =
+        executor.after(*timeout, [self = shared_from_this(), late = &waiter] { self->stop_waiting(late); });
+    executor.lend(first, waiter.latch);
+    executor.cancel(timer);
+    left = *timeout - (executor.now() - began);
+  });
+  if (is_done) return true;
   // The timer of an earlier waiter at the same address may have fired late, so wait on for the time that is left.
-  if (!timeout) return wait(std::nullopt);
-  const hal::Duration left = *timeout - (executor.now() - began);
-  return left.count() > 0 && wait(left);
+  return (!left || left->count() > 0) && wait(left);
+}
+
+bool RequestState::wait_until_alarm(const hal::Job& first) {
+  return wait_once(first, [&](hal::Executor& executor, Waiter& waiter) {
+    const SharedAlarm::Sleeper sleeper(port_->context->alarm(), [this, &waiter] { stop_waiting(&waiter); });
+    executor.lend(first, waiter.latch);
+  });
 }
 
 bool RequestState::resume_when_done(std::coroutine_handle<> coroutine) {

@@ -35,6 +35,8 @@ struct RequestState final : Mailbox, std::enable_shared_from_this<RequestState> 
   bool done() const { return phase_ >= awaited_phase(); }
   /// Calls `first`, and then lends the thread to the session until the request is done. False if `timeout` passed.
   bool wait(std::optional<hal::Duration> timeout, const hal::Job& first = [] {});
+  /// The same, but false once the session's alarm has rung, so that the thread can look for an interrupt.
+  bool wait_until_alarm(const hal::Job& first = [] {});
   /// False if the request has ended already.
   bool resume_when_done(std::coroutine_handle<> coroutine);
   /// The results of a request that is done. Throws its error.
@@ -56,6 +58,9 @@ struct RequestState final : Mailbox, std::enable_shared_from_this<RequestState> 
   Phase awaited_phase() const { return port_->context->in_callback() ? Phase::Ended : Phase::CalledBack; }
   void enter_phase(Phase phase);
   void stop_waiting(const Waiter* waiter);
+  /// Makes a Waiter, and has `lend(executor, waiter)` wait for its latch. Returns whether the request is done.
+  template <class Lend>
+  bool wait_once(const hal::Job& first, const Lend& lend);
   /// Needs the mutex.
   void wake(const Waiter* waiter);
 

@@ -7,6 +7,7 @@
 #include <jumar/options.hpp>
 
 #include "actors/core/actor_system.hpp"
+#include "actors/core/shared_alarm.hpp"
 
 namespace jumar::actors {
 
@@ -60,6 +61,7 @@ class ActorContext : public std::enable_shared_from_this<ActorContext> {
   ActorContext(const SessionOptions& options, Environment environment);
 
   hal::Executor& executor() const { return executor_; }
+  SharedAlarm& alarm() const { return *alarm_; }
   /// The link to other nodes, or null for a session that has none. close() ends it.
   std::shared_ptr<Link>& link() { return link_; }
   /// Set once, when the session's actor exists.
@@ -98,6 +100,7 @@ class ActorContext : public std::enable_shared_from_this<ActorContext> {
   std::shared_ptr<Interceptor> interceptor_;
   std::unique_ptr<hal::Executor> pool_;
   hal::Executor& executor_;
+  std::shared_ptr<SharedAlarm> alarm_ = std::make_shared<SharedAlarm>(executor_);
   ActorSystem system_;
   std::shared_ptr<Link> link_;
   std::shared_ptr<WrappedStreams> wrapped_streams_;

@@ -63,7 +63,7 @@ struct RunOptions {
   std::optional<int> device;
   /// The request starts once all that was put on this stream before it has ended.
   HostStream stream;
-  /// A blocking run() calls it every 50 ms on the caller's thread, and cancels the request when it returns true.
+  /// A blocking run() calls it every 25 to 50 ms on the caller's thread, and cancels the request if it returns true.
   std::function<bool()> interrupted;
   /// Among requests that wait, higher goes first. Among equals, those with small inputs go first. None waits for ever.
   int priority = 0;

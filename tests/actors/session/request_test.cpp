@@ -1,5 +1,6 @@
 #include <atomic>
 #include <catch2/generators/catch_generators.hpp>
+#include <future>
 #include <jumar/simulation.hpp>
 
 #include "fixtures.hpp"
@@ -91,6 +92,22 @@ TEST_CASE("an endless Loop can be cancelled, timed out and interrupted, even on 
   const GraphCounters counters = graph.counters();
   CHECK(counters.cancelled == 2);
   CHECK(counters.timed_out == 1);
+}
+
+TEST_CASE("each of several blocking runs is asked about an interrupt until it says so") {
+  Session session({.threads = 2});
+  const GraphHandle graph = session.add("g", model_named("count_to"));
+  const auto run_until_asked = [&](int times) {
+    int asked = 0;
+    const RunOptions options{.interrupted = [&] { return ++asked == times; }};
+    return std::pair(code_of([&] { graph.run({scalar(INT64_MAX), row({1})}, options); }), asked);
+  };
+  std::future other = std::async(std::launch::async, run_until_asked, 3);
+  CHECK(run_until_asked(1) == std::pair<std::string, int>("cancelled", 1));
+  CHECK(other.get() == std::pair<std::string, int>("cancelled", 3));
+  // The session's alarm has lapsed by now, and must start again.
+  std::this_thread::sleep_for(60ms);
+  CHECK(run_until_asked(2) == std::pair<std::string, int>("cancelled", 2));
 }
 
 TEST_CASE("a cancelled request ends only once its kernel has let go of the buffers") {
