@@ -41,6 +41,8 @@ bool groups_whole_channels(Var y, const Match& found) {
   const Node& normalize = *found[group_norm().normalized].producer();
   if (!normalize.as<Normalize>()->center || normalize.inputs.size() != 2) return false;
   if (y.dtype() != groups.dtype() || y.rank() < 3 || y.dim(0) != groups.dim(0)) return false;
+  // A scale or a bias may broadcast one group to several.
+  if (y.type().elements() != groups.type().elements()) return false;
   if (!y.dim(1).is_constant() || !groups.dim(1).is_constant() || groups.dim(1) == 0) return false;
   return y.dim(1).value() % groups.dim(1).value() == 0;
 }

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "runtime/passes/tune/passes.hpp"
@@ -81,10 +83,19 @@ class Phases {
   Shape coarse_;  // the shape of the plain convolutions' results, without their channels
 };
 
+/// The plain convolutions multiply weights by zeros around the input, which a transposed one never does. An infinite
+/// weight would make NaN there.
+bool is_known_finite(Var w) {
+  const Var floats = ops::cast(w, DType::F32);
+  if (!floats.constant()) return false;
+  const Tensor weights = floats.constant()->tensor();
+  return std::ranges::all_of(weights.values<float>(), [](float weight) { return std::isfinite(weight); });
+}
+
 }  // namespace
 
 Var lower_transposed(const PackedConv& work, Var x, Var w, const Shape& result) {
-  return Phases::suits(work) ? Phases(work, x, result).lower(w) : Var();
+  return Phases::suits(work) && is_known_finite(w) ? Phases(work, x, result).lower(w) : Var();
 }
 
 }  // namespace jumar::tuning

@@ -59,6 +59,9 @@ TEST_CASE("other normalisations are left whole") {
   const Var x = conv(test.input({2, 16, 6, 6}), test.weights({12, 16, 1, 1}));
   Var y;
   SECTION("groups that cut a channel") { y = ops::reshape(normalized_groups(x, 8), x.shape()); }
+  SECTION("a scale that makes several groups of one") {
+    y = ops::reshape(normalized_groups(x, 1) * test.weights({1, 3, 1}), {2, 36, 6, 6});
+  }
   SECTION("no convolution before it") {
     const Var plain = test.input({2, 16, 6, 6});
     y = conv(ops::reshape(normalized_groups(plain, 4), plain.shape()), test.weights({12, 16, 1, 1}));

@@ -162,6 +162,19 @@ TEST_CASE("transposed convolutions agree with the plain kernel") {
   }
 }
 
+TEST_CASE("an infinite weight of a transposed convolution makes no NaN at the border") {
+  for (const bool is_constant : {true, false}) {
+    CAPTURE(is_constant);
+    Comparison test;
+    const Var x = test.input({1, 16, 9, 9});
+    const Var given = test.input({16, 16, 4, 4});
+    test.data(1)[0] = INFINITY;
+    const Var w = is_constant ? x.builder->constant(test.inputs()[1]) : given;
+    const Window window{{2, 2}, {1, 1}, {0, 0}};
+    CHECK(test.run({ops::conv(x, w, {window, 1, true}, {0, 0})}).error < kRounding);
+  }
+}
+
 TEST_CASE("Winograd's algorithm stays within its tolerance") {
   struct Case {
     Dims input;
