@@ -85,7 +85,7 @@ std::vector<std::vector<Value>> guess_inputs(const CompiledSlice& slice, std::sp
         if (!value) return {};
         guess.push_back(std::move(*value));
       }
-      if (content == kContents[0]) add_flipped(guesses);
+      add_flipped(guesses);
     }
   }
   return guesses;

@@ -316,7 +316,8 @@ std::optional<Tracer::Ids> Tracer::loop_in_place(const Node& node, const Iterati
 }
 
 // An iterate node stands for the remaining trips of a loop. Its inputs are, in order:
-//   1. the trip count, the condition, the trip's number, and how many trips remain, counted up to 2 at most;
+//   1. the trip count, the condition, the trip's number, and how many trips remain: 2 stands for any more, and the
+//      first trip has only a Bool for whether any do;
 //   2. the carried values, then the scanned values;
 //   3. for each stacked output, the sequence of its earlier rows and then its newest row. The first trip has none.
 // The trip's number is data and not a size, so that trips share a binding unless their shapes differ.
@@ -421,6 +422,7 @@ Tracer::Ids Tracer::iterate(const Node& node) {
       scanned > 0 || (values_[results[0]].var && ops::uniform_value(values_[results[0]].var) == 1);
   if (always_goes_on && deferred_.size() == deferred && is_short_trip(values_[trips_remain].var, vars(results)) &&
       !obstacle(rest.inputs) && builder_.symbols().less(1, remaining)) {
+    // With a count of 1, the second trip does not come here again, so trips are inlined in pairs.
     rest.inputs[3] = add({ops::size_scalar(builder_, 1)});
     return iterate(rest);
   }
