@@ -105,6 +105,7 @@ class GeneratorActor final : public Actor {
   void start_conversation(Message& message) {
     fb::GenerateFields fields = message.fields<fb::Generate>();
     const uint64_t id = fields.conversation;
+    JUMAR_ASSERT(!conversations_.contains(id));
     const SamplingOptions sampling{.temperature = fields.temperature,
                                    .top_k = fields.top_k,
                                    .top_p = fields.top_p,

@@ -80,6 +80,9 @@ async def _until_ready(conversation: _core.Conversation) -> None:
     loop = asyncio.get_running_loop()
     waiters = _waiters_of.get(loop)
     if waiters is None:
+        # A loop that was closed while a task waited never ran that task's cleanup.
+        for closed in [other for other in list(_waiters_of) if other.is_closed()]:
+            _waiters_of.pop(closed, None)
         waiters = _waiters_of[loop] = _Waiters()
         loop.add_reader(waiters.doorbell.descriptor, waiters.wake)
     ticket = next(_tickets)
@@ -90,7 +93,7 @@ async def _until_ready(conversation: _core.Conversation) -> None:
     finally:
         del waiters.events[ticket]
         if not waiters.events:
-            del _waiters_of[loop]
+            _waiters_of.pop(loop, None)
             loop.remove_reader(waiters.doorbell.descriptor)
 
 
