@@ -5,7 +5,7 @@
 
 #include "actors/core/context.hpp"
 #include "hal/device/native_stream.hpp"
-#include "hal/executor/thread_lane.hpp"
+#include "hal/executor/blocking_pool.hpp"
 
 namespace jumar::actors {
 
@@ -46,7 +46,7 @@ class WrappedStreams {
     bool is_event = false;
     std::unique_ptr<hal::NativeStream> stream;
     std::mutex mutex;
-    hal::ThreadLane watcher{"jumar-fence", 1};
+    hal::BlockingPool watcher{"jumar-fence", 1};
   };
 
   uint64_t wrap(void* handle, bool is_event);

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <thread>
 
-namespace jumar::hal {
+#include "hal/executor/cache_line.hpp"
 
-constexpr size_t kCacheLine = 64;
+namespace jumar::hal {
 
 /// Waits without sleeping.
 class Spinner {

@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "hal/executor/thread_lane.hpp"
+#include "hal/executor/blocking_pool.hpp"
 
 namespace jumar::hal {
 namespace {
@@ -85,7 +85,7 @@ class PoolShare final : public Executor {
   TimerId last_timer_ = 0;
   bool closing_ = false;
 
-  ThreadLane callbacks_{"jumar-callbacks", 1};
+  BlockingPool callbacks_{"jumar-callbacks", 1};
 };
 
 }  // namespace

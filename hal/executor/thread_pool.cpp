@@ -4,10 +4,10 @@
 #include <optional>
 
 #include "hal/executor/after_job.hpp"
+#include "hal/executor/blocking_pool.hpp"
 #include "hal/executor/long_kernel.hpp"
 #include "hal/executor/pool_counters.hpp"
 #include "hal/executor/team.hpp"
-#include "hal/executor/thread_lane.hpp"
 #include "hal/executor/timer_queue.hpp"
 
 // The pool has one slot per thread that may be busy. Its own threads, and threads lent to it, hold a slot while they
@@ -126,9 +126,9 @@ class ThreadPool final : public Executor, private Workers {
     if (timer_thread_.joinable()) timer_thread_.join();
     // Each kind of job may post another kind.
     for (uint64_t before = UINT64_MAX, finished = 0; finished != before;) {
-      before = slow_lane_.drain() + callback_lane_.drain();
+      before = slow_pool_.drain() + callback_pool_.drain();
       drain_short_jobs();
-      finished = slow_lane_.drain() + callback_lane_.drain();
+      finished = slow_pool_.drain() + callback_pool_.drain();
     }
     {
       const std::lock_guard lock(mutex_);
@@ -144,8 +144,8 @@ class ThreadPool final : public Executor, private Workers {
     }
     share({std::move(job)});
   }
-  void post_slow(Job job) override { slow_lane_.post(std::move(job)); }
-  void post_callback(Job job) override { callback_lane_.post(std::move(job)); }
+  void post_slow(Job job) override { slow_pool_.post(std::move(job)); }
+  void post_callback(Job job) override { callback_pool_.post(std::move(job)); }
 
   Duration now() const override { return Clock::now() - made_; }
 
@@ -465,7 +465,7 @@ class ThreadPool final : public Executor, private Workers {
 
   /// Runs some of the stranded jobs, and returns whether there were any.
   bool run_stranded(const Latch* done) {
-    if (callback_lane_.run_stranded() || slow_lane_.run_stranded()) return true;
+    if (callback_pool_.run_stranded() || slow_pool_.run_stranded()) return true;
     if (!has_shared_jobs()) return false;
     Loan loan(*this, done);
     if (loan.worker.slot < 0) return false;
@@ -525,8 +525,8 @@ class ThreadPool final : public Executor, private Workers {
   bool stranded_jobs_reported_ = false;
   std::thread timer_thread_;
 
-  ThreadLane slow_lane_{"jumar-slow", kMaxSlowThreads, [this] { report_stranded(); }};
-  ThreadLane callback_lane_{"jumar-callbacks", 1, [this] { report_stranded(); }};
+  BlockingPool slow_pool_{"jumar-slow", kMaxSlowThreads, [this] { report_stranded(); }};
+  BlockingPool callback_pool_{"jumar-callbacks", 1, [this] { report_stranded(); }};
 };
 
 bool Worker::called_back() const { return done != nullptr && (done->is_open() || pool->dismisses(*this)); }

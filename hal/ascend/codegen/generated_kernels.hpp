@@ -55,7 +55,7 @@ class GeneratedKernels {
   TrialRunner trials_;
   std::atomic<bool> warned_ = false;
   std::stop_source stop_;
-  ThreadLane threads_;  // last, so that its jobs end before anything else is destroyed
+  BlockingPool threads_;  // last, so that its jobs end before anything else is destroyed
 };
 
 }  // namespace jumar::hal::ascend::codegen

@@ -322,7 +322,7 @@ class AscendStream final : public Stream {
   std::vector<Unconfirmed> unconfirmed_;
   std::optional<Error> broken_;
 
-  ThreadLane thread_{"jumar-cann", 1};
+  BlockingPool thread_{"jumar-cann", 1};
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 #include "hal/ascend/runtime/cann.hpp"
 #include "hal/device/memory.hpp"
-#include "hal/executor/thread_lane.hpp"
+#include "hal/executor/blocking_pool.hpp"
 
 namespace jumar::hal::ascend {
 
@@ -91,8 +91,8 @@ class Context final : public Allocator {
   void* context_ = nullptr;
   mutable std::mutex pinned_mutex_;
   std::map<uintptr_t, size_t> pinned_;  // the bytes of each block, by its address
-  ThreadLane destroyer_{"jumar-cann-free", 1};
-  ThreadLane callers_{"jumar-cann-call", 4};  // for threads that have no context
+  BlockingPool destroyer_{"jumar-cann-free", 1};
+  BlockingPool callers_{"jumar-cann-call", 4};  // for threads that have no context
   std::mutex collectives_mutex_;
   std::map<std::string, Communicator> communicators_;
   std::recursive_mutex strict_turn_;

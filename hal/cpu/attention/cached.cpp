@@ -3,6 +3,7 @@
 
 #include "hal/cpu/attention/paged.hpp"
 #include "hal/cpu/matmul/rows.hpp"
+#include "hal/executor/cache_line.hpp"
 #include "messages/values/fail.hpp"
 
 // CachedAttention: checks the page tables, and shares the queries and keys out among the threads.
@@ -21,7 +22,7 @@ constexpr int64_t kSplitBytesPerThread = 1 << 20;
 constexpr double kQueriesPerRead = 8;
 constexpr double kWorkPerStore = 32;
 
-constexpr int64_t kFloatsPerLine = 16;
+constexpr int64_t kFloatsPerLine = kCacheLine / sizeof(float);
 
 enum Input : uint8_t { kCache, kPlaces, kTable, kFirstFloats };
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "hal/cpu/simd/targets.hpp"
+#include "hal/executor/cache_line.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "hal/cpu/attention/paged.cpp"
@@ -20,7 +21,6 @@ namespace {
 constexpr int kTileQueries = 6;
 constexpr int kVectors = HWY_REGISTERS >= 32 ? 4 : 2;
 constexpr int64_t kStripKeys = kVectors * kWidth;
-constexpr int64_t kCacheLine = 64;
 constexpr float kLargestLevel = 127;
 
 template <class Stored>

@@ -95,9 +95,13 @@ class DirectConv final : public CpuKernel {
           gather_rows(x, scratch_.at<Word>(call, padding_, worker), block,
                       scratch_.at<const Word*>(call, table_, worker));
         }
+        // The block can prefetch one thing: the next columns' weights, or else the next block's input.
         const Word* upcoming = nullptr;
-        if (streams_input_ && index + 1 < blocks) upcoming = x + block.end * pixel_stride_;
-        if (groups_ == 1 && has_later_columns(columns)) upcoming = weights_at(call, columns.end);
+        if (groups_ == 1 && has_later_columns(columns)) {
+          upcoming = weights_at(call, columns.end);
+        } else if (streams_input_ && index + 1 < blocks) {
+          upcoming = x + block.end * pixel_stride_;
+        }
         for (int64_t group = groups.begin; group < groups.end; ++group) {
           run_block(call, worker, {x, weight_zeros}, group, block, columns, upcoming);
         }

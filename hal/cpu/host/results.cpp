@@ -30,7 +30,9 @@ Tensor result_tensor(DType dtype, Dims shape) {
 
 Tensor TextWriter::finish(Dims shape) const {
   const auto offsets = std::as_bytes(std::span(offsets_));
-  Tensor result(DType::String, std::move(shape), heap_block(offsets.size() + text_.size()));
+  // Strings need no alignment for vectors, which takes longer to allocate than a short label does to copy.
+  const size_t words = offsets_.size() + (text_.size() + sizeof(int64_t) - 1) / sizeof(int64_t);
+  Tensor result(DType::String, std::move(shape), std::make_shared_for_overwrite<int64_t[]>(words));
   JUMAR_ASSERT(result.size() == count());
   std::ranges::copy(offsets, result.data());
   std::ranges::copy(std::as_bytes(std::span(text_)), result.data() + offsets.size());

@@ -64,7 +64,7 @@ class Strip {
     const int64_t step_bytes = kStripColumns * bits_of(product.stored) / 8;
     ahead_ = reinterpret_cast<const char*>(next);
     ahead_step_ =
-        std::min<int64_t>(fetched_lines(kTileRows, vectors_) * kLineBytes, divide_up(step_bytes, row_tiles_.count));
+        std::min<int64_t>(fetched_lines(kTileRows, vectors_) * kCacheLine, divide_up(step_bytes, row_tiles_.count));
   }
 
   void multiply(int64_t passes) {

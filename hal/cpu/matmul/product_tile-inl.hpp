@@ -152,7 +152,7 @@ HWY_INLINE void finish_sums(Floats (&sums)[kRows][kVectors], const Pass& pass, i
 
 template <int kLines>
 HWY_INLINE void fetch_lines(const char* first) {
-  JUMAR_UNROLLED for (int line = 0; line < kLines; ++line) __builtin_prefetch(first + line * kLineBytes, 0, 2);
+  JUMAR_UNROLLED for (int line = 0; line < kLines; ++line) __builtin_prefetch(first + line * kCacheLine, 0, 2);
 }
 
 template <Arithmetic kArithmetic, bool kExtension, class Weight, int kRows, int kVectors>

@@ -10,11 +10,10 @@
 #include "hal/cpu/epilogue/ramp-inl.hpp"
 #include "hal/cpu/matmul/product.hpp"
 #include "hal/cpu/simd/prefetch.hpp"
+#include "hal/executor/cache_line.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace jumar::hal::cpu::HWY_NAMESPACE {
-
-constexpr int64_t kLineBytes = 64;
 
 /// Rows are dealt evenly, because a tile of one or two rows waits for its loads.
 struct RowTiles {

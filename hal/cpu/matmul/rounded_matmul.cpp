@@ -198,7 +198,7 @@ HWY_INLINE int add_steps(const Word* from, const int8_t* levels, int64_t depth, 
 template <int kRows>
 HWY_INLINE void prefetch_ends(const Tile& tile) {
   JUMAR_UNROLLED for (int r = 0; r < kRows; ++r) {
-    JUMAR_UNROLLED for (int64_t column = 0; column < kVectors * kWidth; column += kLineBytes / sizeof(float)) {
+    JUMAR_UNROLLED for (int64_t column = 0; column < kVectors * kWidth; column += kCacheLine / sizeof(float)) {
       if (column >= tile.columns) continue;
       prefetch_for_writing(tile.out + r * tile.size.columns + column);
       if (tile.tail.residual) __builtin_prefetch(tile.tail.residual + r * tile.size.columns + column);

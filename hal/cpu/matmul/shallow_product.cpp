@@ -42,10 +42,11 @@ HWY_INLINE void sum_tiles(const Product& product, Range rows, int64_t column, co
   constexpr int kRows = rows_for(kVectors);
   const Product local = product;  // The compiler knows that no store changes this copy.
   const Word* const weights = local.b.at(column);
-  // Eight tiles fetch the next strip's weights between them.
+  // Each tile prefetches a share of the next strip's weights.
+  constexpr int64_t kTilesThatPrefetch = 8;
   const bool has_next = column + kStripColumns < local.columns;
   const char* ahead = reinterpret_cast<const char*>(has_next ? local.b.at(column + kStripColumns) : weights);
-  const int64_t ahead_step = has_next ? kStripColumns * sizeof(Word) / 8 : 0;
+  const int64_t ahead_step = has_next ? kStripColumns * sizeof(Word) / kTilesThatPrefetch : 0;
   for (int64_t row = rows.begin; row < rows.end; row += kRows) {
     const int64_t first = std::min(row, rows.end - kRows);
     prefetch(first);

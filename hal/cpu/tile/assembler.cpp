@@ -4,12 +4,11 @@
 #include <bit>
 #include <utility>
 
+#include "hal/executor/cache_line.hpp"
 #include "messages/values/fail.hpp"
 
 namespace jumar::hal::cpu {
 namespace {
-
-constexpr int64_t kLineBytes = 64;
 
 /// A plane as a step of `form` sees it.
 Plane oriented(const Plane& plane, Form form) { return form.columns ? plane : Plane{plane.slot, 0, plane.row}; }
@@ -48,7 +47,7 @@ Tile Assembler::literal(int width, uint64_t bits) {
 Tile Assembler::fresh(int width, Form form) {
   const int64_t row_bytes = width * (form.columns ? tiling_.pitch : 1);
   const int64_t bytes = row_bytes * (form.rows ? tiling_.tile.rows : 1);
-  const int slot = add_register({.bytes = (bytes + kLineBytes - 1) / kLineBytes * kLineBytes});
+  const int slot = add_register({.bytes = (bytes + kCacheLine - 1) / kCacheLine * kCacheLine});
   return {{slot, form.rows ? row_bytes : 0, form.columns ? width : 0}, width};
 }
 

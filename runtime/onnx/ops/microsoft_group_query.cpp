@@ -216,7 +216,7 @@ std::vector<Var> group_query_attention(Context& node) {
     step.wanted_scores = qk_output == 1 ? ScoreStage::Masked : ScoreStage::Weights;
   }
 
-  // The cache is updated in its own type, and attention reads floats.
+  // The outputs are the cache updated in its own type. attend() makes the same update in floats, for attention to read.
   const CacheFormat key_format(node, "k_quant_type", kKeyScale, step.fresh.keys);
   const CacheFormat value_format(node, "v_quant_type", kValueScale, step.fresh.values);
   const KeysAndValues past = {key_format.load(step.past.keys), value_format.load(step.past.values)};

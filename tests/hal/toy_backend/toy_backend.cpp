@@ -6,7 +6,7 @@
 
 #include "hal/device/host_kernel.hpp"
 #include "hal/device/memory.hpp"
-#include "hal/executor/thread_lane.hpp"
+#include "hal/executor/blocking_pool.hpp"
 #include "messages/values/fail.hpp"
 
 namespace jumar::toy {
@@ -149,7 +149,7 @@ class ToyStream final : public hal::Stream {
   }
 
   std::vector<void*> addresses_;
-  hal::ThreadLane thread_{"toy-stream", 1};
+  hal::BlockingPool thread_{"toy-stream", 1};
 };
 
 std::shared_ptr<hal::DeviceMemory> make_memory() {

@@ -11,18 +11,18 @@ namespace jumar::hal {
 
 /// A queue of jobs that may block, with threads of its own. A thread is added when all are busy. With one thread, jobs
 /// run in order.
-class ThreadLane {
+class BlockingPool {
  public:
   /// Starts the first thread at once, or throws ResourceExhausted.
-  ThreadLane(const char* name, size_t max_threads);
-  /// Starts no thread before the first job. While the lane has no thread and cannot start one, each post calls
+  BlockingPool(const char* name, size_t max_threads);
+  /// Starts no thread before the first job. While the pool has no thread and cannot start one, each post calls
   /// `on_stranded`, which must get some other thread to call run_stranded().
-  ThreadLane(const char* name, size_t max_threads, Job on_stranded);
+  BlockingPool(const char* name, size_t max_threads, Job on_stranded);
   /// Runs the jobs that are left.
-  ~ThreadLane();
+  ~BlockingPool();
 
   void post(Job job);
-  /// If the lane has no thread, runs its next job on the caller's. Returns whether it did.
+  /// If the pool has no thread, runs its next job on the caller's. Returns whether it did.
   bool run_stranded();
   /// Waits until no job is queued or running, and returns how many there have been.
   uint64_t drain();

@@ -1,22 +1,22 @@
-#include "hal/executor/thread_lane.hpp"
+#include "hal/executor/blocking_pool.hpp"
 
 #include "messages/values/fail.hpp"
 
 namespace jumar::hal {
 
-ThreadLane::ThreadLane(const char* name, size_t max_threads, Job on_stranded)
+BlockingPool::BlockingPool(const char* name, size_t max_threads, Job on_stranded)
     : starter_(name), max_threads_(max_threads), on_stranded_(std::move(on_stranded)) {
   threads_.reserve(max_threads);  // A thread that has started must find a place.
 }
 
-ThreadLane::ThreadLane(const char* name, size_t max_threads) : ThreadLane(name, max_threads, nullptr) {
+BlockingPool::BlockingPool(const char* name, size_t max_threads) : BlockingPool(name, max_threads, nullptr) {
   add_thread();
   if (threads_.empty()) {
     fail(ErrorCode::ResourceExhausted, "cannot start the thread '{}'; raise the limit on processes or memory", name);
   }
 }
 
-ThreadLane::~ThreadLane() {
+BlockingPool::~BlockingPool() {
   drain();
   {
     const std::lock_guard lock(mutex_);
@@ -26,7 +26,7 @@ ThreadLane::~ThreadLane() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-void ThreadLane::post(Job job) {
+void BlockingPool::post(Job job) {
   const std::lock_guard lock(mutex_);
   jobs_.push(std::move(job));
   const bool all_busy = running_ + jobs_.size() > threads_.size();
@@ -35,16 +35,16 @@ void ThreadLane::post(Job job) {
   posted_.notify_one();
 }
 
-bool ThreadLane::run_stranded() {
+bool BlockingPool::run_stranded() {
   std::unique_lock lock(mutex_);
   if (!threads_.empty() || !can_run_next()) return false;
   run_next(lock);
-  // The lane may have got a thread meanwhile, which had to wait for this job.
+  // The pool may have got a thread meanwhile, which had to wait for this job.
   posted_.notify_one();
   return true;
 }
 
-uint64_t ThreadLane::drain() {
+uint64_t BlockingPool::drain() {
   std::unique_lock lock(mutex_);
   while (running_ > 0 || !jobs_.empty()) {
     if (threads_.empty() && can_run_next()) {
@@ -57,17 +57,17 @@ uint64_t ThreadLane::drain() {
   return finished_;
 }
 
-bool ThreadLane::owns_this_thread() {
+bool BlockingPool::owns_this_thread() {
   const std::lock_guard lock(mutex_);
   return std::ranges::count(threads_, std::this_thread::get_id(), &std::thread::get_id) > 0;
 }
 
-void ThreadLane::add_thread() {
+void BlockingPool::add_thread() {
   std::thread thread = starter_.try_start([this] { serve(); });
   if (thread.joinable()) threads_.push_back(std::move(thread));
 }
 
-void ThreadLane::serve() {
+void BlockingPool::serve() {
   std::unique_lock lock(mutex_);
   while (true) {
     posted_.wait(lock, [this] { return closing_ || can_run_next(); });
@@ -76,7 +76,7 @@ void ThreadLane::serve() {
   }
 }
 
-void ThreadLane::run_next(std::unique_lock<std::mutex>& lock) {
+void BlockingPool::run_next(std::unique_lock<std::mutex>& lock) {
   Job job = jobs_.pop();
   ++running_;
   lock.unlock();
