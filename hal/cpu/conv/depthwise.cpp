@@ -138,12 +138,15 @@ class Depthwise final : public CpuKernel {
 
   template <class T>
   Method choose_method() const {
-    auto is = [&](int64_t taps, int64_t stride) {
-      return wide_.taps == taps && wide_.stride == stride && wide_.dilation == 1;
+    auto is = [&](int64_t taps, int64_t stride, int64_t dilation = 1) {
+      return wide_.taps == taps && wide_.stride == stride && wide_.dilation == dilation;
     };
-    if (work_.group_width > 1) return &Depthwise::convolve<T, 1, 1, true>;
+    if (work_.group_width > 1) return &Depthwise::convolve<T, 1, 1, 1, true>;
     if constexpr (std::is_same_v<T, float>) {
       if (is(7, 1)) return &Depthwise::convolve<T, 7, 1>;
+      // Segmentation networks dilate their last stage in place of a stride.
+      if (is(3, 1, 2)) return &Depthwise::convolve<T, 3, 1, 2>;
+      if (is(5, 1, 2)) return &Depthwise::convolve<T, 5, 1, 2>;
     }
     if (is(3, 1)) return &Depthwise::convolve<T, 3, 1>;
     if (is(3, 2)) return &Depthwise::convolve<T, 3, 2>;
@@ -226,18 +229,20 @@ class Depthwise final : public CpuKernel {
                .stop = call.stop});
   }
 
-  template <class T, int kTaps, int kStride, bool kMixes = false>
+  template <class T, int kTaps, int kStride, int kDilation = 1, bool kMixes = false>
   void convolve(const Run& run, const SplitActivation& activation) const {
     const int64_t whole = channels_ / kWidth * kWidth;
-    convolve_channels<T, kTaps, kStride, kMixes, true>(run, activation, {0, whole});
-    if (whole < channels_) convolve_channels<T, kTaps, kStride, kMixes, false>(run, activation, {whole, channels_});
+    convolve_channels<T, kTaps, kStride, kDilation, kMixes, true>(run, activation, {0, whole});
+    if (whole < channels_) {
+      convolve_channels<T, kTaps, kStride, kDilation, kMixes, false>(run, activation, {whole, channels_});
+    }
   }
 
   /// With kTaps of 1 it takes the taps of a line one by one, and so serves any window. With kMixes, each member of a
   /// group takes its turn as the input of all the group's lanes.
-  template <class T, int kTaps, int kStride, bool kMixes, bool kWhole>
+  template <class T, int kTaps, int kStride, int kDilation, bool kMixes, bool kWhole>
   HWY_NOINLINE void convolve_channels(const Run& run, const SplitActivation& activation, Range range) const {
-    constexpr int kInputs = (kRun - 1) * kStride + kTaps;
+    constexpr int kInputs = (kRun - 1) * kStride + (kTaps - 1) * kDilation + 1;
     const int64_t channels = channels_;
     const int64_t width = kMixes ? work_.group_width : 1;
     const int64_t lanes = kWhole ? kWidth : range.size();
@@ -283,8 +288,10 @@ class Depthwise final : public CpuKernel {
               Floats x = load(static_cast<const T*>(lines.image) + at, lanes);
               if constexpr (kMixes) x = hn::TableLookupLanes(x, sources);
               JUMAR_UNROLLED for (int output = 0; output < kRun; ++output) {
-                const int k = i - output * kStride;
-                if (k >= 0 && k < kTaps) sums[output] = hn::MulAdd(x, weights[k], sums[output]);
+                const int distance = i - output * kStride;
+                const int k = distance / kDilation;
+                const bool is_tap = distance >= 0 && distance % kDilation == 0 && k < kTaps;
+                if (is_tap) sums[output] = hn::MulAdd(x, weights[k], sums[output]);
               }
             }
           }

@@ -111,6 +111,19 @@ TEST_CASE("square depthwise windows agree with the plain kernel, at any border a
   }
 }
 
+TEST_CASE("dilated depthwise windows agree with the plain kernel") {
+  for (unsigned seed = 0; seed < 24; ++seed) {
+    CAPTURE(seed);
+    Comparison test(seed);
+    const int64_t channels = test.one_of({3, 16, 41});
+    const int64_t taps = test.one_of({3, 5});
+    const auto pads = [&] { return Shape{test.between(0, taps - 1), test.between(0, taps - 1)}; };
+    const Var x = test.input({1, channels, 2 * taps, 2 * taps + test.one_of({0, 6, 7, 16})});
+    const Var y = ops::conv(x, test.weights({channels, 1, taps, taps}), {{{1, 1}, {2, 2}, pads()}, channels}, pads());
+    CHECK(test.run({random_tail(test, y, 1)}).error < kRounding);
+  }
+}
+
 TEST_CASE("threads share out the channels of a depthwise convolution with few pixels") {
   for (const int64_t width : {1, 8}) {
     Comparison test;
