@@ -28,6 +28,18 @@ Tensor result_tensor(DType dtype, Dims shape) {
   return result;
 }
 
+void TextWriter::pad_rows(std::span<const int64_t> lengths, int64_t width) {
+  int64_t unmoved = count();
+  offsets_.resize(std::ssize(lengths) * width + 1);
+  // Going backwards, no offset is overwritten before it has moved.
+  for (int64_t row = std::ssize(lengths) - 1; row >= 0; --row) {
+    unmoved -= lengths[row];
+    for (int64_t column = width; column > 0; --column) {
+      offsets_[row * width + column] = offsets_[unmoved + std::min(column, lengths[row])];
+    }
+  }
+}
+
 Tensor TextWriter::finish(Dims shape) const {
   const auto offsets = std::as_bytes(std::span(offsets_));
   // Strings need no alignment for vectors, which takes longer to allocate than a short label does to copy.

@@ -22,6 +22,9 @@ class TextWriter {
     text_ += text;
     offsets_.back() = std::ssize(text_);
   }
+  void reserve_text(size_t bytes) { text_.reserve(bytes); }
+  /// Takes the strings as rows of these `lengths`, and fills each row up to `width` with empty strings.
+  void pad_rows(std::span<const int64_t> lengths, int64_t width);
   int64_t count() const { return std::ssize(offsets_) - 1; }
   Tensor finish(Dims shape) const;
 

@@ -105,16 +105,18 @@ void concat_strings(const Operands& io) {
 
 /// Appends the parts of `text`, and returns how many. An empty delimiter stands for runs of whitespace, which no part
 /// begins or ends with. A negative limit stands for none.
-int64_t split_text(std::string_view text, std::string_view delimiter, int64_t limit,
-                   std::vector<std::string_view>& parts) {
+int64_t split_text(std::string_view text, std::string_view delimiter, int64_t limit, TextWriter& parts) {
+  // As a lambda, the test is inlined into the searches.
+  const auto separates = [](char character) { return is_space(character); };
+  if (delimiter.empty()) text = trimmed(text);
   for (int64_t count = 0;; ++count) {
     if (delimiter.empty()) {
-      text = trimmed(text);
+      text.remove_prefix(std::ranges::find_if_not(text, separates) - text.begin());
       if (text.empty()) return count;
     }
-    size_t end = delimiter.empty() ? std::ranges::find_if(text, is_space) - text.begin() : text.find(delimiter);
+    size_t end = delimiter.empty() ? std::ranges::find_if(text, separates) - text.begin() : text.find(delimiter);
     if (count == limit) end = std::string_view::npos;
-    parts.push_back(text.substr(0, end));
+    parts.append(text.substr(0, end));
     if (end == std::string_view::npos) return count + 1;
     text.remove_prefix(end + delimiter.size());
   }
@@ -125,7 +127,8 @@ void split_strings(const Operands& io) {
   const std::span counts = io.output(1).values<int64_t>();
   const auto& delimiter = io.attribute<std::string>("delimiter");
   const int64_t limit = io.integer("maxsplit");
-  std::vector<std::string_view> parts;
+  TextWriter parts;
+  parts.reserve_text(x.byte_size());
   for (int64_t i = 0; i < x.size(); ++i) {
     io.poll();
     counts[i] = split_text(x.string_at(i), delimiter, limit, parts);
@@ -133,12 +136,8 @@ void split_strings(const Operands& io) {
   Dims shape = x.shape();
   shape.push_back(counts.empty() ? 0 : std::ranges::max(counts));
   byte_count(DType::I64, element_count(shape));  // throws past the limit on a tensor
-  TextWriter padded;
-  auto part = parts.begin();
-  for (const int64_t count : counts) {
-    for (int64_t i = 0; i < shape.back(); ++i) padded.append(i < count ? *part++ : "");
-  }
-  io.set_output(0, padded.finish(shape));
+  parts.pad_rows(counts, shape.back());
+  io.set_output(0, parts.finish(shape));
 }
 
 std::string change_case(std::string_view text, utf8proc_int32_t (*change)(utf8proc_int32_t)) {
