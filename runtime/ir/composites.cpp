@@ -30,8 +30,8 @@ Var unpacked(Var levels, Var scales, Var offsets) {
 /// Tiled weights (messages/plan/tiled_weights.hpp) in their `plain` shape.
 Var untiled(Var tiles, const Shape& plain) {
   const Size taps = product(std::span(plain).subspan(2));
-  const Size first_tiles = tiles.dim(-3);
-  const Size second_tiles = tiles.dim(0);
+  const Size& first_tiles = tiles.dim(-3);
+  const Size& second_tiles = tiles.dim(0);
   const Var by_tap = reshape(tiles, {second_tiles, taps, first_tiles, kWeightTileEdge, kWeightTileEdge});
   const Var padded = reshape(transpose(by_tap, {2, 3, 0, 4, 1}),
                              {first_tiles * kWeightTileEdge, second_tiles * kWeightTileEdge, taps});

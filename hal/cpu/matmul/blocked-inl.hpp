@@ -17,7 +17,7 @@ namespace jumar::hal::cpu::HWY_NAMESPACE {
 template <class Stored>
 HWY_INLINE Floats load_streamed(const Stored* place) {
   constexpr int64_t kBytesAhead = 10 << 10;
-  __builtin_prefetch(place + kBytesAhead / sizeof(Stored));
+  __builtin_prefetch(reinterpret_cast<const char*>(place) + kBytesAhead);
   return load_weights<Stored>(place);
 }
 
