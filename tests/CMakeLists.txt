@@ -43,3 +43,7 @@ endfunction()
 
 jumar_tests_below(${CMAKE_CURRENT_SOURCE_DIR} test)
 target_compile_definitions(test_runtime_passes_tune PRIVATE JUMAR_TESTS_ONEDNN=$<BOOL:${JUMAR_ONEDNN}>)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  # The planner is the same on every CPU, and its 10,000 random graphs would take much of an emulated run.
+  target_compile_definitions(test_runtime_plan PRIVATE JUMAR_EMULATED)
+endif()
