@@ -69,7 +69,7 @@ def chat(title: str, task: str, repeats: bool = False, users: int = 1) -> Callab
 
 def long_arrival(engine: Engine, model: Llama) -> Figures:
     """The gaps between one user's tokens, from when another's long prompt arrives until it has its first token."""
-    arrival = 0.5
+    arrival = 0.1  # before the quickest engine has finished the first answer
     running, [answered] = engine.serve([Request(prompt(model, 16), 400), Request(prompt(model, 3072), 1, arrival)])
     gaps = [after - before for before, after in pairwise(running) if after > arrival and before < answered]
     return {"p99 between tokens, while 3,072 arrive": float(np.percentile(gaps, 99)) * 1e3}
