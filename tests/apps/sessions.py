@@ -5,6 +5,9 @@ from onnx import helper, numpy_helper
 
 import jumar
 
+EMULATED_PYTHON = BUILD / "bin/python"  # only a cross build has it
+PYTHON = EMULATED_PYTHON if EMULATED_PYTHON.exists() else sys.executable
+
 
 def session(graph, opset=25, **options):
     return jumar.InferenceSession(parse(graph, opset).SerializeToString(), **options)
@@ -20,7 +23,7 @@ def in_new_process(graph, script):
         import asyncio, os, re, sys, threading, time, numpy as np, jumar
         model = {parse(graph).SerializeToString()!r}
         session = jumar.InferenceSession(model)"""
-    result = execute(sys.executable, "-c", start + script, env={"PYTHONPATH": BUILD / "python"})
+    result = execute(PYTHON, "-c", start + script, env={"PYTHONPATH": BUILD / "python"})
     assert "Traceback" not in result.stderr, result.stderr
     return result.stdout
 

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from helpers import AFFINE, BUILD, ENDLESS, execute, parse, system_program
-from sessions import in_new_process, session
+from sessions import EMULATED_PYTHON, in_new_process, session
 
 import jumar
 import jumar.backend
@@ -356,6 +356,7 @@ def test_a_wrong_buffer_is_refused(buffer):
     assert caught.value.code == "invalid_argument"
 
 
+@pytest.mark.skipif(EMULATED_PYTHON.exists(), reason="the system's library is for another CPU")
 def test_the_module_loads_after_the_systems_libstdcxx():
     """NumPy's wheel loads that library, which is older than the compiler's."""
     library = execute(system_program("g++"), "-print-file-name=libstdc++.so.6", env={"PATH": os.defpath}).stdout.strip()

@@ -8,6 +8,10 @@ set(emulated ${PROJECT_BINARY_DIR}/emulated)
 file(GENERATE OUTPUT ${emulated}/bin/jumar
   CONTENT "#!/bin/sh\nexec '${CMAKE_CROSSCOMPILING_EMULATOR}' '$<TARGET_FILE:jumar_cli>' \"$@\"\n"
   FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
+# An emulated program cannot start an Arm one directly, so tests start a new Python through this.
+file(GENERATE OUTPUT ${emulated}/bin/python
+  CONTENT "#!/bin/sh\nexec '${CMAKE_CROSSCOMPILING_EMULATOR}' -L '$ENV{QEMU_LD_PREFIX}' '${JUMAR_ARM_PYTHON}/bin/python3.11' \"$@\"\n"
+  FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
 file(MAKE_DIRECTORY ${emulated})
 foreach(entry CMakeCache.txt cann hal python)
   file(CREATE_LINK ../${entry} ${emulated}/${entry} SYMBOLIC)
