@@ -156,8 +156,10 @@ bool RequestState::wait(std::optional<hal::Duration> timeout, const hal::Job& fi
     left = *timeout - (executor.now() - began);
   });
   if (is_done) return true;
-  // The timer of an earlier waiter at the same address may have fired late, so wait on for the time that is left.
-  return (!left || left->count() > 0) && wait(left);
+  const bool has_timed_out = left && left->count() <= 0;
+  if (has_timed_out) return false;
+  // The timer of an earlier waiter at the same address fired late, so wait on for the time that is left.
+  return wait(left);
 }
 
 bool RequestState::wait_until_alarm(const hal::Job& first) {

@@ -88,7 +88,7 @@ void PendingRequest::finish(const Result& result) {
     --sequence_->unfinished_requests;
   }
   if (result.error && sequence_ && request_.sequence.start) sequence_->start_failed = true;
-  // An end that fails reopens its sequence, unless the start has failed too.
+  // A request may have been queued before its sequence's start failed. It must neither succeed nor reopen the sequence.
   const bool never_opened = sequence_ && sequence_->start_failed && !request_.sequence.start;
   if (result.error && undo_ && !never_opened) undo_();
   InferResponse response;

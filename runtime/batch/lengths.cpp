@@ -37,7 +37,7 @@ struct Facts {
   Axes token_axes = 0;
   std::map<Axes, Bounds> regions;
   /// Whether it comes after a mixing of positions, through which a NaN in the padding could reach the real tokens.
-  bool may_catch_nan = false;
+  bool may_get_nan_from_padding = false;
 
   /// Along other axes than its token axes, the value is broadcast.
   const Bounds& in(Axes region) const { return regions.at(region & token_axes); }
@@ -225,9 +225,10 @@ bool prove_node(const Graph& graph, const Node& node, const Length& length, std:
   Judge judge{graph, node, length, {}, *token_axes, kRealTokens};
   for (const ValueId input : node.inputs) judge.operands.push_back(&facts[input]);
   Facts result{*token_axes};
-  result.may_catch_nan = judge.mixes_float_positions() || std::ranges::any_of(judge.operands, &Facts::may_catch_nan);
+  result.may_get_nan_from_padding =
+      judge.mixes_float_positions() || std::ranges::any_of(judge.operands, &Facts::may_get_nan_from_padding);
   // The batcher must see such a NaN in the outputs, and a comparison or an integer would hide it.
-  if (result.may_catch_nan && !is_float(judge.output().dtype)) return false;
+  if (result.may_get_nan_from_padding && !is_float(judge.output().dtype)) return false;
   for (const Axes region : regions_of(*token_axes)) {
     judge.region = region;
     const Verdict verdict = std::visit(judge, node.op);

@@ -316,8 +316,8 @@ std::optional<Tracer::Ids> Tracer::loop_in_place(const Node& node, const Iterati
 }
 
 // An iterate node stands for the remaining trips of a loop. Its inputs are, in order:
-//   1. the trip count, the condition, the trip's number, and how many trips remain: 2 stands for any more, and the
-//      first trip has only a Bool for whether any do;
+//   1. the trip count, the condition, the trip's number, and how many trips remain. That is counted up to 2 at most.
+//      Before the first trip it is a Bool, which says whether there is any trip;
 //   2. the carried values, then the scanned values;
 //   3. for each stacked output, the sequence of its earlier rows and then its newest row. The first trip has none.
 // The trip's number is data and not a size, so that trips share a binding unless their shapes differ.
